@@ -85,6 +85,9 @@ def _quicker(subject: Subject) -> Subject:
                 folded = nn.utils.fuse_conv_bn_eval(conv, norm).requires_grad_(False)
                 setattr(parent, first, faster(folded))
                 setattr(parent, second, nn.Identity())
+        for name, child in list(parent.named_children()):
+            if isinstance(child, nn.Linear):
+                setattr(parent, name, faster(child.requires_grad_(False)))
     return dataclasses.replace(subject, model=model.to(memory_format=torch.channels_last))
 
 

@@ -42,6 +42,31 @@ def test_faster_convolutions_equal_torchs(shape, size):
     assert torch.allclose(*gradients, atol=1e-4)
 
 
+@pytest.mark.skipif(
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="packing is for x86"
+)
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv2d(64, 80, 1), (2, 64, 7, 10)),
+        (nn.Conv2d(64, 80, 1, 2, bias=False), (1, 64, 7, 10)),
+        (nn.Conv2d(64, 80, 1, (3, 1)), (2, 64, 1, 1)),
+        (nn.Conv2d(64, 80, 1), (64, 3, 3)),
+        (nn.Linear(64, 80), (2, 5, 64)),
+        (nn.Linear(64, 80, bias=False), (2, 3, 5, 64)),
+        (nn.Linear(64, 80), (2, 64)),
+    ],
+)
+def test_packed_layers_equal_torchs(layer, shape):
+    fast = faster(layer.requires_grad_(False))
+    inputs = torch.randn(shape[::-1]).permute(*reversed(range(len(shape)))).requires_grad_()
+    assert fast is not layer
+    wanted, got = layer(inputs).relu_(), fast(inputs).relu_()
+    assert torch.allclose(got, wanted, atol=1e-5)
+    gradients = [torch.autograd.grad(x.square().sum(), inputs)[0] for x in (wanted, got)]
+    assert torch.allclose(*gradients, atol=1e-4)
+
+
 def test_the_tuned_copy_is_folded_frozen_and_narrowed(small):
     copy = tuned(small, "block")
     assert isinstance(copy.net.module.block.norm, nn.Identity)

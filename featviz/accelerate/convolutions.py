@@ -1,4 +1,4 @@
-"""Faster 2-D convolutions on a CPU, for weights that are frozen: only the input has a gradient.
+"""Faster 2-D convolutions and linear layers on a CPU, for weights that are frozen.
 
 The algorithm follows from the shapes, never from a timing, so a command gives the same bytes
 every time.
@@ -6,7 +6,7 @@ every time.
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -28,13 +28,20 @@ _REACHES_EVERY_OUTPUT = 7  # the point (1, 1) of the 6×6, where the bias is add
 _WINOGRAD_CHANNELS = range(128, 1025)  # below, the transforms cost more than they save
 _WINOGRAD_MOST_PADDING = 1.6
 _VECTOR_CHANNELS = 16
+# Smaller matrices gain nothing, and two more copies of larger ones would take too much memory.
+_PACKED_WEIGHTS = range(64 * 64, 3 << 20)
 
 
-def faster(conv: nn.Conv2d) -> nn.Module:
-    """A module that computes the same as `conv`."""
+def faster(conv: nn.Conv2d | nn.Linear) -> nn.Module:
+    """A module that computes the same. A linear layer counts as a 1×1 convolution."""
+    packs = conv.weight.dtype == torch.float32 and conv.weight.numel() in _PACKED_WEIGHTS
+    if isinstance(conv, nn.Linear):
+        return _Packed(conv) if packs and _can_pack() else conv
     simple = conv.padding_mode == "zeros" and conv.groups == 1 and conv.dilation == (1, 1)
     if not simple or isinstance(conv.padding, str):
         return conv
+    if (conv.kernel_size, conv.padding) == ((1, 1), (0, 0)) and packs and _can_pack():
+        return _Pointwise(conv)
     square = len(set(conv.kernel_size)) == len(set(conv.padding)) == 1
     if square and conv.stride == (2, 2) and 4 * conv.in_channels <= _VECTOR_CHANNELS:
         return _Stem(conv)
@@ -59,8 +66,61 @@ def _both_axes(matrix: Any) -> Tensor:
 
 
 def _channels_last(values: Tensor) -> Tensor:
-    """`(batch, H, W, channels)` as a new tensor, which the model may change in place."""
-    return values.permute(0, 3, 1, 2).clone(memory_format=torch.channels_last)
+    """From `(batch, H, W, channels)`. Detached, since a view may not be changed in place."""
+    return values.contiguous().permute(0, 3, 1, 2).detach()
+
+
+@cache
+def _can_pack() -> bool:
+    """These operators are private to PyTorch, and were measured only on x86."""
+    names = "_reorder_linear_weight", "_linear_pointwise"
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return x86 and all(hasattr(torch.ops.mkldnn, name) for name in names)
+
+
+class _Packed(nn.Module):
+    """A linear layer whose weights are laid out for oneDNN once, and not at every call."""
+
+    def __init__(self, plain: nn.Conv2d | nn.Linear) -> None:
+        super().__init__()
+        self.plain, self.weight, self.bias = plain, plain.weight, plain.bias
+
+    @cached_property
+    def packed(self) -> list[Tensor]:
+        matrix = self.weight.flatten(1)
+        return [torch.ops.mkldnn._reorder_linear_weight(x.contiguous()) for x in (matrix, matrix.T)]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _Frozen.apply(inputs, self) if inputs.ndim > 2 else self.plain(inputs)
+
+    def convolve(self, inputs: Tensor) -> Tensor:
+        return self._product(inputs, self.packed[0], self.bias)
+
+    def adjoint(self, gradient: Tensor, shape: torch.Size) -> Tensor:
+        return self._product(gradient, self.packed[1], None)
+
+    @staticmethod
+    def _product(rows: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, "none", [], "").detach()
+
+
+class _Pointwise(_Packed):
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__(conv)
+        self.sampled = (slice(None), *(slice(None, None, stride) for stride in conv.stride))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _Frozen.apply(inputs, self) if inputs.ndim == 4 else self.plain(inputs)
+
+    def convolve(self, inputs: Tensor) -> Tensor:
+        return _channels_last(super().convolve(inputs.permute(0, 2, 3, 1)[self.sampled]))
+
+    def adjoint(self, gradient: Tensor, shape: torch.Size) -> Tensor:
+        total = sampled = super().adjoint(gradient.permute(0, 2, 3, 1), shape)
+        if gradient.shape[2:] != shape[2:]:
+            total = gradient.new_zeros(shape[0], *shape[2:], shape[1])
+            total[self.sampled] = sampled
+        return _channels_last(total)
 
 
 class _Winograd(nn.Module):

@@ -91,7 +91,7 @@ def _build(
             raise ValueError("the last layer doesn't make the target's channels")
         exchange(model, name, narrowed := Narrowed(last))
     for name, part in parts.items():
-        if is_host(net.device) and isinstance(part, nn.Conv2d) and is_plain(part):
+        if is_host(net.device) and is_plain(part):
             exchange(model, name, faster(part))
     return Tuned(net.twin(model), narrowed)
 
