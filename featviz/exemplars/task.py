@@ -85,8 +85,7 @@ def collect(
                 "exemplars are found for channels.", "Use fv.channel(layer, channels)."
             )
         layers = [net.layer(name) for name in dict.fromkeys(unit.layer for unit in units)]
-        space = net.shape[1:] if size is None else limits.lengths("size", size, len(net.shape) - 1)
-        source = Source(images, net, (net.shape[0], *net.space_for(layers, space)), normalized)
+        source = Source(images, net, net.shape_for(layers, size), normalized)
         if share is None:
             return _find(net, units, source, top, loading, None)[0], None
 

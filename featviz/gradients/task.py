@@ -42,8 +42,7 @@ def explain(
     with net.borrow():
         units = list(channel(layer, 0 if channels is None else channels).units(net))
         layers = [net.layer(name) for name in dict.fromkeys(unit.layer for unit in units)]
-        space = net.shape[1:] if size is None else limits.lengths("size", size, len(net.shape) - 1)
-        shape = (net.shape[0], *net.space_for(layers, space))
+        shape = net.shape_for(layers, size)
         files = sum(1 for _ in share.of(walk(images)))
         limits.selection(files * len(units))
         settings = {**options, "size": shape[1:], "photos": dataclasses.asdict(net.preparation)}

@@ -1,9 +1,9 @@
-"""How a picture in 0..1 becomes the model's input."""
+"""The shape of the model's input, and how a picture in 0..1 becomes that input."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from featviz import limits
-from featviz.errors import FeatvizError, brief
+from featviz.errors import FeatvizError, brief, warn
+from featviz.network.outputs import floats_in
 from featviz.transforms import resize
 
 _COMMON_SIZES = {
@@ -104,7 +105,29 @@ def check_shape(shape: Any) -> tuple[int, ...]:
     return (channels, *limits.lengths("input.shape", shape[1:], len(shape) - 1))
 
 
-def likely_shapes(module: nn.Module) -> Iterator[tuple[int, ...]]:
+@torch.no_grad()
+def guess_shape(module: nn.Module, call: Callable[[Tensor], Any]) -> tuple[int, ...]:
+    """The first likely shape that `call` accepts, and for which it keeps the batch apart."""
+    failures = []
+    for shape, count in ((s, n) for s in _likely_shapes(module) for n in (1, 2)):
+        try:
+            outputs = floats_in(call(torch.zeros(count, *shape)))
+        except Exception as error:
+            failures.append(error)
+            continue
+        main = next(iter(outputs.values()), None)
+        if main is None or main.ndim != 2 or len(main) == count:
+            warn(f"guessed the input shape {list(shape)}; set input.shape if it is wrong.")
+            return shape
+    raise FeatvizError(
+        f"can't guess the input shape of {type(module).__name__}.",
+        f"The first try gave {brief(failures[0])}" if failures else "",
+        "Set input.shape=[channels,height,width] (shape= in Python).",
+        "If the model takes more than one tensor, give forward= a method's name or a function.",
+    )
+
+
+def _likely_shapes(module: nn.Module) -> Iterator[tuple[int, ...]]:
     """Input shapes to try, from the first layers' own sizes and the field's habits."""
     convs = [m for m in module.modules() if isinstance(m, nn.Conv1d | nn.Conv2d | nn.Conv3d)]
     # Modules are registered in any order, and the one that sees the input is the narrowest.

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 
 from featviz import limits
 from featviz.digest import digest
-from featviz.errors import FeatvizError, brief, closest, log, out_of_memory, warn
+from featviz.errors import FeatvizError, closest, log, out_of_memory, warn
 from featviz.images.photos import Preparation
 from featviz.network.borrow import borrowed, plain_torch, unwrap
 from featviz.network.devices import PRECISIONS, choose_device, current
 from featviz.network.hooks import Reached, listening
-from featviz.network.inputs import Normalization, check_shape, likely_shapes
+from featviz.network.inputs import Normalization, check_shape, guess_shape
 from featviz.network.layout import Layout
 from featviz.network.modes import NoDropout
 from featviz.network.names import LayerTable, Names
@@ -71,7 +71,10 @@ class Network:
         self._said: set[str] = set()
         self._borrowed = False
         with plain_torch():
-            self.shape = self._guess_shape() if shape is None else check_shape(shape)
+            if shape is None:
+                with self.borrow():
+                    shape = guess_shape(self.module, lambda x: self.call(self.place(x)))
+            self.shape = check_shape(shape)
             self.normalize = Normalization.of(self.shape, range, mean, std)
 
     def __repr__(self) -> str:
@@ -298,6 +301,12 @@ class Network:
             self._accepted[key] = self._accepts(layers, space)
         return space if self._accepted[key] else self.shape[1:]
 
+    def shape_for(self, layers: Sequence[Layer], size: Any) -> tuple[int, ...]:
+        """One input's shape at a user's `size`, which may be None."""
+        own = self.shape[1:]
+        space = own if size is None else limits.lengths("size", size, len(own))
+        return (self.shape[0], *self.space_for(layers, space))
+
     def inputs_for(self, layers: Sequence[Layer], pictures: Tensor) -> Tensor:
         return self.normalize(resize(pictures, self.space_for(layers, tuple(pictures.shape[2:]))))
 
@@ -331,26 +340,6 @@ class Network:
                     layout = dataclasses.replace(layout, skip=found.skip)
                 layer = dataclasses.replace(layer, layout=layout)
         return layer
-
-    def _guess_shape(self) -> tuple[int, ...]:
-        failures = []
-        with self.borrow(), torch.no_grad():
-            for shape, count in ((s, n) for s in likely_shapes(self.module) for n in (1, 2)):
-                try:
-                    outputs = floats_in(self.call(self.place(torch.zeros(count, *shape))))
-                except Exception as error:
-                    failures.append(error)
-                    continue
-                main = next(iter(outputs.values()), None)
-                if main is None or main.ndim != 2 or len(main) == count:
-                    warn(f"guessed the input shape {list(shape)}; set input.shape if it is wrong.")
-                    return shape
-        raise FeatvizError(
-            f"can't guess the input shape of {self.name}.",
-            f"The first try gave {brief(failures[0])}" if failures else "",
-            "Set input.shape=[channels,height,width] (shape= in Python).",
-            "If the model takes more than one tensor, give forward= a method's name or a function.",
-        )
 
 
 def _check_batch_is_kept(found: Probe, shape: tuple[int, ...]) -> None:
