@@ -1,8 +1,8 @@
 """featviz beside its peers, in one run: python -m benchmarks.compare --help
 
-Rows: any featviz method, `pyramid:0.5` for half its steps, `lucent` as shipped, `expert`
-(lucent frozen, batched and cut), `lucent-cut` (the expert, stopped at the first row's
-seconds) and `dreamlens`.
+Rows: any featviz method, `pyramid:0.5` for half its steps, `maco:views=4` for one setting,
+`lucent` as shipped, `expert` (lucent frozen, batched and cut), `lucent-cut` (the expert,
+stopped at the first row's seconds) and `dreamlens`.
 """
 
 from __future__ import annotations
@@ -99,12 +99,9 @@ def _report(
             [s for x in units for s in scores.strengths(own[x][:each], lucents[x][:each])]
         )
         seconds = statistics.mean(entry.seconds.values())
-        speed = (
-            statistics.mean(entries["lucent"].seconds.values()) / seconds
-            if "lucent" in entries
-            else math.nan
-        )
-        transfer = "–"
+        speed = transfer = "–"
+        if "lucent" in entries:
+            speed = f"{statistics.mean(entries['lucent'].seconds.values()) / seconds:.1f}×"
         if contest.model == "resnet18" and on.head in units:
             transfer = "{:.0%} / {:.0%}".format(*scores.transfer(units[on.head], pictures[on.head]))
         every = torch.cat([pictures[x][:each] for x in units])
@@ -113,7 +110,7 @@ def _report(
             [
                 _NAMES.get(row, row),
                 seconds,
-                f"{speed:.1f}×",
+                speed,
                 strength,
                 transfer,
                 *looks,

@@ -5,8 +5,10 @@ from __future__ import annotations
 import copy
 import functools
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
+import yaml
 from torch import Tensor
 
 import featviz as fv
@@ -61,10 +63,9 @@ def enter(row: str, contest: Contest, budgets: dict[str, float]) -> Entry:
         elif row == "dreamlens":
             draw = functools.partial(peers.dreamlens, on, layer, channels)
         else:
-            method, _, share = row.partition(":")
-            own_steps = round(float(share) * _job(net, layer, method).steps) if share else None
-            fv.render(net, fv.channel(layer, channels[:1]), method, steps=1)  # as lucent is warmed
-            draw = functools.partial(_featviz, net, layer, channels, method, own_steps)
+            options = _options(row, net, layer)
+            _featviz(net, layer, channels[:1], options | {"steps": 1})  # as lucent is warmed
+            draw = functools.partial(_featviz, net, layer, channels, options)
         seconds, entry.pictures[layer] = timed(draw)
         entry.seconds[layer] = seconds / len(channels)
         if row == "pyramid":
@@ -72,10 +73,18 @@ def enter(row: str, contest: Contest, budgets: dict[str, float]) -> Entry:
     return entry
 
 
-def _featviz(
-    net: fv.Network, layer: str, channels: list[int], method: str, steps: int | None
-) -> Tensor:
-    results = fv.render(net, fv.channel(layer, channels), method, size=None, steps=steps)
+def _options(row: str, net: fv.Network, layer: str) -> dict[str, Any]:
+    """From `METHOD`, `METHOD:SHARE` (of its steps) or `METHOD:KEY=VALUE`."""
+    method, _, change = row.partition(":")
+    key, is_setting, value = change.partition("=")
+    if is_setting:
+        return {"method": method, key: yaml.safe_load(value)}
+    steps = round(float(change) * _job(net, layer, method).steps) if change else None
+    return {"method": method, "steps": steps}
+
+
+def _featviz(net: fv.Network, layer: str, channels: list[int], options: dict[str, Any]) -> Tensor:
+    results = fv.render(net, fv.channel(layer, channels), size=None, **options)
     return torch.stack([result.image for result in results])
 
 
