@@ -48,18 +48,18 @@ when:
     tv: 0.03
     spike_cap: 3
   patches:  # after Ghiasi et al. 2022; the jitter spans two patches, so that no grid forms
-    steps: [12, 16, 72]
+    steps: [0, 30, 60]
     growth: 1.4
-    rate: [0.06, 0.09, 0.13]
+    rate: 0.1
     decay: 1.0
-    knee: 0.02
-    rolloff: 0.22
+    knee: 0.01
+    rolloff: 0.2
     chroma: 1.5
     jitter: 32
-    scale: 0.06
-    rotate: 6
-    colour_shift: 0.1
-    noise: 0.05
+    scale: 0.15
+    rotate: 10
+    colour_shift: 0.15
+    noise: 0.4  # LayerNorm hides contrast, so only heavy noise makes bold shapes pay
     noise_fades: true
     tv: 0.1
     spike_cap: 3
