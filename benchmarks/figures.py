@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
 from skimage import data
 from torch import Tensor
@@ -46,9 +45,8 @@ def methods() -> None:
     STORE.mkdir(parents=True, exist_ok=True)
     Image.fromarray(data.chelsea()).save(photo)
     settings: list[dict[str, Any]] = [
-        {"method": x} for x in ("pyramid", "fourier", "classic", "maco_light")
+        {"method": x} for x in ("pyramid", "fourier", "classic", "maco_light", "maco")
     ]
-    settings += [{"method": "maco", "views": 32 if torch.cuda.is_available() else 4}]
     settings += [{"method": x, "images": photo} for x in ("dream", "accentuate")]
     names = ", ".join(x["method"] for x in settings)
     rows = [
@@ -69,9 +67,12 @@ def vit() -> None:
     net = fv.load("vit")
     layers = [net.layers(f"*.{block}.*act*")[0].name for block in (1, 5, 10)]
     pictures = [picture for layer in layers for picture in drawn(net, layer, [0, 1])]
-    contact_sheet(
-        [("ViT-B/16, GELU units 0 and 1 of blocks 1, 5 and 10", pictures)], IMAGES / "vit.jpg", 224
-    )
+    pictures += drawn(net, "classifier", [1, 96])
+    rows = [
+        ("ViT-B/16, GELU units 0 and 1 of blocks 1 and 5", pictures[:4]),
+        ("The same of block 10; goldfish and toucan", pictures[4:]),
+    ]
+    contact_sheet(rows, IMAGES / "vit.jpg", 224)
 
 
 def glyphs() -> None:

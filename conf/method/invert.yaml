@@ -3,13 +3,13 @@
 photo: match
 whole_layer: true
 canvas: spectrum
-decay: 1.0
-knee: 0.03
-chroma: 1.5
+decay: 1.1
+knee: 0.005   # broad areas of colour need the lowest frequencies
+chroma: 2
 steps: 128
-rate: 0.06
+rate: 0.04
 betas: [0.8, 0.95]
 cooldown: 0.6
 jitter: 12
-tv: 0.05
-l2: 0.05
+tv: 0.15
+l2: 0.02

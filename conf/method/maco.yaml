@@ -6,8 +6,10 @@ knee: 0.012         # without it, a few broad clouds take nearly all the contras
 rolloff: 0.25
 contrast: 1.3
 optimizer: nadam
-rate: 1.0
-cooldown: 1.0       # in place of the reference's standardized phase, which shrinks its steps too
+# Xplique's rate is 1.0, on a phase that it standardizes, which soon shrinks the steps. On the plain
+# phase, 1.0 lets the last, tiny crops erase what the large ones drew.
+rate: 0.15
+cooldown: 1.0
 steps: 256
 views: 32
 crop: [0.5, 0.05]
