@@ -47,6 +47,8 @@ def wait_for_more(out, count, process):
 
 
 def test_a_sweep_survives_kills_at_random_moments(cli, tmp_path):
+    # A shell's background job ignores SIGINT, and the sweep would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     out, chance, done = tmp_path / "outputs", random.Random(0), {}
     for stop in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
         process = spawn(tmp_path, *SWEEP, "model_args.classes=400")
