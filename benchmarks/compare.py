@@ -20,7 +20,7 @@ from benchmarks.contestants import Contest, Entry, enter
 from benchmarks.measuring import apart, print_table
 from benchmarks.subjects import OUT, SIZE, subject
 
-_ROWS = ["pyramid", "pyramid:0.4", "lucent", "expert", "lucent-cut", "dreamlens"]
+_ROWS = ["pyramid", "lucent", "expert", "pyramid:0.4", "lucent-cut", "dreamlens", "fourier"]
 _NAMES = {"pyramid": "featviz", "expert": "lucent, expert", "lucent-cut": "lucent, cut short"}
 
 
@@ -146,9 +146,10 @@ def _plot(points: dict[str, tuple[float, float]], path: Path, model: str) -> Non
     figure = Figure((6.4, 3.2), dpi=130, layout="constrained")
     axes = figure.subplots()
     for name, (seconds, strength) in points.items():
-        ours = name.startswith(("featviz", "pyramid"))
+        ours = not name.startswith(("lucent", "dreamlens"))
         axes.plot(seconds, strength, "o", color="#4b3fd1" if ours else "#888", markersize=8)
         label = name.replace("pyramid:", "featviz, steps × ")
+        label = f"featviz, {name}" if ours and not label.startswith("featviz") else label
         rise = -15 if name == "lucent" else 8
         axes.annotate(
             label, (seconds, strength), (0, rise), textcoords="offset points", ha="center", size=9
