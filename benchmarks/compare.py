@@ -148,8 +148,8 @@ def _plot(points: dict[str, tuple[float, float]], path: Path, model: str) -> Non
     for name, (seconds, strength) in points.items():
         ours = not name.startswith(("lucent", "dreamlens"))
         axes.plot(seconds, strength, "o", color="#4b3fd1" if ours else "#888", markersize=8)
-        label = name.replace("pyramid:", "featviz, steps × ")
-        label = f"featviz, {name}" if ours and not label.startswith("featviz") else label
+        variant = ours and name != "featviz"
+        label = "featviz, " + name.replace("pyramid:", "steps × ") if variant else name
         rise = -15 if name == "lucent" else 8
         axes.annotate(
             label, (seconds, strength), (0, rise), textcoords="offset points", ha="center", size=9

@@ -84,7 +84,7 @@ def _options(row: str, net: fv.Network, layer: str) -> dict[str, Any]:
 
 
 def _featviz(net: fv.Network, layer: str, channels: list[int], options: dict[str, Any]) -> Tensor:
-    results = fv.render(net, fv.channel(layer, channels), size=None, **options)
+    results = fv.render(net, fv.channel(layer, channels), **options)
     return torch.stack([result.image for result in results])
 
 
