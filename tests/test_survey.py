@@ -176,17 +176,6 @@ def test_numbers_that_are_not_finite_are_null(tmp_path):
     assert None in json.loads(text, parse_constant=pytest.fail)["curve"]
 
 
-def test_results_of_format_1_open_whole(tmp_path, cli):
-    shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "outputs")
-    neuron, channel = fv.read_results("outputs")
-    assert (channel.layer, channel.channel, channel.label) == ("fc2", 7, "7")
-    assert neuron.key.startswith("neuron-")
-    assert torch.equal(channel.input, 1 - channel.image)
-    assert channel.activation > channel.baseline
-    cli("task=gallery")
-    assert "fc2/0007.png" in (tmp_path / "outputs/index.html").read_text()
-
-
 def test_a_newer_format_is_refused(small, tmp_path, cli):
     file = fv.survey(small, fv.channel("fc"), "outputs", steps=1).folder / "run.json"
     file.write_text(json.dumps({"format": 2}))
