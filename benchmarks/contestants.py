@@ -16,8 +16,10 @@ from benchmarks import peers
 from benchmarks.measuring import in_turns, timed
 from benchmarks.subjects import SIZE, Cut, Subject, subject
 from featviz import methods
-from featviz.optimize import Job
-from featviz.render import Renderer, Request
+from featviz.accelerate.machine import keeping_memory
+from featviz.optimize.batches import Batches
+from featviz.optimize.plan import Plan, make_plan
+from featviz.optimize.request import Request
 
 _SAMPLED_STEPS = 16
 
@@ -79,7 +81,7 @@ def _options(row: str, net: fv.Network, layer: str) -> dict[str, Any]:
     key, is_setting, value = change.partition("=")
     if is_setting:
         return {"method": method, key: yaml.safe_load(value)}
-    steps = round(float(change) * _job(net, layer, method).steps) if change else None
+    steps = round(float(change) * _plan(net, layer, method).steps) if change else None
     return {"method": method, "steps": steps}
 
 
@@ -100,9 +102,9 @@ def _lucent_step(on: Subject, layer: str, expert: bool) -> float:
     return (long - short) / (runs[1].keywords["steps"] - 1) / len(channels)
 
 
-def _job(net: fv.Network, layer: str, method: str) -> Job:
-    with Renderer(net, Request(methods.load(method))).working() as renderer:
-        return renderer.plan(next(renderer.groups(fv.channel(layer)))[0])
+def _plan(net: fv.Network, layer: str, method: str) -> Plan:
+    with net.borrow():
+        return make_plan(Request.of(net, methods.load(method)), next(fv.channel(layer).units(net)))
 
 
 def _floors(on: Subject, net: fv.Network, layer: str, channels: list[int]) -> list[float]:
@@ -110,9 +112,11 @@ def _floors(on: Subject, net: fv.Network, layer: str, channels: list[int]) -> li
 
     First on the cut model, frozen and channels-last; then on featviz's own faster copy.
     """
-    with Renderer(net, Request(methods.load("pyramid"))).working() as renderer:
-        job, tuned = renderer.settle(next(renderer.groups(fv.channel(layer)))[0])
-        batch = channels[: renderer.batch_size(job)]
+    with net.borrow(), keeping_memory():
+        batches = Batches(
+            Request.of(net, methods.load("pyramid")), next(fv.channel(layer).units(net))
+        )
+        plan, tuned, batch = batches.plan, batches.tuned, channels[: batches.size]
         tuned.choose(batch)
         weight = tuned.net.weight
         plain = copy.deepcopy(on.model).requires_grad_(False)
@@ -129,7 +133,7 @@ def _floors(on: Subject, net: fv.Network, layer: str, channels: list[int]) -> li
             torch.autograd.grad(model(inputs)[range(len(batch)), batch].sum(), inputs)
 
         totals = torch.zeros(2)
-        for stage in (stage for stage in job.stages if stage.steps):
-            actions = [functools.partial(passes, x, job.view_space(stage.space)) for x in models]
+        for stage in (stage for stage in plan.stages if stage.steps):
+            actions = [functools.partial(passes, x, plan.view_space(stage.space)) for x in models]
             totals += stage.steps * torch.tensor(in_turns(actions, 5)) / len(batch)
     return totals.tolist()

@@ -30,6 +30,7 @@ def finished_store(out: Path, units: int) -> functools.partial[object]:
             key = f"{channel:04d}"
             os.link(run / name / "0000.png", run / name / f"{key}.png")
             copy = record | {"channel": channel, "key": key, "image": f"{key}.png"}
+            copy["title"] = f"channel {channel}"
             (run / name / f"{key}.json").write_text(json.dumps(copy))
     survey = functools.partial(fv.survey, net, fv.channel(names, "all"), out, steps=64)
     if survey().skipped != units:

@@ -7,12 +7,21 @@ import functools
 import hashlib
 import inspect
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 
-def digest(*values: Any, length: int = 12) -> str:
+class Identified(ABC):
+    """Something that names stored results. Its digest covers `identity()`, and nothing else."""
+
+    @abstractmethod
+    def identity(self) -> list[object]:
+        """Add an item only when it differs from its default, or stored results get new keys."""
+
+
+def digest(*values: object, length: int = 12) -> str:
     """Hex digits for plain values, containers, dataclasses, tensors, files and functions."""
     hashed = hashlib.sha256()
     for part in _parts(values, frozenset()):
@@ -21,7 +30,7 @@ def digest(*values: Any, length: int = 12) -> str:
     return hashed.hexdigest()[:length]
 
 
-def _parts(value: Any, open_ids: frozenset[int]) -> Iterator[Any]:
+def _parts(value: Any, open_ids: frozenset[int]) -> Iterator[str | bytes]:
     if id(value) in open_ids:
         return
     open_ids |= {id(value)}
@@ -38,10 +47,10 @@ def _parts(value: Any, open_ids: frozenset[int]) -> Iterator[Any]:
         for child in children:
             yield from _parts(child, open_ids)
     else:
-        yield re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+        yield re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
-def _tensor_parts(tensor: Any) -> Iterator[Any]:
+def _tensor_parts(tensor: Any) -> Iterator[str | bytes]:
     import torch
 
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
@@ -50,6 +59,8 @@ def _tensor_parts(tensor: Any) -> Iterator[Any]:
 
 
 def _children(value: Any) -> list[Any] | None:
+    if isinstance(value, Identified):
+        return value.identity()
     if isinstance(value, Mapping):
         return sorted(value.items(), key=lambda item: str(item[0]))
     if isinstance(value, list | tuple):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import logging
+import signal
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class FeatvizError(Exception):
@@ -19,11 +21,30 @@ class FeatvizWarning(UserWarning):
     """The run goes on, but its pictures may not be what the user expects."""
 
 
+class Terminated(SystemExit):
+    """The process got SIGTERM, and stops once its finished work is stored."""
+
+    def __init__(self) -> None:
+        super().__init__(128 + signal.SIGTERM)
+
+
 log = logging.getLogger("featviz")
 
 
 def warn(message: str) -> None:
     warnings.warn(message, FeatvizWarning, stacklevel=2)
+
+
+class Notices:
+    """Tells the user each thing only once."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def __call__(self, message: str, *, warning: bool = False) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            (warn if warning else log.info)(message)
 
 
 def closest(word: str, choices: Iterable[str]) -> str:
@@ -37,6 +58,21 @@ def brief(error: BaseException) -> str:
     """Someone else's exception, on one line."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+@contextlib.contextmanager
+def running(culprit: str) -> Iterator[None]:
+    """Wrap the user's own code in this, so that its exceptions can be told from featviz's."""
+    try:
+        yield
+    except Exception as error:
+        vars(error).setdefault("featviz_culprit", culprit)
+        raise
+
+
+def culprit_of(error: BaseException) -> str | None:
+    """Whose code raised this, such as "the model". None means a fault of featviz's own."""
+    return getattr(error, "featviz_culprit", None)
 
 
 def out_of_memory(error: BaseException) -> bool:

@@ -1,60 +1,41 @@
-"""The stated limits, each far above real use, and the checks of plain values."""
+"""The stated limits, each far above real use. docs/results.md lists them."""
 
 from __future__ import annotations
 
 import math
-import numbers
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated
 
-from featviz.errors import FeatvizError, closest
+from pydantic import Field
+
+from featviz.errors import FeatvizError
+from featviz.schema import Whole, checked
 
 MAX_POSITIONS = 4096 * 4096
+MAX_INPUT_NUMBERS = 16 * MAX_POSITIONS
 MAX_STEPS = 100_000
 MAX_UNITS = 1_000_000
-MAX_BATCH = 4096
-MAX_SERIES = 64
+MAX_TERMS = 400
 MAX_PHOTO_PIXELS = 120_000_000
+MAX_PHOTOS_TO_DRAW_FROM = 1000
+
+Size = int | Sequence[int]  # one length for all axes, or one for each
+Count = Annotated[Whole, Field(ge=0)]
+Steps = Annotated[Count, Field(le=MAX_STEPS)]
+BatchSize = Annotated[Whole, Field(ge=1, le=4096)]
+SeriesLength = Annotated[Whole, Field(ge=1, le=64)]
+Shards = Annotated[Whole, Field(ge=1, le=MAX_UNITS)]
+Top = Annotated[Whole, Field(ge=1, le=100)]
+Workers = Annotated[Count, Field(le=256)]
+Samples = Annotated[Count, Field(le=10_000)]
 
 
-def whole(name: str, value: Any, low: int, high: int | None = None) -> int:
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not is_whole or value < low or (high is not None and value > high):
-        valid = f"of {low} or more" if high is None else f"from {low} to the limit of {high:,}"
-        raise FeatvizError(f"{name} must be a whole number {valid}, not {value!r}.")
-    return int(value)
-
-
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not is_number or not math.isfinite(value) or not low <= value <= high:
-        valid = "" if low == -math.inf else f" of {low:g} or more"
-        valid = valid if high == math.inf else f" from {low:g} to {high:g}"
-        raise FeatvizError(f"{name} must be a finite number{valid}, not {value!r}.")
-    return float(value)
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise FeatvizError(f"{name} must be true or false, not {value!r}.")
-    return value
-
-
-def choice(name: str, value: Any, choices: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise FeatvizError(
-            f"unknown {name} {value!r}.",
-            closest(str(value), choices),
-            f"Choose from: {', '.join(choices)}",
-        )
-    return value
-
-
-def lengths(name: str, value: Any, axes: int) -> tuple[int, ...]:
-    """A size, given as one length for all axes or as one for each."""
+def lengths(name: str, value: Size, axes: int | None = None) -> tuple[int, ...]:
+    """A size as one length for each of `axes`, by default as many as it has."""
     listed = isinstance(value, Sequence) and not isinstance(value, str)
-    space = tuple(whole(name, length, 1) for length in (value if listed else [value] * axes))
-    if len(space) != axes:
+    given = value if isinstance(value, Sequence) and listed else [value] * (axes or 1)
+    space = tuple(checked(name, length, Whole, ge=1) for length in given)
+    if axes is not None and len(space) != axes:
         raise FeatvizError(f"{name} needs one length or {axes}, not {list(space)}.")
     if math.prod(space) > MAX_POSITIONS:
         raise FeatvizError(

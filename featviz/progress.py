@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
 
+Advance = Callable[[float], object]  # is told how much more of the work is done
 _FORMAT = "{desc}{percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} {unit} [{elapsed}, {remaining} left]"
 
 
-def progress_bar(total: int | None, unit: str, *, shown: bool = True) -> Any:
-    """In a log file, it is redrawn rarely."""
+@contextlib.contextmanager
+def progress_bar(total: int | None, unit: str) -> Iterator[Advance]:
+    """Show a bar, and give the function that moves it. In a log file, it is redrawn rarely."""
     interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(
+    with tqdm(
         total=total,
         unit=unit,
         bar_format=_FORMAT if total else None,
@@ -22,5 +25,6 @@ def progress_bar(total: int | None, unit: str, *, shown: bool = True) -> Any:
         miniters=0,
         smoothing=0.05,
         dynamic_ncols=True,
-        disable=not shown or total == 0,
-    )
+        disable=total == 0,
+    ) as bar:
+        yield lambda amount: bar.update(amount if total is None else min(amount, total - bar.n))

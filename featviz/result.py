@@ -16,7 +16,7 @@ FRAGILE_BELOW = 0.5
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
-    """docs/results.md defines each field."""
+    """One unit's picture, and what was measured on it. docs/results.md defines each field."""
 
     layer: str
     channel: int | None
@@ -43,7 +43,11 @@ class Result:
         return self.robustness is not None and self.robustness < FRAGILE_BELOW
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an image, `.npy` for the array, or `.gif` for the animation if there is one."""
+        """Write the picture to a file.
+
+        Args:
+            path: An image's name, `.npy` for the array, or `.gif` for the animation.
+        """
         path = Path(path).expanduser()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

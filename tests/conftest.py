@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -8,16 +7,19 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import settings
 from PIL import Image
 from skimage import data
 
 from featviz.cli import main
-from featviz.errors import log
 from tests import nets
 
 ROOT = Path(__file__).parent.parent
 NETS = Path(nets.__file__)
 SMALL = [f"model={NETS}:Small", "weights=none", "input.shape=[3,16,16]", "precision=fp32"]
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +49,6 @@ def cli(tmp_path, monkeypatch, capsys):
     """The real entry point in an empty folder. It runs in this process, to import torch once."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
-    handler = signal.getsignal(signal.SIGTERM)
 
     def run(*arguments, ok=True):
         monkeypatch.setattr(sys, "argv", ["featviz", *map(str, arguments)])
@@ -60,9 +61,7 @@ def cli(tmp_path, monkeypatch, capsys):
         assert (code == 0) == ok, ran.text
         return ran
 
-    yield run
-    signal.signal(signal.SIGTERM, handler)
-    log.handlers, log.propagate = [], True
+    return run
 
 
 def spawn(folder, *arguments, env=None, python=("-m", "featviz")):

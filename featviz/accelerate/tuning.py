@@ -13,7 +13,7 @@ from featviz.accelerate.convolutions import faster
 from featviz.accelerate.copies import Narrowed, exchange, fold_norms, frozen_copy, is_plain
 from featviz.errors import brief, log
 from featviz.network import Layer, Network
-from featviz.network.depth import Response, respond
+from featviz.network.depth import Response, measure_response
 from featviz.network.devices import PRECISION_NAMES, choose_dtype, is_host
 from featviz.network.probe import probe_pictures
 
@@ -107,12 +107,12 @@ def _agrees(tuned: Tuned, original: Response, own: torch.dtype) -> bool:
         for half in order.chunk(2):
             tuned.choose(half.tolist())
             with torch.no_grad():
-                values = tuned.net.activations(inputs, [layer])[layer.name].cpu().double()
+                values = tuned.net.reader.activations(inputs, [layer])[layer.name].cpu().double()
             wanted = original.values[:1, half]
             if not wanted.any() or not _close(values[:, half], wanted, value_limit):
                 return False
         tuned.choose(order.tolist())
-    fast = respond(tuned.net, layer)
+    fast = measure_response(tuned.net, layer)
     # A large constant would hide an error in the part that depends on the picture.
     varying = [values[0] - values[1] for values in (fast.values, original.values)]
     return (

@@ -11,13 +11,17 @@ import re
 from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Quote, QuotedString
 
+from featviz.cli.settings import TEXT_KEYS, Settings
+from featviz.config_files import CONF
 from featviz.errors import FeatvizError
 
-PATH_KEYS = {"model", "weights", "labels", "forward", "directions", "images", "out"}
-_TEXT_KEYS = PATH_KEYS | {"layout", "objective", "towards", "method.preserve_layer"}
-_OPEN_GROUPS = ("method.", "model_args")  # keys in these needn't exist beforehand
+_TEXT_KEYS = TEXT_KEYS | {"method.preserve_layer"}
+_OPEN_GROUPS = ("method.", "model.", "model_args")  # keys in these needn't exist beforehand
+# For a config of the user's own, which lacks what conf/config.yaml sets.
+_OWN_CONFIG = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
+_OWN_CONFIG += ["hydra.run.dir=."]
 _FLAGS_WITH_VALUE = {"--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn"}
 _FLAGS_WITH_VALUE |= {"--cfg", "-c", "--package", "-p", "--info", "-i", "--experimental-rerun"}
 _NUMERIC = re.compile(r"\[.*\]|[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?(,.*)?", re.IGNORECASE)
@@ -27,6 +31,9 @@ _MOST_JOBS = 10_000
 def rewrite(arguments: Sequence[str]) -> list[str]:
     flags, overrides, rest = [], [], iter(arguments)
     for argument in rest:
+        if argument.startswith("--") and "=" in argument:
+            flags += argument.split("=", 1)
+            continue
         if not argument.startswith("-"):
             overrides.append(argument)
             continue
@@ -39,7 +46,19 @@ def rewrite(arguments: Sequence[str]) -> list[str]:
     sweeps = bool({"-m", "--multirun"} & set(flags))
     rewritten = [_override(text, sweeps, launches) for text in overrides]
     _check_sweeps(rewritten)
+    for index, flag in enumerate(flags[:-1]):
+        if flag in ("--config-path", "-cp"):
+            # Hydra would look for a relative path beside featviz's own code.
+            flags[index + 1] = os.path.abspath(flags[index + 1])
+            rewritten = _over_own_config(rewritten)
     return flags + rewritten
+
+
+def _over_own_config(overrides: list[str]) -> list[str]:
+    """The user's own primary config needs to hold only the keys that it changes."""
+    known = set(Settings.all_keys()) - {"method"}
+    added = [f"++{x}" if x.partition("=")[0] in known else x for x in overrides]
+    return [*_OWN_CONFIG, f"hydra.searchpath=[{_quoted(f'file://{CONF}')}]", *added]
 
 
 def _override(text: str, sweeps: bool, launches: bool) -> str:
@@ -53,8 +72,11 @@ def _override(text: str, sweeps: bool, launches: bool) -> str:
             "Quote a value that has spaces in it. For examples: python -m featviz --help",
         )
     left = f"++{key}" if key.startswith(_OPEN_GROUPS) else left
-    if value == "null" or (key == "labels" and re.fullmatch(r"\[.*\]", value)):
+    if value == "null":
         return f"{left}={value}"
+    if key == "labels" and re.fullmatch(r"\[.*\]", value):
+        lists = (_split(names[1:-1]) for names in _split(value))
+        return f"{left}=" + ",".join(f"[{','.join(map(_quoted, names))}]" for names in lists)
     if key in ("layer", "channel"):
         value = re.sub(r"^choice\((.*)\)$", r"\1", value)
         # On one machine, a list is one job: it is checked before any work, and drawn in batches.
@@ -65,6 +87,8 @@ def _override(text: str, sweeps: bool, launches: bool) -> str:
         return f"{left}={_selection(key, value)}"
     is_file = key in ("input.mean", "input.std") and not _NUMERIC.fullmatch(value)
     is_path = key.startswith("model_args.") and (not value.isascii() or "=" in value)
+    if key == "model" and value.startswith("{"):  # a mapping with a _target_
+        return f"{left}={value}"
     if key in _TEXT_KEYS or is_file or (is_path and value[0] not in "[{"):
         parts = _split(value) if sweeps and not os.path.exists(value) else [value]
         return f"{left}={','.join(map(_quoted, parts))}"
@@ -90,7 +114,7 @@ def _split(value: str) -> list[str]:
         if letter == quote or (letter in "'\"" and not quote and not parts[-1].strip()):
             quote = "" if quote else letter
         elif not quote:
-            depth += (letter in "([") - (letter in ")]")
+            depth += (letter in "([{") - (letter in ")]}")
         parts[-1] += letter
     return [part.strip() for part in parts] if len(parts) > 1 else parts
 
@@ -98,8 +122,17 @@ def _split(value: str) -> list[str]:
 def _quoted(value: str) -> str:
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
         value = value[1:-1]  # quoted already, as Hydra's own users do
-    # Hydra's resolvers, such as ${now:%H}, stay useful; any other ${ is part of a name.
-    value = re.sub(r"\$\{(?!(now|oc\.env|hydra):)", r"\\${", value)
+    literal = os.path.lexists(value)
+
+    def kept(match: re.Match[str]) -> str:
+        """A key or a resolver is interpolated, and any other ${ is part of a name."""
+        slashes, name, end = match.groups("")
+        is_key = end == "}" and (name[:1] == "_" or name.split(".")[0] in Settings.model_fields)
+        if literal or not (is_key or (end == ":" and re.fullmatch(r"now|hydra|oc\.\w+", name))):
+            return f"{2 * slashes}\\${{{name}{end}"
+        return f"{slashes}${{hydra:runtime.choices.method}}" if name == "method" else match[0]
+
+    value = re.sub(r"(\\*)\$\{([\w.]*)([:}]?)", kept, value)
     return QuotedString(value, Quote.single).with_quotes()
 
 
@@ -107,7 +140,7 @@ def _check_sweeps(overrides: list[str]) -> None:
     """Hydra would exit 0 on an empty sweep, and would list a huge one for ever."""
     jobs = 1
     for override in OverridesParser.create().parse_overrides(overrides):
-        if override.is_discrete_sweep():
+        if override.is_discrete_sweep() and not isinstance(override.value(), Glob):
             count = sum(
                 1 for _ in zip(override.sweep_iterator(), range(_MOST_JOBS + 1), strict=False)
             )

@@ -11,18 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from featviz import methods
-from featviz.cli.arguments import PATH_KEYS
-from featviz.cli.settings import Settings, defaults
+from featviz.cli.settings import PATH_KEYS, Settings
 
 _LEFT_OUT = {"layer", "channel", "method", "out", "shard", "shards", "redo", "dry_run", "device"}
-_LEFT_OUT |= {"batch_size", "workers"}
+_LEFT_OUT |= {"batch_size", "workers", "verbose"}
 
 
 def command_maker(settings: Settings, *, selects: bool) -> Callable[[str, int | None], str]:
     """`selects` is false where the objective names its own layers and channels."""
-    changed = {k: v for k, v in vars(settings).items() if k not in _LEFT_OUT and v != defaults()[k]}
+    changed = {key: value for key, value in settings.changed().items() if key not in _LEFT_OUT}
     for group in ("input", "model_args"):
-        changed |= {f"{group}.{k}": v for k, v in changed.pop(group, {}).items() if v is not None}
+        changed |= {
+            f"{group}.{k}": v for k, v in dict(changed.pop(group, {})).items() if v is not None
+        }
     if settings.task == "render":
         changed |= _method_overrides(settings.method)
     words = [f"{key}={_spelled(key, value)}" for key, value in changed.items()]

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+import os
 import sys
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
 from featviz.errors import FeatvizWarning, log
+
+_HYDRAS_PREFACE = "Error executing job with overrides"
 
 
 class _Console(logging.Handler):
@@ -20,11 +25,40 @@ class _Console(logging.Handler):
         stream.flush()
 
 
-def connect() -> None:
-    """Launchers run jobs in other processes, so each job calls this."""
-    log.handlers, log.propagate, log.disabled = [_Console()], False, False
-    log.setLevel(logging.INFO)
-    warnings.simplefilter("default", FeatvizWarning)
+class _Stream:
+    """Lets the work go on when its reader has gone, as `head` does, and drops Hydra's preface."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            if not text.startswith(_HYDRAS_PREFACE):
+                self._stream.write(text)
+                self._stream.flush()
+        except BrokenPipeError:
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+        return len(text)
+
+
+@contextlib.contextmanager
+def forgiving_streams() -> Iterator[None]:
+    out: Any = _Stream(sys.stdout)
+    err: Any = _Stream(sys.stderr)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        yield
+
+
+@contextlib.contextmanager
+def connected(verbose: bool) -> Iterator[None]:
+    """Show featviz's messages, and other libraries' if `verbose`. Each job needs its own."""
+    root, console = logging.getLogger(), _Console()
+    before = log.level, log.propagate, root.level
+    listener = root if verbose else log
     show = warnings.showwarning
 
     def show_plainly(message: Any, category: type[Warning], *where: Any) -> None:
@@ -33,5 +67,17 @@ def connect() -> None:
         else:
             show(message, category, *where)
 
-    if show.__name__ != show_plainly.__name__:
-        warnings.showwarning = show_plainly  # type: ignore[assignment]
+    listener.addHandler(console)
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)
+    log.propagate, log.disabled = verbose, False
+    root.setLevel(logging.INFO if verbose else root.level)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", FeatvizWarning)
+            warnings.showwarning = show_plainly  # type: ignore[assignment]
+            yield
+    finally:
+        listener.removeHandler(console)
+        log.setLevel(before[0])
+        log.propagate = before[1]
+        root.setLevel(before[2])

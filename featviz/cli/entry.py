@@ -8,13 +8,8 @@ import signal
 import sys
 import uuid
 from pathlib import Path
-from typing import Any
 
-from featviz.errors import FeatvizError, brief, closest
-
-
-class _Terminated(KeyboardInterrupt):
-    pass
+from featviz.errors import FeatvizError, Terminated, brief, closest
 
 
 def main() -> None:
@@ -24,15 +19,14 @@ def main() -> None:
     full_errors = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    signal.signal(signal.SIGTERM, _terminate)
     try:
         _launch()
-    except KeyboardInterrupt as stop:
+    except (KeyboardInterrupt, Terminated) as stop:
         print(
             "\nstopped. Finished work is saved: run the same command again to go on.",
             file=sys.stderr,
         )
-        sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT))
+        sys.exit(stop.code if isinstance(stop, Terminated) else 128 + signal.SIGINT)
     except Exception as error:
         mistakes = _mistakes(error)
         if full_errors or not mistakes:
@@ -42,17 +36,17 @@ def main() -> None:
         sys.exit(1)
 
 
-def _terminate(*_: Any) -> None:
-    raise _Terminated
-
-
 def _launch() -> None:
     import hydra
+    from hydra.core.config_store import ConfigStore
     from omegaconf import OmegaConf
 
-    from featviz.cli import arguments, job
+    from featviz.cli import arguments, console, job, settings, yaml_files
     from featviz.config_files import CONF
 
+    yaml_files.install()
+    ConfigStore.instance().store("featviz_keys", settings.defaults())
+    OmegaConf.register_new_resolver("featviz.out", job.fixed_part_of_out, replace=True)
     OmegaConf.register_new_resolver("featviz.home", os.path.expanduser, replace=True)
     os.environ["FEATVIZ_COMMAND"] = uuid.uuid4().hex[:8]  # two may start in the same second
     job.errors_so_far.clear()
@@ -60,7 +54,8 @@ def _launch() -> None:
     before = os.environ.get("HYDRA_FULL_ERROR", "0")
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and the words are ours
     try:
-        hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(job.run)()
+        with console.forgiving_streams():
+            hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(job.run)()
     finally:
         os.environ["HYDRA_FULL_ERROR"] = before
 
@@ -72,13 +67,16 @@ def _mistakes(error: Exception) -> list[FeatvizError]:
     from yaml import YAMLError
 
     from featviz.cli import job
-    from featviz.cli.settings import unknown_key
+    from featviz.cli.settings import Settings
+    from featviz.schema import unknown_key
 
     if isinstance(error, FeatvizError):
         return job.errors_so_far or [error]
     text = str(error).split("Config search path")[0].strip()
     if isinstance(error, MissingConfigException):
-        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if error.missing_cfg_file is None or "primary config" in text.lower():
+            return [FeatvizError(*text.splitlines())]
+        group, _, name = error.missing_cfg_file.rpartition("/")
         if group == "hydra/launcher":
             extra = name.split("_")[0]
             return [
@@ -94,7 +92,10 @@ def _mistakes(error: Exception) -> list[FeatvizError]:
         ]
     if isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
         key = re.search(r"Could not override '([^']*)'\.\s+To append", text)
-        return [unknown_key(key[1]) if key else FeatvizError(*text.splitlines())]
+        if key:
+            return [unknown_key(key[1], [*Settings.all_keys(), "launcher"])]
+        sweeps_only = "Only the jobs of a sweep have a number: add -m." if "job.num" in text else ""
+        return [FeatvizError(*text.splitlines(), sweeps_only)]
     if isinstance(error, OSError):  # Hydra makes a sweep's folder under `out` before any job
         return [
             FeatvizError(

@@ -1,42 +1,50 @@
-"""One job: the whole of a plain run, or one point of a sweep."""
+"""One job of Hydra's: the whole of a plain run, or one point of a sweep."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
+import re
 from pathlib import Path
 from typing import Any
 
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from featviz import gallery
 from featviz.cli import console
 from featviz.cli.settings import Settings
-from featviz.errors import FeatvizError, log
+from featviz.config_files import CONF
+from featviz.errors import FeatvizError, log, warn
 
 errors_so_far: list[FeatvizError] = []  # Hydra reports only the first failed job of a sweep
 
 
 def run(config: DictConfig) -> None:
-    console.connect()
     try:
-        _run(config, HydraConfig.get())
+        with console.connected(config.get("verbose") is True):
+            _run(config, HydraConfig.get())
     except FeatvizError as error:
         errors_so_far.append(error)
         raise
 
 
-def _run(config: DictConfig, hydra: Any) -> None:
+def fixed_part_of_out(_root_: DictConfig) -> str:
+    """The folder that all jobs of a sweep lie under, even if `out` depends on the job."""
+    written: Any = OmegaConf.to_container(_root_, resolve=False)
+    out = str(written.get("out", "outputs"))
+    varying = re.search(r"\$\{(?!oc\.env:)", out)
+    fixed = os.path.dirname(out[: varying.start()]) if varying else out
+    return os.path.expanduser(OmegaConf.create({"out": fixed}).out or ".")
+
+
+def _run(config: DictConfig, hydra: HydraConf) -> None:
     os.chdir(hydra.runtime.cwd)  # where the user's relative paths start, under any launcher
-    values: Any = OmegaConf.to_container(config, resolve=True)
-    values["method"] = {"name": hydra.runtime.choices.get("method"), **(values.get("method") or {})}
-    settings = Settings.of(values)
+    settings = _settings(config, hydra)
     if settings.task == "gallery":
         out = Path(settings.out).expanduser()
-        for sheet in (
-            gallery.export_sheets(out, settings.layers or ["all"]) if settings.sheet else ()
-        ):
+        sheets = gallery.export_sheets(out, settings.layers or ["all"]) if settings.sheet else ()
+        for sheet in sheets:
             log.info(f"contact sheet: {sheet.absolute()}")
         log.info(f"gallery: {gallery.rebuild(out).absolute()}")
         return
@@ -48,10 +56,42 @@ def _run(config: DictConfig, hydra: Any) -> None:
     respect_cpu_quota()
     # Slurm and Ray give each job its own GPU. joblib shares out only the cores.
     if settings.device == "auto" and hydra.runtime.choices.get("hydra/launcher") == "joblib":
-        settings = dataclasses.replace(settings, device=share_gpus(hydra.job.num))
-    {
-        "render": tasks.render,
-        "layers": tasks.list_layers,
-        "gradients": tasks.gradients,
-        "exemplars": tasks.exemplars,
-    }[settings.task](settings)
+        settings = settings.model_copy(update={"device": share_gpus(hydra.job.num)})
+    tasks.run(settings)
+
+
+def _settings(config: DictConfig, hydra: HydraConf) -> Settings:
+    values: Any = OmegaConf.to_container(config, resolve=True)
+    chosen, method = hydra.runtime.choices.get("method"), values.get("method") or {}
+    if chosen is None and isinstance(method, dict):  # the user's own primary config names none
+        default: Any = OmegaConf.to_container(OmegaConf.load(CONF / "method" / "pyramid.yaml"))
+        chosen, method = "pyramid", method if "steps" in method else default | method
+    values["method"] = {"name": chosen, **method} if isinstance(method, dict) else method
+    if isinstance(values.get("model"), dict) and "_target_" in values["model"]:
+        arguments = values["model"] | (values.get("model_args") or {})
+        values |= {"model": _model_string(arguments.pop("_target_")), "model_args": arguments}
+    for group in hydra.runtime.choices.keys() & values.keys() - Settings.model_fields.keys():
+        raise FeatvizError(
+            f"the file for {group}={hydra.runtime.choices[group]} sets keys under '{group}'.",
+            "Give it this first line: # @package _global_",
+        )
+    if hydra.run.dir != ".":
+        warn("hydra.run.dir has no effect on where results go. Use out=FOLDER.")
+    settings = Settings.of(values)
+    overridden = any(x.lstrip("+").startswith("method") for x in hydra.overrides.task)
+    settings.check_all_have_effect(own_method=overridden or chosen != "pyramid")
+    return settings
+
+
+def _model_string(target: str) -> str:
+    """Hydra's `package.module.Name` as featviz's `package.module:Name`."""
+    from hydra.utils import get_object
+
+    try:
+        found = get_object(target)
+        owner = getattr(found, "__self__", None)  # the class, if this is a class method
+        if isinstance(owner, type):
+            return f"{owner.__module__}:{owner.__qualname__}.{found.__name__}"
+    except (ImportError, ValueError) as error:
+        raise FeatvizError(f"model._target_: {str(error).splitlines()[0]}") from error
+    return ":".join(target.rsplit(".", 1))

@@ -1,122 +1,219 @@
-"""The composed config, as typed values."""
+"""Every key of the command line: its type, default and meaning, and the tasks that read it.
+
+Hydra's defaults, `--help` and the manual's table of keys are all made from this file.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import yaml
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from featviz import limits
-from featviz.config_files import CONF
-from featviz.errors import FeatvizError, closest
+from featviz.errors import FeatvizError, warn
+from featviz.schema import OR_AUTO, Flag, Real, Schema, Text, checked, one_of
 
-TASKS = ("render", "layers", "gallery", "gradients", "exemplars")
-# Keys that only some tasks read. Set for another task, they would be ignored in silence.
-_TASK_KEYS = {
-    "render": {"objective", "at", "directions", "power", "variants", "diversity", "towards"}
-    | {"frames", "minimize", "gray", "animate"},
-    "gradients": {"guided", "smooth"},
-    "exemplars": {"top", "workers"},
-    "gallery": {"sheet"},
-}
+Task = Literal["render", "layers", "gallery", "gradients", "exemplars"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+_STORING = ("render", "gradients", "exemplars")
+_WITH_MODEL = (*_STORING, "layers")
 
 
 @dataclass(frozen=True)
-class Settings:
-    """conf/config.yaml holds the defaults and explains each key."""
+class ReadBy:
+    """The tasks that read a key, where not all do. Set for another, it gets a warning."""
 
-    task: str
-    model: str
-    weights: str | None
-    model_args: dict[str, Any]
-    trust_pickle: bool
-    labels: str | list[str] | None
-    forward: str | None
-    layout: str | None
-    input: dict[str, Any]
-    layer: str | list[str] | None
-    channel: Any
-    objective: str | None
-    at: Any
-    directions: str | None
-    power: float
-    variants: int
-    diversity: float
-    towards: str | None
-    frames: int
-    minimize: bool
-    method: dict[str, Any]
-    size: Any
-    steps: int | None
-    seed: int
-    gray: bool
-    animate: bool
-    images: str | None
-    guided: bool
-    smooth: int
-    top: int
-    workers: int | str
-    sheet: bool
-    device: str
-    precision: str
-    batch_size: int | str
-    out: str
-    shard: int
-    shards: int
-    redo: bool
-    dry_run: bool
+    tasks: tuple[str, ...]
+    refused: bool = False  # an error instead, since the user expects other results
+    needs: str | None = None  # it has no effect unless this key is set too
 
+
+_TEXT = "text"  # marks a key whose value reaches featviz as it was typed
+_PATH = "path"  # the same, and it may name a file
+_MODEL, _STORE = ReadBy(_WITH_MODEL), ReadBy(_STORING)
+_DRAW, _WHAT = ReadBy(("render",)), ReadBy(("render",), refused=True)
+
+
+def _key(default: Any, description: str) -> Any:
+    return Field(default, description=description)
+
+
+def _one_or_more_names(value: object) -> object:
+    for name in value if isinstance(value, list) else [value] * (value is not None):
+        checked("layer", name, Text)
+    return value
+
+
+def _label_texts(value: object) -> object:
+    if isinstance(value, list):
+        return [str(label) for label in value]
+    return checked("labels", value, Text | None)
+
+
+class Input(Schema):
+    shape: Any = _key(None, "One input's shape, such as `[1,64,64]`")
+    range: Any = _key(None, "The values of black and white, such as `[0,255]`")
+    mean: Any = _key(None, "Subtracted next: a number, one for each channel, or a `.npy` image")
+    std: Any = _key(None, "What the input is then divided by, in the same forms")
+
+
+class Settings(Schema):
+    task: Annotated[Task, one_of(Task)] = _key(
+        "render", "`render`, `layers`, `gallery`, `gradients` or `exemplars`"
+    )
+
+    model: Annotated[Text, _MODEL, _PATH] = _key(
+        "resnet18",
+        "`resnet18`, `resnet50`, `vit`, `glyphs` (no download), `timm:NAME`, `torchvision:NAME`, "
+        "`hf:REPO`, `file.py:Name` or `package.module:Name`",
+    )
+    weights: Annotated[Text | None, _MODEL, _PATH] = _key(
+        None, "A checkpoint file, or `none` for random weights"
+    )
+    model_args: Annotated[dict[str, Any], _MODEL] = _key(
+        {}, "The constructor's arguments, as `model_args.NAME=VALUE`"
+    )
+    trust_pickle: Annotated[Flag, _MODEL] = _key(
+        False, "Let the checkpoint run code, as a whole pickled model must"
+    )
+    labels: Annotated[str | list[str] | None, BeforeValidator(_label_texts), _MODEL, _PATH] = _key(
+        None, "The classes' names: a text or JSON file, or a list"
+    )
+    forward: Annotated[Text | None, _MODEL, _PATH] = _key(
+        None, "A method's name, or `file.py:function`, called as `function(model, inputs)`"
+    )
+    layout: Annotated[Text | None, _MODEL, _TEXT] = _key(
+        None, "The chosen layers' axes, such as `BTC`, where they can't be told"
+    )
+    input: Annotated[Input, _MODEL] = Input()
+
+    layer: Annotated[str | list[str] | None, BeforeValidator(_one_or_more_names)] = _key(
+        None, "A name, `relu@1` for a second call, `output`, a list, a glob, or `all`"
+    )
+    channel: Annotated[Any, _STORE] = _key(None, "`7`, `0-15`, `0,3,9`, `all`, or a class label")
+    objective: Annotated[Text | None, _WHAT, _TEXT] = _key(
+        None,
+        "`channel`, `neuron`, `layer`, `direction`, or a sum such as "
+        "`channel(conv4,3) - 0.5*neuron(conv3,7)`",
+    )
+    at: Annotated[Any, _WHAT] = _key(None, "A neuron's position, in place of the centre")
+    directions: Annotated[Text | None, _WHAT, _PATH] = _key(
+        None, "A `.npy`, `.pt` or `.safetensors` file of vectors. `channel` picks its rows"
+    )
+    power: Annotated[Real, _WHAT] = _key(0, "The power of the cosine in a direction's score")
+    variants: Annotated[limits.SeriesLength, _WHAT] = _key(1, "Different pictures of each unit")
+    diversity: Annotated[Real, ReadBy(("render",), True, "variants")] = _key(
+        1.0, "How hard the variants are pushed apart"
+    )
+    towards: Annotated[Text | None, _WHAT, _TEXT] = _key(
+        None, "An objective to interpolate to, such as `channel(conv4,9)`"
+    )
+    frames: Annotated[limits.SeriesLength, ReadBy(("render",), True, "towards")] = _key(
+        5, "The length of that series"
+    )
+    minimize: Annotated[Flag, _WHAT] = _key(False, "Draw what lowers the score")
+
+    method: dict[str, Any] = _key(
+        {},
+        "`pyramid` (the default), `classic`, `fourier`, `maco`, `maco_light`; from a photo, "
+        "`dream`, `accentuate`, `invert`. Change one with `method.KEY=VALUE`",
+    )
+    size: Annotated[Any, _STORE] = _key(None, "The picture's size: `224` or `[height,width]`")
+    steps: Annotated[limits.Steps | None, _DRAW] = _key(
+        None, "Steps in total, shared out over the stages"
+    )
+    seed: Annotated[limits.Count, ReadBy(("render", "gradients"))] = _key(
+        0, "Chooses the random numbers"
+    )
+    gray: Annotated[Flag, _WHAT] = _key(False, "Draw without colour")
+    animate: Annotated[Flag, _WHAT] = _key(False, "Also save each optimization as a GIF")
+    images: Annotated[Text | None, _STORE, _PATH] = _key(None, "A photo, or a folder of them")
+
+    guided: Annotated[Flag, ReadBy(("gradients",), True)] = _key(False, "Guided backprop")
+    smooth: Annotated[limits.Samples, ReadBy(("gradients",), True)] = _key(0, "SmoothGrad samples")
+    top: Annotated[limits.Top, ReadBy(("exemplars",), True)] = _key(8, "Photos kept at each end")
+    workers: Annotated[limits.Workers, OR_AUTO, ReadBy(("exemplars",), True)] = _key(
+        "auto", "Processes that decode photos"
+    )
+    sheet: Annotated[Flag, ReadBy(("gallery",), True)] = _key(
+        False, "Also export a contact sheet of each chosen layer"
+    )
+
+    device: Annotated[Text, _MODEL] = _key("auto", "`cuda`, `cuda:N`, `mps` or `cpu`")
+    precision: Annotated[Precision, one_of(Precision), _DRAW] = _key(
+        "auto", "What the steps run in: `fp32`, `bf16` or `fp16`"
+    )
+    batch_size: Annotated[limits.BatchSize, OR_AUTO, ReadBy(("render", "exemplars"))] = _key(
+        "auto", "Pictures or photos that pass through the model at once"
+    )
+    out: Annotated[Text, ReadBy((*_STORING, "gallery")), _PATH] = _key(
+        "outputs", "The gallery's folder. Open its `index.html`"
+    )
+    shard: Annotated[limits.Count, _STORE] = _key(0, "Which of the `shards` this job does")
+    shards: Annotated[limits.Shards, _STORE] = _key(1, "How many jobs share the selection")
+    redo: Annotated[Flag, _STORE] = _key(False, "Do finished units again")
+    dry_run: Annotated[Flag, _STORE] = _key(False, "Only print the plan")
+    verbose: Flag = _key(False, "Say which fast paths were dropped, and show other libraries' logs")
+
+    @model_validator(mode="before")
     @classmethod
-    def of(cls, config: dict[str, Any]) -> Settings:
-        # Keys that start with _ are the user's own, for interpolation.
-        values = defaults() | {key: value for key, value in config.items() if key[:1] != "_"}
-        for key in [*values, *(f"input.{key}" for key in values["input"] or {})]:
-            if key not in known_keys():
-                raise unknown_key(key)
-        if isinstance(values["labels"], list):
-            values["labels"] = [str(label) for label in values["labels"]]
-        task = limits.choice("task", values["task"], TASKS)
-        for field in dataclasses.fields(cls):
-            _check_type(field.name, str(field.type), values[field.name])
-        for owner, keys in _TASK_KEYS.items():
-            changed = sorted(key for key in keys if values[key] != defaults()[key])
-            if changed and owner != task and task not in ("layers", "gallery"):
-                raise FeatvizError(f"{changed[0]}= is a key of task={owner}, not of task={task}.")
-        return cls(**values)
+    def _tidied(cls, config: Mapping[str, object]) -> dict[str, object]:
+        """Keys that start with _ are the user's own, for interpolation. A group may be empty."""
+        empty = {key for key in ("input", "model_args") if config.get(key) is None}
+        return {k: v for k, v in config.items() if str(k)[:1] != "_" and k not in empty}
+
+    @field_validator("size")
+    @classmethod
+    def _within_limits(cls, size: Any) -> Any:
+        if size is not None:
+            limits.lengths("size", size)
+        return size
 
     @property
     def layers(self) -> list[str]:
         return [self.layer] if isinstance(self.layer, str) else self.layer or []
 
+    def changed(self) -> dict[str, Any]:
+        """The keys whose values are not the defaults."""
+        return {k: v for k, v in self if v != Settings.model_fields[k].default}
 
-@functools.cache
+    def check_all_have_effect(self, own_method: bool) -> None:
+        """Tell the user of keys that are set and would be ignored."""
+        changed = self.changed()
+        for key in changed:
+            use = read_by(key)
+            # The other tasks compute in the model's own precision, which is usually this.
+            if use is None or (key, changed[key]) == ("precision", "fp32"):
+                continue
+            if self.task not in use.tasks:
+                message = f"{key}= is a key of task={', '.join(use.tasks)}, not of task={self.task}"
+                if use.refused and self.task in _STORING:
+                    raise FeatvizError(f"{message}.")
+                warn(f"{message}, so it has no effect.")
+            elif use.needs and use.needs not in changed:
+                warn(f"{key}= has no effect without {use.needs}=.")
+        has_direction = self.directions or "direction(" in f"{self.objective}{self.towards}"
+        for key, needs, ignored in (
+            ("method", "task=render", own_method and self.task != "render"),
+            ("power", "directions=", self.task == "render" and not has_direction),
+            ("seed", "smooth=", self.task == "gradients" and not self.smooth),
+            ("layer", "sheet=true", self.task == "gallery" and not self.sheet),
+        ):
+            if key in changed and ignored:
+                warn(f"{key}= has no effect here without {needs}.")
+
+
+def read_by(key: str) -> ReadBy | None:
+    return next((x for x in Settings.model_fields[key].metadata if isinstance(x, ReadBy)), None)
+
+
 def defaults() -> dict[str, Any]:
-    config = yaml.safe_load((CONF / "config.yaml").read_bytes())
-    return {key: value for key, value in config.items() if key not in ("defaults", "hydra")}
+    """As Hydra's config starts out. The method is added by its group."""
+    values = {key: field.default for key, field in Settings.model_fields.items() if key != "method"}
+    return values | {"input": dict(Input())}
 
 
-def known_keys() -> list[str]:
-    return [*defaults(), "method", *(f"input.{key}" for key in defaults()["input"])]
-
-
-def unknown_key(key: str) -> FeatvizError:
-    return FeatvizError(
-        f"unknown key '{key}'.",
-        closest(key, [*known_keys(), "launcher"]),
-        "List the keys: python -m featviz --help",
-    )
-
-
-def _check_type(key: str, annotation: str, value: Any) -> None:
-    if annotation == "bool":
-        limits.flag(key, value)
-    elif annotation.startswith("str") and not (value is None and "None" in annotation):
-        items = value if isinstance(value, list) and "list" in annotation else [value]
-        if not all(isinstance(item, str) and item for item in items):
-            raise FeatvizError(
-                f"{key} must be a string, not {value!r}.",
-                f'In YAML, put it in quotes, since 0.10 and 7_1 are read as numbers: {key}: "0.10"',
-            )
+PATH_KEYS = {key for key, field in Settings.model_fields.items() if _PATH in field.metadata}
+TEXT_KEYS = PATH_KEYS | {k for k, field in Settings.model_fields.items() if _TEXT in field.metadata}

@@ -1,67 +1,83 @@
-"""The tasks that need a model. Importing this imports torch."""
+"""The table of tasks that need a model. Importing this imports torch."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import hydra
+import torch
+
 from featviz import methods
+from featviz.analyses.exemplars import Search
 from featviz.cli.commands import command_maker
-from featviz.cli.expressions import is_expression, objective_of
+from featviz.cli.objective import is_expression, objective_of
 from featviz.cli.settings import Settings
 from featviz.errors import FeatvizError, log, plural
-from featviz.exemplars.task import collect
-from featviz.gradients.task import explain
 from featviz.models import load
 from featviz.network import Network
 from featviz.objectives import channel
 from featviz.objectives.channels import has_label
-from featviz.render import Request
-from featviz.store.share import Share
-from featviz.survey import fill
+from featviz.optimize.request import Request
+from featviz.tasks.exemplars import ExemplarsTask
+from featviz.tasks.gradients import GradientsTask
+from featviz.tasks.render import RenderTask
+from featviz.tasks.runner import Destination, Shard, run_task
+from featviz.tasks.task import Task
 
 _loaded: dict[str, Network] = {}  # the last model, for the next job of a sweep
 
 
-def list_layers(settings: Settings) -> None:
-    log.info(repr(_network(settings).layers(settings.layer)))
-
-
-def render(settings: Settings) -> None:
-    switches: dict[str, Any] = {key: True for key in ("minimize", "gray") if getattr(settings, key)}
-    request = Request(
-        methods.load(settings.method, **switches),
-        settings.size,
-        settings.steps,
-        settings.seed,
-        settings.images,
-        settings.batch_size,
-        settings.animate,
-    )
-    share, net = _share(settings), _network(settings)
+def _render(settings: Settings) -> RenderTask:
+    switches = {key: True for key in ("minimize", "gray") if getattr(settings, key)}
+    method, net = methods.load(settings.method, **switches), _network(settings)
+    names = "size", "steps", "seed", "images", "batch_size", "animate"
+    request = Request.of(net, method, **{name: getattr(settings, name) for name in names})
     layer = None if is_expression(settings.objective) else _layer(settings, net)
-    summary = fill(net, objective_of(settings, layer), request, share)
-    _finish(settings, summary.folder, summary.failed)
+    return RenderTask(request, objective_of(settings, layer))
 
 
-def gradients(settings: Settings) -> None:
-    images, share, net = _images(settings), _share(settings), _network(settings)
-    options = {"guided": settings.guided, "smooth": settings.smooth, "seed": settings.seed}
-    _finish(
-        settings,
-        *explain(net, images, settings.layer, settings.channel, settings.size, options, share),
+def _gradients(settings: Settings) -> GradientsTask:
+    images, net = _images(settings), _network(settings)
+    options = {name: getattr(settings, name) for name in ("size", "guided", "smooth", "seed")}
+    return GradientsTask(net, images, settings.layer, settings.channel, **options)
+
+
+def _exemplars(settings: Settings) -> ExemplarsTask:
+    images, net = _images(settings), _network(settings)
+    channels = "all" if settings.channel is None else settings.channel
+    options = settings.top, settings.size, settings.batch_size, settings.workers
+    return ExemplarsTask(Search.of(net, channel(_layer(settings, net), channels), images, *options))
+
+
+_TASKS: dict[str, Callable[[Settings], Task[Any]]] = {
+    "render": _render,
+    "gradients": _gradients,
+    "exemplars": _exemplars,
+}
+
+
+def run(settings: Settings) -> None:
+    if settings.task == "layers":
+        log.info(repr(_network(settings).layers(settings.layer)))
+        return
+    destination = Destination(
+        Path(settings.out).expanduser(),
+        Shard(settings.shard, settings.shards),
+        settings.redo,
+        settings.dry_run,
+        command_maker(settings, selects=not is_expression(settings.objective)),
     )
-
-
-def exemplars(settings: Settings) -> None:
-    images, share, net = _images(settings), _share(settings), _network(settings)
-    objective = channel(
-        _layer(settings, net), "all" if settings.channel is None else settings.channel
-    )
-    loading = settings.batch_size, settings.workers
-    found, folder = collect(net, objective, images, settings.top, settings.size, *loading, share)
-    _finish(settings, folder or share.out, sum(not unit.count for unit in found))
+    summary, _ = run_task(_TASKS[settings.task](settings), destination)
+    if not settings.dry_run:
+        log.info(f"gallery: {(summary.folder / 'index.html').absolute()}")
+    if summary.failed:
+        raise FeatvizError(
+            f"{plural(summary.failed, 'unit')} failed; the others are finished.",
+            "The gallery gives each reason, and the same command tries them again.",
+        )
 
 
 def _network(settings: Settings) -> Network:
@@ -69,13 +85,17 @@ def _network(settings: Settings) -> Network:
     if settings.layout and not layouts:
         raise FeatvizError("layout= describes a layer.", "Name it with layer=.")
     names = ("weights", "model_args", "device", "precision", "labels", "forward", "trust_pickle")
-    options: dict[str, Any] = (
-        {name: getattr(settings, name) for name in names} | settings.input | {"layouts": layouts}
-    )
-    key = repr((os.environ.get("FEATVIZ_COMMAND"), settings.model, options))
+    options = {name: getattr(settings, name) for name in names} | dict(settings.input)
+    key = repr((os.environ.get("FEATVIZ_COMMAND"), settings.model, options, layouts))
     if key not in _loaded:
         _loaded.clear()
-        _loaded[key] = load(settings.model, **options)
+        if "_target_" in repr(settings.model_args):
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(0)  # the same random weights at every run
+                options["model_args"] = hydra.utils.instantiate(
+                    settings.model_args, _convert_="all"
+                )
+        _loaded[key] = load(settings.model, layouts=layouts, **options)
         log.info(f"loaded {_loaded[key].name} on {_loaded[key].device}")
     return _loaded[key]
 
@@ -98,19 +118,3 @@ def _images(settings: Settings) -> str:
     if settings.images is None:
         raise FeatvizError(f"task={settings.task} works on photos.", "Add images=FILE_OR_FOLDER.")
     return settings.images
-
-
-def _share(settings: Settings) -> Share:
-    command = command_maker(settings, selects=not is_expression(settings.objective))
-    out = Path(settings.out).expanduser()
-    return Share(out, settings.shard, settings.shards, settings.redo, settings.dry_run, command)
-
-
-def _finish(settings: Settings, folder: Path, failed: int) -> None:
-    if not settings.dry_run:
-        log.info(f"gallery: {(folder / 'index.html').absolute()}")
-    if failed:
-        raise FeatvizError(
-            f"{plural(failed, 'unit')} failed; the others are finished.",
-            "The gallery gives each reason, and the same command tries them again.",
-        )

@@ -12,14 +12,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from featviz.store import Run
+from featviz.store import Record, Run
 from featviz.store.files import write_all
-from featviz.store.run import Record
 
 SAMPLES = 24
 _COLUMNS = ("layer", "channel", "key", "title", "label", "status", "activation", "baseline")
 _SCORES = ("robustness", "selectivity", "fragile", "reason", "image")
-_UNSHOWN = ("layer", "image", "input_shape", "input_dtype", "scan")
+_UNSHOWN = {"layer", "layout", "image", "input_shape", "input_dtype", "scan"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -50,10 +49,10 @@ def summarize(run: Run, layer: str, *, fresh: bool) -> LayerSummary:
                 return known
     records = sorted(run.records(layer), key=_order)
     samples = [
-        {name: record.get(name) for name in ("key", "title", "label", "status")}
+        {name: getattr(record, name) for name in ("key", "title", "label", "status")}
         for record in records[:SAMPLES]
     ]
-    statuses = dict(Counter(record["status"] for record in records))
+    statuses: dict[str, int] = dict(Counter(str(record.status) for record in records))
     summary = LayerSummary(layer, run.folder(layer).name, changed, statuses, samples)
     files = {
         page_file(run, layer, ".js"): _script(run, records),
@@ -64,23 +63,18 @@ def summarize(run: Run, layer: str, *, fresh: bool) -> LayerSummary:
     return summary
 
 
-def _order(record: Record) -> tuple[Any, ...]:
+def _order(record: Record) -> tuple[int, Any]:
     """Channels by number; the others by title, with the frames of a series side by side."""
-    if record["key"].isdigit():
-        return 0, int(record["key"])
-    title = re.sub(r".*, frame ", "frame ", str(record.get("title")))
+    if record.key.isdigit():
+        return 0, int(record.key)
+    title = re.sub(r".*, frame ", "frame ", record.title)
     return 1, [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", title)]
 
 
 def _script(run: Run, records: list[Record]) -> bytes:
     """A script, because a page opened from file:// may not fetch JSON."""
     units = [
-        {
-            name: value
-            for name, value in record.items()
-            if name not in _UNSHOWN and value is not None
-        }
-        | {"files": list(record["files"])}
+        record.model_dump(exclude=_UNSHOWN, exclude_none=True) | {"files": list(record.files)}
         for record in records
     ]
     data = json.dumps({"run": run.path.name, "units": units}, separators=(",", ":"))
@@ -88,12 +82,14 @@ def _script(run: Run, records: list[Record]) -> bytes:
 
 
 def _table(records: list[Record]) -> bytes:
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
         return f"'{value}" if formula else value  # so that a spreadsheet doesn't run it
 
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(_COLUMNS + _SCORES)
-    writer.writerows([cell(record.get(name)) for name in _COLUMNS + _SCORES] for record in records)
+    writer.writerows(
+        [cell(getattr(record, name, None)) for name in _COLUMNS + _SCORES] for record in records
+    )
     return text.getvalue().encode(errors="replace")

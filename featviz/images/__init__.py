@@ -1,1 +1,1 @@
-"""Pixels in and out: `photos` reads people's files, `pictures` encodes featviz's own."""
+"""Pixels in and out, with no knowledge of models."""

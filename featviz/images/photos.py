@@ -6,7 +6,7 @@ import contextlib
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +14,15 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from featviz.digest import Identified
 from featviz.errors import FeatvizError, brief, plural, warn
 from featviz.images.pictures import fits_png, from_image
 from featviz.limits import MAX_PHOTO_PIXELS
 
 # Formats that Pillow decodes by itself. Others, such as EPS, would start another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+Location = str | os.PathLike[str]
+Skip = Callable[[Path], bool]  # whether to pass over a file or a whole folder
 _MOST_LISTED = 10
 _LONGEST_ASPECT = 32
 
@@ -35,16 +38,19 @@ class Preparation:
 
 
 @dataclass(frozen=True)
-class Photo:
+class Photo(Identified):
     name: str
     picture: Tensor
+
+    def identity(self) -> list[object]:
+        return [self.name, self.picture]
 
 
 class UnreadablePhoto(Exception):
     """The reason why a file is skipped."""
 
 
-def walk(source: str | os.PathLike[str]) -> Iterator[tuple[str, Path]]:
+def walk(source: Location, skip: Skip) -> Iterator[tuple[str, Path]]:
     """Every file in or under `source`, in a fixed order, with its name relative to `source`.
 
     Each folder is entered once. One that is reached again, or can't be listed, comes out like
@@ -64,9 +70,15 @@ def walk(source: str | os.PathLike[str]) -> Iterator[tuple[str, Path]]:
         if children is None:
             yield (name or path.name).encode(errors="replace").decode(), path
         for child in children or ():
-            yield from under(path / child, f"{name}/{child}" if name else child)
+            if not skip(path / child):
+                yield from under(path / child, f"{name}/{child}" if name else child)
 
     return under(root, "")
+
+
+def looks_like_photo(path: Path) -> bool:
+    """Judged by the name alone, for counting photos without opening them."""
+    return Image.registered_extensions().get(path.suffix.lower()) in _FORMATS
 
 
 def open_photo(path: Path) -> Image.Image:
@@ -147,11 +159,11 @@ def _centre(image: Image.Image, width: int, height: int, rounds_down: bool) -> I
 
 
 def read_photos(
-    source: str | os.PathLike[str], shape: tuple[int, ...], preparation: Preparation
+    files: Iterable[tuple[str, Path]], shape: tuple[int, ...], preparation: Preparation
 ) -> Iterator[Photo]:
-    """The readable photos at `source`. The other files are reported at the end."""
+    """The readable photos among these named files. The others are reported at the end."""
     skipped, found = [], 0
-    for name, path in walk(source):
+    for name, path in files:
         try:
             picture = prepare(open_photo(path), shape, preparation)
         except UnreadablePhoto as reason:

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from featviz import limits
 from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, closest, log, warn
 from featviz.models import checkpoints, glyphs, hubs, own
@@ -18,6 +17,8 @@ from featviz.models.labels import read_labels
 from featviz.network import Network
 from featviz.network.borrow import plain_torch, unwrap
 from featviz.network.devices import PRECISIONS, choose_device
+from featviz.network.inputs import PerInput
+from featviz.schema import choice
 
 PRESETS = {
     "resnet18": "timm:resnet18.a1_in1k",
@@ -38,17 +39,30 @@ def load(
     precision: str = "auto",
     shape: Sequence[int] | None = None,
     range: Sequence[float] | None = None,
-    mean: Any = None,
-    std: Any = None,
+    mean: PerInput | None = None,
+    std: PerInput | None = None,
     labels: str | os.PathLike[str] | Sequence[str] | None = None,
     forward: str | Callable[..., Any] | None = None,
     layouts: Mapping[str, str] | None = None,
     trust_pickle: bool = False,
 ) -> Network:
-    """A preset, `timm:NAME`, `torchvision:NAME`, `hf:REPO`, `file.py:Name` or `pkg.module:Name`.
+    """Build a model by its name, with its own preprocessing and labels where it has some.
 
-    `weights` is a checkpoint file, or `"none"` for random weights. `trust_pickle` lets a
-    checkpoint run code as it loads, which a whole pickled model needs.
+    Args:
+        model: A preset (`resnet18`, `resnet50`, `vit`, `glyphs`), `timm:NAME`,
+            `torchvision:NAME`, `hf:REPO`, `file.py:Name` or `package.module:Name`.
+        weights: A checkpoint file, or `"none"` for random weights. By default, the model's own.
+        model_args: Arguments for the model's constructor.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        precision: What the steps run in: `auto`, `fp32`, `bf16` or `fp16`.
+        shape: One input's shape, `(channels, *space)`, in place of the model's own.
+        range: The values of black and white, in place of the model's own.
+        mean: What is subtracted from the input, in place of the model's own.
+        std: What the input is then divided by, in place of the model's own.
+        labels: The classes' names in order, or a text or JSON file of them.
+        forward: A method's name, a function `(module, inputs)`, or `file.py:function`.
+        layouts: Maps layer names or globs to layouts such as `"BTC:1"`.
+        trust_pickle: Let the checkpoint run code as it loads, which a whole pickled model needs.
     """
     if not isinstance(model, str | os.PathLike):
         raise FeatvizError(
@@ -58,7 +72,7 @@ def load(
     if not isinstance(model_args or {}, Mapping):
         raise FeatvizError("model_args must map names to values, as in model_args.num_classes=10.")
     chosen = choose_device(device)
-    limits.choice("precision", precision, ["auto", *PRECISIONS])
+    choice("precision", precision, ["auto", *PRECISIONS])
     names = read_labels(labels) if isinstance(labels, str | os.PathLike) else labels
     spec, arguments = os.fspath(model), dict(model_args or {})
     file = (

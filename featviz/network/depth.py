@@ -23,9 +23,10 @@ class Response:
     gradient: Tensor  # at the input, of a fixed mix of the channels at the central position
 
 
-def respond(net: Network, layer: Layer) -> Response:
+def measure_response(net: Network, layer: Layer) -> Response:
+    """One forward and backward pass over the two probe pictures."""
     inputs = net.normalize(probe_pictures(net.shape)).to(net.weight.device).requires_grad_()
-    values = net.activations(inputs, [layer])[layer.name]
+    values = net.reader.activations(inputs, [layer])[layer.name]
     read = at_position(values)
     mix = torch.randn(values.shape[1], generator=torch.Generator().manual_seed(0)).to(read)
     gradient = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from featviz import limits
+from featviz.digest import Identified
 from featviz.errors import FeatvizError, brief, warn
+from featviz.images.resampling import resize
 from featviz.network.outputs import floats_in
-from featviz.transforms import resize
+from featviz.schema import Real, Whole, checked
 
+PerInput = float | Sequence[float] | Tensor | np.ndarray | str | os.PathLike[str]
 _COMMON_SIZES = {
     1: (1024, 1000, 512, 256, 128, 100, 64, 32, 2048, 4096, 16000),
     2: (224, 32, 28, 64, 96, 128, 256, 299, 384, 48, 16, 8, 112, 227, 512),
@@ -25,18 +29,23 @@ _COMMON_SIZES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Normalization:
+class Normalization(Identified):
     """The model receives `picture * gain + offset`. Both are `(channels, *space or ones)`."""
 
     gain: Tensor
     offset: Tensor
-    _placed: dict[Any, tuple[Tensor, Tensor]] = field(default_factory=dict, compare=False)
+    _placed: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict)
+
+    def identity(self) -> list[object]:
+        return [self.gain, self.offset]
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], span: Any, mean: Any, std: Any) -> Normalization:
+    def of(
+        cls, shape: tuple[int, ...], span: Sequence[float], mean: PerInput, std: PerInput
+    ) -> Normalization:
         if isinstance(span, str) or not isinstance(span, Sequence) or len(span) != 2:
             raise FeatvizError(f"input.range must be two numbers, such as [0,255], not {span!r}.")
-        low, high = (limits.number("input.range", end) for end in span)
+        low, high = (checked("input.range", end, Real) for end in span)
         means, deviations = (
             _per_input("input.mean", mean, shape),
             _per_input("input.std", std, shape),
@@ -95,14 +104,20 @@ def _per_input(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
     )
 
 
-def check_shape(shape: Any) -> tuple[int, ...]:
+def check_shape(shape: Sequence[int]) -> tuple[int, ...]:
     if isinstance(shape, str) or not isinstance(shape, Sequence) or not 1 <= len(shape) <= 4:
         raise FeatvizError(
             f"input.shape must be the channels and 1 to 3 lengths, such as [3,224,224]: {shape!r}.",
             "Leave out the batch.",
         )
-    channels = limits.whole("input.shape", shape[0], 1, limits.MAX_POSITIONS)
-    return (channels, *limits.lengths("input.shape", shape[1:], len(shape) - 1))
+    channels = checked("input.shape", shape[0], Whole, ge=1)
+    space = limits.lengths("input.shape", shape[1:])
+    if channels * math.prod(space) > limits.MAX_INPUT_NUMBERS:
+        raise FeatvizError(
+            f"input.shape {list(shape)} is past the limit of {limits.MAX_INPUT_NUMBERS:,} numbers.",
+            "Give one input's shape, channels first, without the batch.",
+        )
+    return (channels, *space)
 
 
 @torch.no_grad()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,29 +11,38 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from featviz import limits
 from featviz.digest import digest
-from featviz.errors import FeatvizError, closest, log, out_of_memory, warn
+from featviz.errors import FeatvizError, Notices, closest, running
 from featviz.images.photos import Preparation
 from featviz.network.borrow import borrowed, plain_torch, unwrap
+from featviz.network.catalog import Catalog
 from featviz.network.devices import PRECISIONS, choose_device, current
-from featviz.network.hooks import Reached, listening
-from featviz.network.inputs import Normalization, check_shape, guess_shape
-from featviz.network.layout import Layout
-from featviz.network.modes import NoDropout
+from featviz.network.inputs import Normalization, PerInput, check_shape, guess_shape
 from featviz.network.names import LayerTable, Names
-from featviz.network.outputs import WHOLE, floats_in, with_tensor
-from featviz.network.probe import Layer, Probe, probe, probe_pictures
-from featviz.transforms import resize
+from featviz.network.probe import Probe, probe, probe_pictures
+from featviz.network.reader import Reader
+from featviz.schema import choice
 
 
 class Network:
-    """A model, and how to feed it: it receives `(lo + picture * (hi - lo) - mean) / std`.
+    """A model, and how to feed it. The module is borrowed and never changed.
 
-    `shape` is one input's, `(channels, *space)`; left out, it is guessed. `forward` is a
-    method's name or a function `(module, inputs)`, for models that need more than one tensor.
-    `layouts` maps layer names or globs to layouts such as `"BTC:1"`. The module is borrowed,
-    never changed, and each call sees its current weights.
+    A picture in 0..1 reaches the model as `(lo + picture * (hi - lo) - mean) / std`. Each call
+    sees the module's current weights.
+
+    Args:
+        module: Any PyTorch module that takes a batch of pictures.
+        shape: One input's shape, `(channels, *space)`. Left out, it is guessed.
+        range: `(lo, hi)`, the values that black and white have before `mean` and `std`.
+        mean: One number, one for each channel, or a whole image.
+        std: The same forms as `mean`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        precision: What the steps run in: `auto`, `fp32`, `bf16` or `fp16`.
+        labels: The classes' names, in order.
+        forward: A method's name or a function `(module, inputs)`, for a model that needs more
+            than one tensor.
+        layouts: Maps layer names or globs to layouts such as `"BTC:1"`, where the axes can't be
+            told by running the model.
     """
 
     def __init__(
@@ -43,8 +51,8 @@ class Network:
         shape: Sequence[int] | None = None,
         *,
         range: Sequence[float] = (0, 1),
-        mean: Any = 0.0,
-        std: Any = 1.0,
+        mean: PerInput = 0.0,
+        std: PerInput = 1.0,
         device: str | torch.device = "auto",
         precision: str = "auto",
         labels: Sequence[str] | None = None,
@@ -53,7 +61,7 @@ class Network:
     ) -> None:
         self.module = unwrap(module)
         self.device = choose_device(device)
-        self.precision = limits.choice("precision", precision, ["auto", *PRECISIONS])
+        self.precision = choice("precision", precision, ["auto", *PRECISIONS])
         self.labels = None if labels is None else [str(label) for label in labels]
         self.own_labels: Sequence[str] | None = None  # a hub's, used if they fit the logits
         self.layouts = dict(layouts or {})
@@ -66,14 +74,14 @@ class Network:
             )
         self._forward = forward
         self._probe: Probe | None = None
-        self._structure: list[Any] = []
-        self._accepted: dict[Any, bool] = {}
-        self._said: set[str] = set()
+        self._structure: list[object] = []
+        self._accepted: dict[object, bool] = {}
+        self.say = Notices()
         self._borrowed = False
         with plain_torch():
             if shape is None:
                 with self.borrow():
-                    shape = guess_shape(self.module, lambda x: self.call(self.place(x)))
+                    shape = guess_shape(self.module, lambda x: self._call(x.to(self.weight)))
             self.shape = check_shape(shape)
             self.normalize = Normalization.of(self.shape, range, mean, std)
 
@@ -81,11 +89,13 @@ class Network:
         return f"Network({self.name}, shape={self.shape}, device={self.device})"
 
     def layers(self, layer: str | Sequence[str] | None = None) -> LayerTable:
-        """The layers in call order, or those that a name, glob, list or `"all"` selects."""
+        """The model's layers in call order, as a list that prints as a table.
+
+        Args:
+            layer: A name, a glob, a list of them or `"all"`, to list only those layers.
+        """
         with self.borrow():
-            names = self.names
-            chosen = names.probe.layers.values() if layer is None else names.select(layer)
-            return LayerTable(self._overridden(one) for one in chosen)
+            return self.catalog.table(layer)
 
     # The rest of this class serves featviz's own modules, and is not public.
 
@@ -95,7 +105,7 @@ class Network:
         if self._borrowed:
             yield
             return
-        structure: list[Any] = [id(part) for part in self.module.modules()]
+        structure: list[object] = [id(part) for part in self.module.modules()]
         structure += [p.shape for p in self.module.parameters() if not nn.parameter.is_lazy(p)]
         if structure != self._structure:  # the user has swapped a layer since the last call
             self._structure, self._probe, self._accepted = structure, None, {}
@@ -110,12 +120,16 @@ class Network:
     def probe(self) -> Probe:
         if self._probe is None:
             with self.borrow():
-                inputs = self.place(self.normalize(probe_pictures(self.shape)))
-                found = probe(self.module, self.call, inputs)
+                inputs = self.normalize(probe_pictures(self.shape)).to(self.weight)
+                found = probe(self.module, self._call, inputs)
                 _check_batch_is_kept(found, self.shape)
             self._probe = found
             if found.dropout:
-                self.warn_of_dropout()
+                self.say(
+                    f"{self.name} applies dropout in eval mode: F.dropout is called without "
+                    "training=self.training. featviz switches it off.",
+                    warning=True,
+                )
         return self._probe
 
     @property
@@ -123,18 +137,24 @@ class Network:
         return Names(self.name, self.spec, self.module, self.probe)
 
     @property
+    def catalog(self) -> Catalog:
+        return Catalog(self.names, self.layouts, self.labels, self.own_labels, self.say)
+
+    @property
+    def reader(self) -> Reader:
+        parts = self.module, self._call, self.probe, self.weight, self.shape, self.normalize
+        return Reader(*parts, self._accepted)
+
+    @property
     def weight(self) -> Tensor:
         """A tensor with the module's own dtype and device."""
         tensors = itertools.chain(self.module.parameters(), self.module.buffers())
         return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
 
-    def fingerprint(self) -> str:
-        return digest(self.module.state_dict(), length=16)
-
     def settings(self) -> dict[str, Any]:
         """All that changes what the module computes for a picture."""
         return {
-            "weights": self.fingerprint(),
+            "weights": digest(self.module.state_dict(), length=16),
             "source": digest(self.source or repr(self.module), self._forward),
             "shape": list(self.shape),
             "normalization": digest(self.normalize),
@@ -147,199 +167,20 @@ class Network:
         twin.module, twin._probe, twin._borrowed = module, self.probe, True
         return twin
 
-    def say(self, message: str, *, warning: bool = False) -> None:
-        """Tell the user, once."""
-        if message not in self._said:
-            self._said.add(message)
-            (warn if warning else log.info)(message)
+    def _call(self, inputs: Tensor) -> Any:
+        with running("the model"):
+            if callable(self._forward):
+                return self._forward(self.module, inputs)
+            return (getattr(self.module, self._forward) if self._forward else self.module)(inputs)
 
-    def warn_of_dropout(self) -> None:
-        self.say(
-            f"{self.name} applies dropout in eval mode: F.dropout is called without "
-            "training=self.training. featviz switches it off.",
-            warning=True,
+
+def check_network(net: object) -> Network:
+    if not isinstance(net, Network):
+        raise FeatvizError(
+            f"expected a Network, not {type(net).__name__}.",
+            "Wrap a module with fv.Network(module, shape=...), or call fv.load(name).",
         )
-
-    def layer(self, name: str) -> Layer:
-        """The layer that a name means, if its channels can be read."""
-        names = self.names
-        layer = self._overridden(names.find(name))
-        if layer.name != name and names.stage(name):
-            self.say(f"{name} is {layer.name} in {self.name}")
-        if layer.mark is None:
-            raise FeatvizError(
-                f"'{layer.name}' doesn't depend on the input, so no gradient reaches the input.",
-                "Choose another layer.",
-            )
-        if layer.layout is None:
-            example = "B" + "THWD"[: len(layer.shape) - 2] + "C"
-            raise FeatvizError(
-                f"can't tell which axis of '{layer.name}' holds its channels.",
-                f"Its shape for one image is {list(layer.shape)}.",
-                f"Name the axes, with B for the batch and C for the channels: layout={example}",
-                f"In Python: layouts={{'{layer.name}': '{example}'}}",
-            )
-        return layer
-
-    def select(self, patterns: str | Sequence[str]) -> list[Layer]:
-        """The readable layers that names, globs and `all` stand for, each once."""
-        chosen: dict[str, Layer] = {}
-        listed: Any = patterns if isinstance(patterns, list | tuple) and patterns else [patterns]
-        for pattern in listed:
-            if self.names.is_pattern(pattern):
-                matched = self.layers(pattern)
-                found = [layer for layer in matched if layer.layout] or matched
-                if unknown := [layer.name for layer in matched if layer not in found]:
-                    self.say(f"left out, since their layout is unknown: {', '.join(unknown)}")
-                chosen |= {layer.name: self.layer(layer.name) for layer in found}
-            else:
-                layer = self.layer(pattern)
-                chosen[layer.name] = layer
-        return list(chosen.values())
-
-    def labels_of(self, layer: Layer) -> list[str] | None:
-        """The class labels, if this layer's channels are the classes."""
-        labels = self.labels or self.own_labels
-        logits = self.names.logits() if labels else None
-        if not (labels and logits and logits.mark and layer.mark):
-            return None
-        if len(labels) != logits.channels:
-            if not self.labels:
-                return None
-            raise FeatvizError(
-                f"got {len(labels)} labels, but '{logits.name}' has {logits.channels} classes.",
-                "Give one label for each class, in order.",
-            )
-        same = layer.mark.source == logits.mark.source and layer.channels == logits.channels
-        return list(labels) if same else None
-
-    def place(self, inputs: Tensor) -> Tensor:
-        weight = self.weight
-        return inputs.to(weight.device, weight.dtype)
-
-    def call(self, inputs: Tensor) -> Any:
-        if callable(self._forward):
-            return self._forward(self.module, inputs)
-        return (getattr(self.module, self._forward) if self._forward else self.module)(inputs)
-
-    def outputs(
-        self,
-        inputs: Tensor,
-        layers: Sequence[Layer],
-        keep: Callable[[Layer, Tensor], Any] | None = None,
-        cut: Layer | None = None,
-    ) -> dict[str, Any]:
-        """One pass that stops at the last of `layers`, and their live outputs by name.
-
-        `keep` turns each output into what is kept of it. The output of `cut` becomes a new
-        leaf, and is returned too.
-        """
-        wanted = {layer.name: layer for layer in [*layers, *([cut] if cut else [])]}
-        kept: dict[str, Any] = {}
-
-        def listen(name: str, call: int, _args: Any, output: Any) -> Any:
-            for layer in wanted.values():
-                if layer.place[:2] != (name, call):
-                    continue
-                tensor = output if layer.place[2] == WHOLE else floats_in(output)[layer.place[2]]
-                if cut is not None and layer.name == cut.name:
-                    kept[layer.name] = tensor.detach().clone().requires_grad_()
-                    output = with_tensor(output, tensor, kept[layer.name].clone())
-                elif keep is not None:
-                    kept[layer.name] = keep(layer, tensor)
-                else:  # an in-place ReLU or += may follow, unless the pass ends here
-                    kept[layer.name] = tensor if len(kept) == len(wanted) - 1 else tensor.clone()
-            if len(kept) == len(wanted):
-                raise Reached
-            return output
-
-        hooked = {layer.place[0] for layer in wanted.values()} - {""}
-        no_dropout = NoDropout() if self.probe.dropout else contextlib.nullcontext()
-        with listening(self.module, hooked, listen), no_dropout:
-            # The copy is for models that normalize their input in place.
-            listen("", 0, (), self.call(self.place(inputs).clone()))
-        if missed := wanted.keys() - kept.keys():
-            raise FeatvizError(
-                f"'{min(missed)}' was not called for this input: the model's path depends on it.",
-                "Choose a layer that every input passes through.",
-            )
-        return kept
-
-    def activations(
-        self,
-        inputs: Tensor,
-        layers: Sequence[Layer],
-        reduce: Callable[[Tensor], Tensor] | None = None,
-    ) -> dict[str, Tensor]:
-        """Each layer's `(batch, channels, *positions)`, or what `reduce` makes of that."""
-        count, space = len(inputs), tuple(inputs.shape[2:])
-        if count > 1 and not all(layer.batched for layer in layers):
-            alone = [self.activations(one, layers, reduce) for one in inputs.split(1)]
-            return {name: torch.cat([one[name] for one in alone]) for name in alone[0]}
-        inputs = self.filled(inputs)
-
-        def arrange(layer: Layer, output: Tensor) -> Tensor:
-            assert layer.layout is not None
-            arranged = layer.layout.arrange(output, len(inputs), space)
-            return arranged if count == len(inputs) else arranged[:count]
-
-        if reduce is not None:
-            return self.outputs(inputs, layers, lambda layer, out: reduce(arrange(layer, out)))
-        outputs = self.outputs(inputs, layers)
-        return {layer.name: arrange(layer, outputs[layer.name]) for layer in layers}
-
-    def filled(self, inputs: Tensor) -> Tensor:
-        """One image twice, for a model that can't take it alone."""
-        return torch.cat([inputs, inputs]) if len(inputs) < self.probe.smallest_batch else inputs
-
-    def space_for(self, layers: Sequence[Layer], space: tuple[int, ...]) -> tuple[int, ...]:
-        """`space` if the path to these layers accepts it, else the model's own size."""
-        if space == self.shape[1:]:
-            return space
-        key = (tuple(layer.name for layer in layers), space)
-        if key not in self._accepted:
-            self._accepted[key] = self._accepts(layers, space)
-        return space if self._accepted[key] else self.shape[1:]
-
-    def shape_for(self, layers: Sequence[Layer], size: Any) -> tuple[int, ...]:
-        """One input's shape at a user's `size`, which may be None."""
-        own = self.shape[1:]
-        space = own if size is None else limits.lengths("size", size, len(own))
-        return (self.shape[0], *self.space_for(layers, space))
-
-    def inputs_for(self, layers: Sequence[Layer], pictures: Tensor) -> Tensor:
-        return self.normalize(resize(pictures, self.space_for(layers, tuple(pictures.shape[2:]))))
-
-    def _accepts(self, layers: Sequence[Layer], space: tuple[int, ...]) -> bool:
-        inputs = self.filled(self.normalize(torch.full((1, self.shape[0], *space), 0.5)))
-        try:
-            with torch.no_grad():
-                shapes = self.outputs(inputs, layers, lambda _, output: output.shape)
-        except Exception as error:
-            if out_of_memory(error):
-                raise
-            return False
-        for layer in layers:
-            shape, layout = shapes[layer.name], layer.layout
-            if layout is None or len(shape) != layout.ndim or 0 in shape:
-                return False
-            if layout.channel is not None and shape[layout.channel] != layer.channels:
-                return False
-            # view(-1, n) raises nothing at some sizes: it moves the surplus into the batch.
-            rows = len(inputs) if layout.batch is None else shape[layout.batch]
-            if rows != len(inputs) and layer.windows == 1:
-                return False
-        return True
-
-    def _overridden(self, layer: Layer) -> Layer:
-        for pattern, text in self.layouts.items():
-            if any(other.name == layer.name for other in self.names.select(pattern)):
-                found = layer.layout
-                layout = Layout.parse(text, layer.shape)
-                if found and ":" not in text and found.positions == layout.positions:
-                    layout = dataclasses.replace(layout, skip=found.skip)
-                layer = dataclasses.replace(layer, layout=layout)
-        return layer
+    return net
 
 
 def _check_batch_is_kept(found: Probe, shape: tuple[int, ...]) -> None:

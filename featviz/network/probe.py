@@ -15,12 +15,12 @@ import torch
 from torch import Tensor, nn
 
 from featviz.errors import FeatvizError, brief, out_of_memory
+from featviz.images.resampling import resize
 from featviz.network.hooks import hookable, listening
 from featviz.network.layout import Layout
 from featviz.network.modes import NoDropout
 from featviz.network.outputs import floats_in
 from featviz.network.tracer import Mark, Tracer
-from featviz.transforms import resize
 
 OUTPUT = "output"
 _SAMPLE = 512

@@ -10,17 +10,19 @@ from typing import Any
 from featviz import limits
 from featviz.errors import FeatvizError, closest
 
+# A number, a label, text such as `0-15` or `all`, or a list, range or array of those.
+Channels = int | str | Iterable[Any]
 _NUMBER = re.compile(r"-?\d{1,30}")
 _SPAN = re.compile(r"(\d{1,30})\s*-\s*(\d{1,30})")
 _RANGE = re.compile(r"range\(\s*(\d{1,30}(?:\s*,\s*\d{1,30}){0,2})\s*\)")
 _FORMS = "Give a number, 0-15, 0,3,9, all, or a class label with the logits layer."
 
 
-def has_label(selection: Any) -> bool:
+def has_label(selection: Channels) -> bool:
     return any(isinstance(piece, str) and piece != "all" for piece in _pieces(selection, None))
 
 
-def select(selection: Any, count: int, owner: str, labels: Sequence[str] | None) -> list[int]:
+def select(selection: Channels, count: int, owner: str, labels: Sequence[str] | None) -> list[int]:
     """Indices below `count`, in the order asked. `owner` names what has them, for errors."""
     chosen: list[int] = []
     for piece in _pieces(selection, labels):

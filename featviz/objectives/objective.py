@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from torch import Tensor
 
 from featviz import limits
 from featviz.errors import FeatvizError
-from featviz.network import Layer, Network
-from featviz.objectives.channels import has_label, select
+from featviz.network import Layer, Layers, Network
+from featviz.objectives.channels import Channels, has_label, select
 from featviz.objectives.terms import Channel, Custom, Direction, Neuron, Term, WholeLayer
 from featviz.objectives.unit import Part, Series, Unit
-from featviz.objectives.vectors import read_vectors
-
-Layers = str | Sequence[str]
+from featviz.objectives.vectors import Vectors, read_vectors
+from featviz.schema import Real, checked
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,14 @@ class Objective:
     """Two objectives combine unit by unit; one with a single unit pairs with each of the other."""
 
     units: Callable[[Network], Iterator[Unit]]
+    terms: int = 1  # how many each unit has, with products multiplied out
+
+    def __post_init__(self) -> None:
+        if self.terms > limits.MAX_TERMS:
+            raise FeatvizError(
+                f"the objective is past the limit of {limits.MAX_TERMS} terms.",
+                "A weighted sum of one layer's channels is a direction: give it as one vector.",
+            )
 
     def __add__(self, other: Objective) -> Objective:
         if isinstance(other, numbers.Real):  # a constant changes no picture; sum() starts with one
@@ -33,10 +40,11 @@ class Objective:
 
     def __mul__(self, other: Objective | float) -> Objective:
         if isinstance(other, Objective):
-            return self._paired(other, lambda a, b: [Unit(_product(a.parts, b.parts))])
-        factor = limits.number("an objective's factor", other)
+            return self._paired(other, lambda a, b: [Unit(_product(a.parts, b.parts))], True)
+        factor = checked("an objective's factor", other, Real)
         return Objective(
-            lambda net: (replace(unit, parts=_scaled(unit, factor)) for unit in self.units(net))
+            lambda net: (replace(unit, parts=_scaled(unit, factor)) for unit in self.units(net)),
+            self.terms,
         )
 
     __radd__, __rmul__ = __add__, __mul__
@@ -47,35 +55,50 @@ class Objective:
     def __sub__(self, other: Objective) -> Objective:
         return self + -other
 
-    def _paired(self, other: Objective, join: Callable[[Unit, Unit], list[Unit]]) -> Objective:
-        check_objective(other)
+    def _paired(
+        self, other: Objective, join: Callable[[Unit, Unit], list[Unit]], multiplies: bool = False
+    ) -> Objective:
+        terms = max(
+            self.terms + check_objective(other).terms, self.terms * other.terms * multiplies
+        )
 
         def units(net: Network) -> Iterator[Unit]:
-            left, right = (list(_plain(side, net)) for side in (self, other))
+            left, right = _plain(list(self.units(net))), _plain(list(other.units(net)))
             count = max(len(left), len(right))
             if {len(left), len(right)} - {1, count}:
                 raise FeatvizError(
                     f"can't combine {len(left)} units with {len(right)}.",
                     "Give both sides the same number of units, or one side a single unit.",
                 )
+            limits.selection(count * len(join(left[0], right[0])))
             for index in range(count):
                 yield from join(left[index % len(left)], right[index % len(right)])
 
-        return Objective(units)
+        return Objective(units, terms)
 
 
-def channel(layer: Layers | None, channels: Any = 0) -> Objective:
-    """The mean of each channel. `channels` is numbers, `"0-15"`, `"all"` or class labels.
+def channel(layer: Layers | None, channels: Channels = 0) -> Objective:
+    """The mean of a channel over all its positions, or the score of a class.
 
-    `layer` is a name, a list, a glob or `"all"`; `None` stands for the logits.
+    Args:
+        layer: A name, a glob, a list of them or `"all"`. `None` stands for the class scores.
+        channels: Numbers, `"0-15"`, `"all"` or class labels. Each is a unit of its own.
     """
     return _per_channel(layer, channels, lambda found, index: Channel(found.name, index))
 
 
-def neuron(layer: Layers, channels: Any = 0, at: Sequence[int] | int | None = None) -> Objective:
-    """Each channel at one position of the layer's grid, the centre by default."""
+def neuron(
+    layer: Layers, channels: Channels = 0, at: Sequence[int] | int | None = None
+) -> Objective:
+    """A channel at one position of its layer.
+
+    Args:
+        layer: A name, a glob, a list of them or `"all"`.
+        channels: Numbers, `"0-15"` or `"all"`. Each is a unit of its own.
+        at: The position, such as `(row, column)`, counted from 0. By default, the centre.
+    """
     listed = at if isinstance(at, Sequence) else [at]
-    place = None if at is None else tuple(limits.whole("at", x, 0) for x in listed)
+    place = None if at is None else tuple(checked("at", x, limits.Count) for x in listed)
 
     def term(found: Layer, index: int) -> Term:
         if found.windows > 1:
@@ -89,13 +112,26 @@ def neuron(layer: Layers, channels: Any = 0, at: Sequence[int] | int | None = No
 
 
 def layer(layer: Layers) -> Objective:
-    """The mean square of a whole layer."""
+    """The mean square of all of a layer's activations, as in DeepDream.
+
+    Args:
+        layer: A name, a glob, a list of them or `"all"`. Each layer is a unit of its own.
+    """
     return Objective(lambda net: (Unit.of(WholeLayer(x.name)) for x in _layers(net, layer)))
 
 
-def direction(layer: Layers, vectors: Any, *, power: float = 0, rows: Any = "all") -> Objective:
-    """`dot * cosine ** power` with each row of `vectors`: `(units, channels)`, or a file."""
-    matrix, power = read_vectors(vectors), limits.number("power", power, 0, 16)
+def direction(
+    layer: Layers, vectors: Vectors, *, power: float = 0, rows: Channels = "all"
+) -> Objective:
+    """A weighted sum of a layer's channels, such as a probe: the mean of `dot * cosine ** power`.
+
+    Args:
+        layer: A name, a glob, a list of them or `"all"`.
+        vectors: An array `(units, channels)`, or a `.npy`, `.pt` or `.safetensors` file of one.
+        power: Above 0, it favours activations that point along the vector over large ones.
+        rows: Which vectors to take: numbers, `"0-15"` or `"all"`.
+    """
+    matrix, power = read_vectors(vectors), checked("power", power, Real, ge=0, le=16)
     chosen = select(rows, len(matrix), "the dictionary of directions", None)
 
     def units(net: Network) -> Iterator[Unit]:
@@ -113,33 +149,51 @@ def direction(layer: Layers, vectors: Any, *, power: float = 0, rows: Any = "all
 
 
 def custom(layer: Layers, function: Callable[[Tensor], Tensor]) -> Objective:
-    """Your own score: `function` maps `(batch, channels, *positions)` to `(batch,)`."""
+    """A score that you compute from a layer's activations.
+
+    Args:
+        layer: A name, a glob, a list of them or `"all"`.
+        function: Maps `(batch, channels, *positions)` to one score for each image, in torch.
+    """
     if not callable(function):
         raise FeatvizError(f"custom() needs a function of the activations, not {function!r}.")
     return Objective(lambda net: (Unit.of(Custom(x.name, function)) for x in _layers(net, layer)))
 
 
 def diverse(objective: Objective, count: int = 4, *, weight: float = 1.0) -> Objective:
-    """`count` pictures of each unit, pushed apart by their Gram matrices (Olah et al. 2017)."""
+    """Several pictures of each unit, pushed apart by their Gram matrices (Olah et al. 2017).
+
+    Args:
+        objective: The units.
+        count: How many pictures each gets, from 2 to 64.
+        weight: How hard they are pushed apart.
+    """
     check_objective(objective)
-    count = limits.whole("variants", count, 2, limits.MAX_SERIES)
-    weight = limits.number("diversity", weight, 0)
+    count = checked("variants", count, limits.SeriesLength, ge=2)
+    weight = checked("diversity", weight, Real, ge=0)
 
     def units(net: Network) -> Iterator[Unit]:
-        for unit in _plain(objective, net):
+        plain = _plain(list(objective.units(net)))
+        limits.selection(len(plain) * count)
+        for name, of_layer in itertools.groupby(plain, lambda unit: unit.layer):
             # A Gram matrix needs positions, so a class is compared in an earlier layer.
-            own = net.layer(unit.layer)
-            style = next(x for x in (own, *net.names.before(own)[::-1], None) if not x or x.spatial)
-            for position in range(count):
-                series = Series("variant", position, count, weight, (style or own).name)
-                yield replace(unit, series=series)
+            own = net.catalog.layer(name)
+            style = next((x for x in (own, *net.names.before(own)[::-1]) if x.spatial), own)
+            for unit, position in itertools.product(of_layer, range(count)):
+                yield replace(unit, series=Series("variant", position, count, weight, style.name))
 
-    return Objective(units)
+    return Objective(units, objective.terms)
 
 
 def interpolate(start: Objective, end: Objective, frames: int = 5) -> Objective:
-    """A series from one unit to another. Its frames share their random numbers, and line up."""
-    frames = limits.whole("frames", frames, 2, limits.MAX_SERIES)
+    """A series from one unit to another. Its frames share their random numbers, and line up.
+
+    Args:
+        start: The units of the first frame.
+        end: The units of the last frame: as many as `start` has, or one.
+        frames: The length of each series, from 2 to 64.
+    """
+    frames = checked("frames", frames, limits.SeriesLength, ge=2)
 
     def series(first: Unit, last: Unit) -> list[Unit]:
         shares = [position / (frames - 1) for position in range(frames)]
@@ -153,7 +207,7 @@ def interpolate(start: Objective, end: Objective, frames: int = 5) -> Objective:
     return check_objective(start)._paired(end, series)
 
 
-def check_objective(objective: Any) -> Objective:
+def check_objective(objective: object) -> Objective:
     if not isinstance(objective, Objective):
         raise FeatvizError(
             f"expected an objective, not {objective!r}.", "For example: fv.channel('conv2', 0)"
@@ -162,14 +216,14 @@ def check_objective(objective: Any) -> Objective:
 
 
 def _per_channel(
-    patterns: Layers | None, channels: Any, term: Callable[[Layer, int], Term]
+    patterns: Layers | None, channels: Channels, term: Callable[[Layer, int], Term]
 ) -> Objective:
     selection = list(channels) if isinstance(channels, Iterator) else channels
 
     def units(net: Network) -> Iterator[Unit]:
         chosen = []
         for found in _layers(net, patterns):
-            labels = net.labels_of(found)
+            labels = net.catalog.labels_of(found)
             if labels is None and (net.labels or net.own_labels) and has_label(selection):
                 raise FeatvizError(
                     f"class labels belong to the logits, not to '{found.name}'.",
@@ -189,7 +243,7 @@ def _layers(net: Network, patterns: Layers | None) -> list[Layer]:
     if patterns is None:
         logits = net.names.logits()
         patterns = logits.name if logits else "output"
-    found = net.select(patterns)
+    found = net.catalog.select(patterns)
     for one in found:
         if one.mark and one.mark.softmax_of is not None:
             logits = net.names.logits(one)
@@ -202,14 +256,13 @@ def _layers(net: Network, patterns: Layers | None) -> list[Layer]:
     return found
 
 
-def _plain(objective: Objective, net: Network) -> Iterator[Unit]:
-    for unit in objective.units(net):
-        if unit.series:
-            raise FeatvizError(
-                "variants and frames can't be combined any further.",
-                "Combine the objectives first, and make one series of the result.",
-            )
-        yield unit
+def _plain(units: list[Unit]) -> list[Unit]:
+    if any(unit.series for unit in units):
+        raise FeatvizError(
+            "variants and frames can't be combined any further.",
+            "Combine the objectives first, and make one series of the result.",
+        )
+    return units
 
 
 def _scaled(unit: Unit, factor: float) -> tuple[Part, ...]:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from featviz.network import Layer, Network
-from featviz.objectives.terms import Match, mismatch, widened
+from featviz.objectives.terms import Match, channel_means, mismatch, widened
 from featviz.objectives.unit import Unit
 
 Activations = dict[str, Tensor]
@@ -20,7 +20,18 @@ def layers_read(net: Network, unit: Unit, preserved: Layer | None) -> list[Layer
     names = {term.layer for term in unit.terms}
     names |= {unit.series.layer} if unit.series and unit.series.diversity else set()
     names |= {preserved.name} if preserved else set()
-    return [net.layer(name) for name in net.probe.layers if name in names]
+    return [net.catalog.layer(name) for name in net.probe.layers if name in names]
+
+
+def layers_of(net: Network, units: Sequence[Unit]) -> list[Layer]:
+    return [net.catalog.layer(name) for name in dict.fromkeys(unit.layer for unit in units)]
+
+
+@torch.no_grad()
+def means_on(net: Network, picture: Tensor, layer: str) -> Tensor:
+    """Each channel's mean on one picture in 0..1, `(channels,)`."""
+    inputs = net.normalize(picture[None])
+    return net.reader.activations(inputs, [net.catalog.layer(layer)], channel_means)[layer][0]
 
 
 class Scorer:

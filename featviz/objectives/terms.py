@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from featviz.errors import FeatvizError
+from featviz.digest import Identified
+from featviz.errors import FeatvizError, running
 from featviz.network.layout import at_position
 
 # Activations `(batch, channels, *positions)` -> `(batch,)`.
@@ -38,9 +39,17 @@ def mismatch(activations: Tensor, reference: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Term(ABC):
+class Term(Identified):
     kind: ClassVar[str]
     layer: str
+
+    def identity(self) -> list[object]:
+        return [self.layer]
+
+    @property
+    def shared(self) -> object:
+        """What terms of this kind and layer must have in common to be read in one batch."""
+        return None
 
     @classmethod
     @abstractmethod
@@ -55,6 +64,9 @@ class Term(ABC):
 class Channel(Term):
     kind = "channel"
     index: int
+
+    def identity(self) -> list[object]:
+        return [self.layer, self.index]
 
     def rivals(self, activations: Tensor, grid: tuple[int, ...]) -> Tensor:
         """This reading for every channel of the layer, `(batch, channels)`."""
@@ -73,6 +85,13 @@ class Channel(Term):
 class Neuron(Channel):
     kind = "neuron"
     at: tuple[int, ...] | None
+
+    def identity(self) -> list[object]:
+        return [self.layer, self.index, self.at]
+
+    @property
+    def shared(self) -> object:
+        return self.at
 
     def rivals(self, activations: Tensor, grid: tuple[int, ...]) -> Tensor:
         lengths = activations.shape[2:]
@@ -110,7 +129,14 @@ class Direction(Term):
     kind = "direction"
     vector: Tensor
     power: float
-    row: int = field(compare=False)
+    row: int
+
+    def identity(self) -> list[object]:
+        return [self.layer, self.vector, self.power]
+
+    @property
+    def shared(self) -> object:
+        return self.power
 
     @classmethod
     def reader(cls, terms: Sequence[Direction], grid: tuple[int, ...]) -> Reader:
@@ -136,10 +162,18 @@ class Custom(Term):
     kind = "custom"
     function: Callable[[Tensor], Tensor]
 
+    def identity(self) -> list[object]:
+        return [self.layer, self.function]
+
+    @property
+    def shared(self) -> object:
+        return id(self.function)
+
     @classmethod
     def reader(cls, terms: Sequence[Custom], grid: tuple[int, ...]) -> Reader:
         def read_one(values: Tensor) -> Tensor:
-            score = terms[0].function(widened(values).clone())
+            with running(str(terms[0])):
+                score = terms[0].function(widened(values).clone())
             if not isinstance(score, Tensor) or score.numel() != 1:
                 got = f"shape {list(score.shape)}" if isinstance(score, Tensor) else repr(score)
                 raise FeatvizError(

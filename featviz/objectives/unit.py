@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from featviz.digest import digest
+from featviz.digest import Identified, digest
 from featviz.images.photos import Photo
-from featviz.objectives.terms import Channel, Custom, Direction, Neuron, Term
+from featviz.objectives.terms import Channel, Direction, Term
 
 Part = tuple[float, tuple[Term, ...]]  # a weight, times a product of terms
 
 
 @dataclass(frozen=True)
-class Series:
+class Series(Identified):
     """A unit's place among the variants of one unit, or the frames between two."""
 
     kind: str
@@ -23,13 +22,19 @@ class Series:
     diversity: float = 0.0
     layer: str = ""  # where the variants are compared
 
+    def identity(self) -> list[object]:
+        return [self.kind, self.position, self.count, self.diversity, self.layer]
+
 
 @dataclass(frozen=True, eq=False)
-class Unit:
+class Unit(Identified):
     parts: tuple[Part, ...]
     series: Series | None = None
     photo: Photo | None = None
-    label: str | None = field(default=None, compare=False)
+    label: str | None = None
+
+    def identity(self) -> list[object]:
+        return [self.parts, self.series, self.photo]
 
     @classmethod
     def of(cls, term: Term, label: str | None = None) -> Unit:
@@ -85,9 +90,11 @@ class Unit:
         return self.key
 
     @property
-    def form(self) -> tuple[Any, ...]:
+    def form(self) -> tuple[object, ...]:
         """Units of one form can share a batch."""
-        products = [tuple(_form(term) for term in product) for _, product in self.parts]
+        products = [
+            tuple((t.kind, t.layer, t.shared) for t in product) for _, product in self.parts
+        ]
         return (*products, self.series and (self.series.kind, self.series.count, self.series.layer))
 
     @property
@@ -107,14 +114,3 @@ class Unit:
         if self.series:
             title += f", {self.series.kind} {self.series.position + 1} of {self.series.count}"
         return f"{title}, from {self.photo.name}" if self.photo else title
-
-
-def _form(term: Term) -> tuple[Any, ...]:
-    shared: Any = None
-    if isinstance(term, Neuron):
-        shared = term.at
-    elif isinstance(term, Direction):
-        shared = term.power
-    elif isinstance(term, Custom):
-        shared = id(term.function)
-    return term.kind, term.layer, shared

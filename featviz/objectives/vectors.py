@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from torch import Tensor
 from featviz.errors import FeatvizError, brief
 from featviz.network.outputs import tensors_in
 
+Vectors = Tensor | np.ndarray | Sequence[Any] | str | os.PathLike[str]
 
-def read_vectors(source: Any) -> Tensor:
+
+def read_vectors(given: Vectors) -> Tensor:
     """`(units, channels)` in float32. `file.pt:name` picks one tensor of several."""
+    source: Any = given
     try:
         if isinstance(source, str | os.PathLike):
             source = _read_file(os.fspath(source))

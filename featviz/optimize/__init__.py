@@ -1,6 +1,1 @@
-"""The one optimization loop. Methods and objectives reach it as data."""
-
-from featviz.optimize.job import Job
-from featviz.optimize.loop import Outcome, optimize
-
-__all__ = ["Job", "Outcome", "optimize"]
+"""The one optimization loop, with its planning and batching. Methods reach it as data."""

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from featviz.accelerate.graphs import capture_cuda, repeat
+from featviz.images.resampling import grow, resize
 from featviz.methods import Stage
+from featviz.methods.views import Views
 from featviz.network.devices import has_graphs
 from featviz.objectives import Unit
-from featviz.optimize.job import Job
+from featviz.optimize.plan import Plan
 from featviz.optimize.step import Step
-from featviz.transforms import Views, grow, resize
+from featviz.progress import Advance
 
 _FRAMES = 32
 _COOLED = 0.1  # the share of the rate that is left at the end of a cooldown
@@ -33,51 +35,53 @@ class Outcome:
     frames: Tensor | None
 
 
-def optimize(job: Job, units: Sequence[Unit], advance: Callable[[float], object]) -> Outcome:
+def optimize(plan: Plan, units: Sequence[Unit], advance: Advance) -> Outcome:
     """Draw a batch of units. `advance` is told each step's share of the whole work."""
-    recipe, final = job.recipe, job.stages[-1].space
-    stages = [stage for stage in job.stages[:-1] if stage.steps] + job.stages[-1:]
-    generators, photos = job.generators(units, "optimize"), job.photos(units)
-    keeps_photo = photos is not None and (recipe.photo == "start" or not job.steps)
-    work = sum(stage.steps * math.prod(job.view_space(stage.space)) for stage in stages)
-    capture = capture_cuda if has_graphs(job.device) else None
+    recipe, final = plan.recipe, plan.stages[-1].space
+    stages = [stage for stage in plan.stages[:-1] if stage.steps] + plan.stages[-1:]
+    generators, photos = plan.generators(units, "optimize"), plan.photos(units)
+    keeps_photo = photos is not None and (recipe.photo == "start" or not plan.steps)
+    work = sum(stage.steps * math.prod(plan.view_space(stage.space)) for stage in stages)
+    capture = capture_cuda if has_graphs(plan.device) else None
 
     def base(space: tuple[int, ...]) -> Tensor | float:
         """The photo's field. Only what was added to it is upsampled, so it keeps its detail."""
         if photos is None or not keeps_photo:
             return 0.0
-        return job.canvas(space).from_picture(resize(photos, space))
+        return plan.canvas(space).from_picture(resize(photos, space))
 
     def shown(field: Tensor) -> Tensor:
         space = tuple(field.shape[2:])
         if space != final:
             field = resize(field - base(space), final, cubic=True) + base(final)
-        return job.in_colour(job.canvas(final).picture(field))
+        return plan.in_colour(plan.canvas(final).picture(field))
 
-    first = job.canvas(stages[0].space)
+    first = plan.canvas(stages[0].space)
     field = torch.cat([first.noise(generator) for generator in generators])
     field = field * (not keeps_photo) + base(first.space)
-    starts, curves, taken = shown(field), [torch.zeros(0, len(units), device=job.device)], 0
-    frames, attention = [starts.cpu()] if job.animate else [], None
+    starts, curves, taken = shown(field), [torch.zeros(0, len(units), device=plan.device)], 0
+    frames, attention = [starts.cpu()] if plan.animate else [], None
 
     for stage in stages:
-        canvas = job.canvas(stage.space)
+        canvas = plan.canvas(stage.space)
         if stage is not stages[0]:
             added, opencv = field - base(tuple(field.shape[2:])), recipe.upsample == "opencv"
             field = grow(added, stage.space, recipe.blur_width(final), opencv=opencv)
             field = field + base(stage.space)
         if not stage.steps:
             continue
-        progress = torch.arange(taken, taken + stage.steps) / max(job.steps - 1, 1)
-        shape = (canvas.channels, *job.view_space(stage.space))
-        views = Views(recipe, generators, progress, shape, job.device)
+        progress = torch.arange(taken, taken + stage.steps) / max(plan.steps - 1, 1)
+        shape = (canvas.channels, *plan.view_space(stage.space))
+        views = Views(recipe, generators, progress, shape, plan.device)
         rates = _rates(stage, recipe.cooldown if stage is stages[-1] else 0)
         references = None if photos is None else resize(photos, stage.space)
-        step = Step(job, units, canvas, field, views, rates, references)
+        step = Step(plan, units, canvas, field, views, rates, references)
         for _ in repeat(step, stage.steps, step.state, capture):
             taken += 1
             advance(math.prod(views.space) / work)
-            if job.animate and (taken % math.ceil(job.steps / _FRAMES) == 0 or taken == job.steps):
+            if plan.animate and (
+                taken % math.ceil(plan.steps / _FRAMES) == 0 or taken == plan.steps
+            ):
                 frames.append(shown(canvas.field(step.leaf.detach())).cpu())
         field, attention = canvas.field(step.leaf.detach()), step.attention
         curves.append(step.curve)

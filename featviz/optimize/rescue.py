@@ -11,7 +11,7 @@ from featviz.network import gates
 from featviz.network.devices import is_host
 from featviz.objectives.scorer import Activations, Scorer
 from featviz.objectives.terms import Channel
-from featviz.optimize.job import Job
+from featviz.optimize.plan import Plan
 
 _UNCHANGED = 1e-30
 
@@ -19,13 +19,13 @@ _UNCHANGED = 1e-30
 class Rescue:
     """A term is silent while it stays at its floor: 0, or where its gradient last vanished."""
 
-    def __init__(self, job: Job, scorer: Scorer) -> None:
-        self.form, self.signs = scorer.form, scorer.signs * job.sign
+    def __init__(self, plan: Plan, scorer: Scorer) -> None:
+        self.form, self.signs = scorer.form, scorer.signs * plan.sign
         self.floors = torch.zeros_like(self.signs)
-        self.batch_first = all(layer.batch_axis in (0, None) for layer in job.layers)
+        self.batch_first = all(layer.batch_axis in (0, None) for layer in plan.layers)
         # A CPU can look for free whether any unit needs help. A GPU would have to wait for it.
-        self.looks = is_host(job.device)
-        self.in_need = torch.ones(len(self.signs), dtype=torch.bool, device=job.device)
+        self.looks = is_host(plan.device)
+        self.in_need = torch.ones(len(self.signs), dtype=torch.bool, device=plan.device)
 
     def watching(self) -> contextlib.AbstractContextManager[object]:
         """Wrap the forward pass in this. It costs nothing once every unit fires."""

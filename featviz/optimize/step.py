@@ -12,14 +12,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from featviz.canvas import Canvas
+from featviz.errors import running
+from featviz.images.resampling import box_blur, resize
 from featviz.methods import Recipe
+from featviz.methods.canvas import Canvas
+from featviz.methods.views import Views
 from featviz.network.devices import has_fused_adam, has_graphs
 from featviz.objectives import Unit
 from featviz.objectives.scorer import Scorer
-from featviz.optimize.job import Job
+from featviz.optimize.plan import Plan
 from featviz.optimize.rescue import Rescue
-from featviz.transforms import Views, box_blur, resize
 
 _VANISHED = 1e-36
 _FP16_LOSS_SCALE = 256.0
@@ -28,7 +30,7 @@ _FP16_LOSS_SCALE = 256.0
 class Step:
     def __init__(
         self,
-        job: Job,
+        plan: Plan,
         units: Sequence[Unit],
         canvas: Canvas,
         field: Tensor,
@@ -36,11 +38,11 @@ class Step:
         rates: Tensor,
         photos: Tensor | None,
     ) -> None:
-        device, recipe = job.device, job.recipe
-        self.job, self.canvas, self.views, self.photos = job, canvas, views, photos
-        self.compared, self.diverse = job.compared(units[0]), units[0].together > 1
-        self.scorer = Scorer(units, recipe.views, job.grids, device)
-        self.rescue = Rescue(job, self.scorer)
+        device, recipe = plan.device, plan.recipe
+        self.plan, self.canvas, self.views, self.photos = plan, canvas, views, photos
+        self.compared, self.diverse = plan.compared(units[0]), units[0].together > 1
+        self.scorer = Scorer(units, recipe.views, plan.grids, device)
+        self.rescue = Rescue(plan, self.scorer)
         self.leaf = canvas.leaf(field).detach().contiguous().clone().requires_grad_()
         self.rates, self.rate = rates.to(device), rates[0].clone().to(device)
         self.optimizer = _optimizer(recipe, self.leaf)
@@ -48,7 +50,7 @@ class Step:
         self.index = torch.zeros(1, dtype=torch.long, device=device)
         self.curve = torch.zeros(len(rates), len(units), device=device)  # NaN where a unit broke
         self.attention = torch.zeros(len(units), *canvas.space, device=device)
-        self.loss_scale = _FP16_LOSS_SCALE if job.net.weight.dtype == torch.float16 else 1.0
+        self.loss_scale = _FP16_LOSS_SCALE if plan.net.weight.dtype == torch.float16 else 1.0
 
     def state(self) -> list[Tensor]:
         moments = self.optimizer.state[self.leaf].values()
@@ -58,7 +60,7 @@ class Step:
     def __call__(self) -> None:
         picture = self.canvas.picture(self.canvas.field(self.leaf))
         ascent = self._ascent(picture.detach().requires_grad_())
-        descent = _regularized(-ascent, picture.detach(), self.job.recipe)
+        descent = _regularized(-ascent, picture.detach(), self.plan.recipe)
         (gradient,) = torch.autograd.grad(picture, self.leaf, descent)
         self.leaf.grad = gradient.contiguous()
         with torch.no_grad():
@@ -69,40 +71,41 @@ class Step:
 
     def _ascent(self, picture: Tensor) -> Tensor:
         """The objective's gradient. It is zero for a unit that broke, so its neighbours go on."""
-        job, scorer = self.job, self.scorer
+        plan, scorer = self.plan, self.scorer
         with self.rescue.watching():
-            activations, wanted = job.read(self._seen(picture)), {}
+            activations, wanted = plan.read(self._seen(picture)), {}
         if self.photos is not None and self.compared:
             with torch.no_grad():
-                wanted = job.read(self._seen(self.photos), self.compared)
+                wanted = plan.read(self._seen(self.photos), self.compared)
         terms = scorer.terms(activations, wanted)
         score = scorer.combine(terms)
-        gain, worth = job.sign * score, score.detach().abs()
+        gain, worth = plan.sign * score, score.detach().abs()
         # Penalties count in units of the score itself, so their weights suit any layer.
-        if job.preserved:
-            drift = scorer.drift(activations[job.preserved.name], wanted[job.preserved.name])
-            gain = gain - job.recipe.preserve * worth * drift
+        if plan.preserved:
+            drift = scorer.drift(activations[plan.preserved.name], wanted[plan.preserved.name])
+            gain = gain - plan.recipe.preserve * worth * drift
         if self.diverse:
             gain = gain - worth * scorer.likeness(activations)
         gain = self.rescue.steer(gain, terms, activations, self.index)
-        (gradient,) = torch.autograd.grad(gain.sum() * self.loss_scale, picture)
+        with running("the model's backward pass"):
+            (gradient,) = torch.autograd.grad(gain.sum() * self.loss_scale, picture)
 
         size = torch.linalg.vector_norm(gradient.flatten(1), 1, 1) / math.prod(picture.shape[1:])
         sound = size.isfinite() & score.isfinite()
         self.curve.index_copy_(0, self.index, score.detach().where(sound, math.nan).float()[None])
         self.rescue.learn(terms, size <= _VANISHED)
-        divisor = size if job.recipe.normalize else torch.full_like(size, self.loss_scale)
+        divisor = size if plan.recipe.normalize else torch.full_like(size, self.loss_scale)
         factor = divisor.reciprocal().where(sound & (size > _VANISHED), 0)
         gradient = gradient.mul(factor.view(-1, *[1] * (picture.ndim - 1))).nan_to_num_(0, 0, 0)
-        if job.recipe.spike_cap:
-            gradient.clamp_(-job.recipe.spike_cap, job.recipe.spike_cap)
-        if job.recipe.transparency:
+        if plan.recipe.spike_cap:
+            gradient.clamp_(-plan.recipe.spike_cap, plan.recipe.spike_cap)
+        if plan.recipe.transparency:
             self.attention += gradient.abs().sum(1)
         return gradient
 
     def _seen(self, pictures: Tensor) -> Tensor:
         larger = math.prod(pictures.shape[2:]) > math.prod(self.views.space)
-        if larger and not self.job.recipe.crop:  # shrink as the final measurement does
+        if larger and not self.plan.recipe.crop:  # shrink as the final measurement does
             pictures = resize(pictures, self.views.space)
         return self.views(pictures, self.index)
 

@@ -2,40 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import re
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from featviz.errors import FeatvizError, warn
-from featviz.store.files import sweep_scratch, write_all
+from featviz.store.files import sweep_scratch, write_all, writing
+from featviz.store.records import RECORD_OF_TASK, Record, RunInfo, StoredLayer
 
 FORMAT = 1
-Record = dict[str, Any]
-_RUN_KEYS = {"format", "task", "model", "method", "settings", "subject", "layers"}
-_RECORD_KEYS = {"layer", "channel", "image", "activation", "baseline", "status"}
+# What featviz keeps in a folder of runs, beside the runs themselves.
+PAGES, ASSETS, READINGS, LOCK = "_pages", "_assets", "_readings", ".gallery.lock"
+_BESIDE_RUNS = {PAGES, ASSETS, READINGS, LOCK, ".hydra", "index.html"}
+_RUN_NAME = re.compile(r".*-[0-9a-f]{10}")
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
-    info: dict[str, Any]  # what run.json holds
+    info: RunInfo
 
     @classmethod
     def open(cls, path: Path) -> Run | None:
         """The run in this folder, or None if its run.json is missing or damaged."""
-        info = _read_json(path / "run.json")
-        version = info.get("format")
+        content = _read_json(path / "run.json")
+        version = content.get("format")
         if isinstance(version, int) and version > FORMAT:
             raise FeatvizError(
                 f"'{path}' has format version {version}, but this featviz reads up to {FORMAT}.",
                 "Upgrade featviz to a newer release, or choose another out=FOLDER.",
             )
-        return cls(path, info) if info.keys() >= _RUN_KEYS else None
+        try:
+            return cls(path, RunInfo.model_validate(content))
+        except ValidationError:
+            return None
 
     @property
     def scratch(self) -> Path:
@@ -44,100 +53,141 @@ class Run:
     @property
     def pages(self) -> Path:
         """Where the gallery keeps what it can rebuild."""
-        return self.path / "_pages"
+        return self.path / PAGES
 
     @property
     def thumbnails(self) -> Path:
         return self.path / "_photos"
 
+    def checkpoint(self, name: str) -> Path:
+        """Where a long scan keeps its state until its records are written."""
+        return self.path / f".scan-{name}"
+
+    @property
+    def record_type(self) -> type[Record]:
+        return RECORD_OF_TASK.get(self.info.task, Record)
+
     @cached_property
-    def layers(self) -> dict[str, dict[str, Any]]:
-        """The model's layers in call order: each one's `name`, `type`, `channels` and `folder`."""
-        return {layer["name"]: layer for layer in self.info["layers"]}
+    def layers(self) -> dict[str, StoredLayer]:
+        return {layer.name: layer for layer in self.info.layers}
 
     def folder(self, layer: str) -> Path:
-        return self.path / Path(self.layers[layer]["folder"]).name
+        return self._folders[layer]
+
+    @cached_property
+    def _folders(self) -> dict[str, Path]:
+        return {x.name: self.path / Path(x.folder).name for x in self.info.layers}
+
+    def file(self, record: Record, suffix: str) -> Path:
+        return self.folder(record.layer) / f"{record.key}{suffix}"
 
     def create(self, files: Mapping[str, bytes] | None = None) -> None:
-        """Safe from many jobs at once, since each would write the same."""
+        """Make or repair the folder. Safe from many jobs at once, since each writes the same."""
         sweep_scratch(self.scratch)
         missing = {self.path / name: content for name, content in (files or {}).items()}
         missing = {path: content for path, content in missing.items() if not _holds(path, content)}
-        if Run.open(self.path) is None:
-            missing[self.path / "run.json"] = _encode(self.info)
+        stored = Run.open(self.path)
+        others = [x for x in stored.info.layers if x.name not in self.layers] if stored else []
+        whole = self.info.model_copy(update={"layers": self.info.layers + others})
+        if not stored or whole != stored.info.model_copy(update={"versions": whole.versions}):
+            missing[self.path / "run.json"] = _encode(whole)
         if missing:
             write_all(missing, self.scratch)
 
-    def write(self, key: str, record: Record, files: Mapping[str, bytes]) -> None:
-        """Store one result. `files` maps suffixes, such as `.png`, to contents."""
-        checksums = {suffix: zlib.crc32(content) for suffix, content in files.items()}
-        record = {**record, "key": key, "image": f"{key}.png", "files": checksums}
-        contents = {**files, ".json": _encode(record)}
-        folder = self.folder(record["layer"])
-        write_all(
-            {folder / f"{key}{suffix}": data for suffix, data in contents.items()}, self.scratch
-        )
+    def write(self, record: Record, files: Mapping[str, bytes] | None = None) -> None:
+        """Store a result. `files` maps suffixes such as `.png` to contents; None keeps its own."""
+        stale: set[str] = set()
+        if files is not None:
+            earlier = self.record(record.layer, record.key)
+            stale = earlier.files.keys() - files.keys() if earlier else stale
+            checksums = {suffix: zlib.crc32(content) for suffix, content in files.items()}
+            image = f"{record.key}.png" if ".png" in files else None
+            record = record.model_copy(update={"files": checksums, "image": image})
+        contents = {**(files or {}), ".json": _encode(record)}
+        write_all({self.file(record, x): data for x, data in contents.items()}, self.scratch)
+        with writing(self.path):
+            for suffix in stale:
+                self.file(record, suffix).unlink(missing_ok=True)
 
     def record(self, layer: str, key: str) -> Record | None:
-        record = _read_json(self.folder(layer) / f"{key}.json")
-        valid = record.keys() >= _RECORD_KEYS and record["status"] in ("ok", "dead", "failed")
-        return {**record, "key": key} if valid and isinstance(record.get("files"), dict) else None
-
-    def intact(self, layer: str, record: Record) -> bool:
+        content = _read_json(os.path.join(self.folder(layer), f"{key}.json"))
         try:
-            return ".png" in record["files"] and all(
-                zlib.crc32((self.folder(layer) / f"{record['key']}{suffix}").read_bytes())
-                == checksum
-                for suffix, checksum in record["files"].items()
-            )
-        except OSError:
-            return False
+            return self.record_type.model_validate(content | {"layer": layer, "key": key})
+        except ValidationError:
+            return None
 
-    def done(self, layer: str, key: str, needs: Collection[str] = ()) -> Record | None:
+    def intact(self, record: Record) -> bool:
+        """Whether its files match their checksums. Only a failed unit may lack a picture."""
+        stem = os.path.join(self.folder(record.layer), record.key)
+        with contextlib.suppress(OSError):
+            return (".png" in record.files or record.status == "failed") and all(
+                zlib.crc32(_read(stem + suffix)) == crc for suffix, crc in record.files.items()
+            )
+        return False
+
+    def done(self, layer: str, key: str) -> Record | None:
         """The record of a finished unit: valid, not failed, and with its files intact."""
         record = self.record(layer, key)
-        if record is None or record["status"] == "failed" or set(needs) - record["files"].keys():
-            return None
-        return record if self.intact(layer, record) else None
+        return record if record and record.status != "failed" and self.intact(record) else None
 
     def filled_layers(self) -> list[str]:
         present = set(os.listdir(self.path))
-        return [name for name, layer in self.layers.items() if layer["folder"] in present]
+        return [name for name, layer in self.layers.items() if layer.folder in present]
 
     def records(self, layer: str) -> Iterator[Record]:
-        """A layer's valid records whose picture is there: channels first, then the others."""
+        """A layer's valid records whose picture is not missing: channels first, then the others."""
         files = set(os.listdir(self.folder(layer)))
         keys = [file.removesuffix(".json") for file in files if file.endswith(".json")]
         for key in sorted(
             keys, key=lambda key: (not key.isdigit(), key.isdigit() and len(key), key)
         ):
-            if f"{key}.png" in files and (record := self.record(layer, key)):
+            record = self.record(layer, key)
+            if record and (f"{key}.png" in files or record.status == "failed"):
                 yield record
 
 
-def runs_in(place: Path) -> list[Run]:
-    """The runs in an `out` folder, in one model's folder, or in a run's own."""
-    runs = []
+def run_files(place: Path) -> Iterator[Path]:
+    """Each `run.json` in an `out` folder, in one model's folder, or in a run's own."""
     for pattern in ("run.json", "*/run.json", "*/*/run.json"):
-        for file in sorted(place.glob(pattern)):
-            if run := Run.open(file.parent):
-                runs.append(run)
-            else:
-                warn(f"left out '{file.parent}': its run.json is damaged. Its command repairs it.")
-    return runs
+        yield from sorted(place.glob(pattern), key=str)
+
+
+def open_or_warn(path: Path) -> Run | None:
+    run = Run.open(path)
+    if run is None:
+        warn(f"left out '{path}': its run.json is damaged. Its command repairs it.")
+    return run
+
+
+def runs_in(place: Path) -> list[Run]:
+    return [run for file in run_files(place) if (run := open_or_warn(file.parent))]
+
+
+def is_own(path: Path) -> bool:
+    """Whether featviz wrote this file or folder, so that it is never taken for a user's photos."""
+    if path.name in _BESIDE_RUNS:
+        return any(run_files(path.parent))
+    if not os.path.isfile(path / "run.json"):
+        return False
+    return bool(_RUN_NAME.fullmatch(path.name)) or "subject" in _read_json(path / "run.json")
 
 
 def _holds(path: Path, content: bytes) -> bool:
     return path.is_file() and path.read_bytes() == content
 
 
-def _encode(content: dict[str, Any]) -> bytes:
-    return json.dumps(content, indent=1, allow_nan=False).encode()
+def _encode(content: BaseModel) -> bytes:
+    return json.dumps(content.model_dump(), indent=1, allow_nan=False).encode()
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read(path: str | Path) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def _read_json(path: str | Path) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes(), parse_constant=lambda _: None)
+        content = json.loads(_read(path))
     except (OSError, ValueError):
         return {}
     return content if isinstance(content, dict) else {}

@@ -2,18 +2,21 @@
 "use strict";
 
 const CHUNK = 96;
-const others = JSON.parse(page.others);
 const otherUnits = new Map(); // run -> key -> unit
-let units = null, shown = [], current = null, othersRequested = false;
+let others = [], units = null, shown = [], current = null, othersRequested = false;
 
 // Each layer's data script calls this: first the page's own, later those of other runs.
 window.featviz = {
+  runs: [], // all of this model's, from runs.js
   add(data) {
     if (units) {
       otherUnits.set(data.run, new Map(data.units.map((unit) => [unit.key, unit])));
       if ($("unit").open) followLink();
     } else {
       units = data.units;
+      others = this.runs
+        .filter((x) => x.folder !== data.run && x.subject === page.subject && x.layers.includes(page.layer))
+        .map((x) => ({ ...x, run: x.folder }));
       arrange();
       followLink();
     }
@@ -45,7 +48,8 @@ function tile(unit) {
   const flag = unit.status !== "ok" ? unit.status : unit.fragile && "fragile", score = $("sort").value;
   const name = /^\d+$/.test(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit);
   return element("a", { className: "tile", href: `#${encodeURIComponent(unit.key)}`, title: nameOf(unit) },
-    element("img", { loading: "lazy", src: fileUrl(unit, ".png"), alt: `${page.layer}, ${nameOf(unit)}` }),
+    unit.status === "failed" ? element("span", { className: "blank" }) :
+      element("img", { loading: "lazy", src: fileUrl(unit, ".png"), alt: `${page.layer}, ${nameOf(unit)}` }),
     flag && element("span", { className: `badge ${flag}` }, flag),
     element("span", { className: "caption" }, score ? `${figure(unit[score])} · ${name}` : name));
 }

@@ -17,23 +17,29 @@ const fileUrl = (unit, suffix, run) =>
 const figure = (value) => (value == null ? "–" : String(Number(value.toPrecision(3))));
 const nameOf = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.title);
 
-function scoreRows(unit) {
-  if (unit.strongest) {
-    return [
+const commonScores = (unit) => [
+  ["Activation", figure(unit.activation)],
+  unit.baseline != null && ["Baseline", `${figure(unit.baseline)} at the start`],
+  unit.robustness != null && ["Robustness", `${Math.round(unit.robustness * 100)}% survives unseen warps`],
+  unit.selectivity != null && ["Selectivity", `rank ${unit.selectivity} among the layer's channels`],
+  ["Status", unit.status],
+  unit.precision && ["Precision", unit.precision],
+].filter(Boolean);
+
+// What each kind of record shows: `scores` on its own view, and a `section` on every view of its unit.
+const PANELS = {
+  picture: { scores: commonScores },
+  gradient: { scores: commonScores },
+  exemplars: {
+    scores: (unit) => [
       ["Best photo", figure(unit.activation)],
       ["Mean", `${figure(unit.mean)} ± ${figure(unit.std)} over ${unit.count} photos`],
       ["Weakest photo", figure(unit.minimum)],
-    ];
-  }
-  return [
-    ["Activation", figure(unit.activation)],
-    unit.baseline != null && ["Baseline", `${figure(unit.baseline)} at the start`],
-    unit.robustness != null && ["Robustness", `${Math.round(unit.robustness * 100)}% survives unseen warps`],
-    unit.selectivity != null && ["Selectivity", `rank ${unit.selectivity} among the layer's channels`],
-    ["Status", unit.status],
-    unit.precision && ["Precision", unit.precision],
-  ].filter(Boolean);
-}
+    ],
+    section: photoSection,
+  },
+};
+const panelOf = (unit) => PANELS[unit.kind] || { scores: commonScores };
 
 function verdictOf(unit) {
   if (unit.status !== "ok") return `This unit ${unit.status === "dead" ? "is dead" : "failed"}: ${unit.reason}.`;
@@ -81,22 +87,24 @@ function photoSection(scanned, run, synthetic) {
 
 // `twins` holds the same unit in other runs: {run, method, note, unit}.
 function showUnit(unit, twins) {
-  const pictures = twins.filter((twin) => !twin.unit.strongest);
-  const scans = unit.strongest ? [{ unit }] : twins.filter((twin) => twin.unit.strongest);
-  const synthetic = unit.strongest ? pictures[0]?.unit : unit;
+  const pictures = twins.filter((twin) => !panelOf(twin.unit).section && twin.unit.status !== "failed");
+  const sections = [{ unit }, ...twins.filter((twin) => twin.unit.kind !== unit.kind)]
+    .filter((twin) => panelOf(twin.unit).section);
+  const synthetic = unit.kind === "picture" ? unit : pictures[0]?.unit;
   const links = { ".png": "Picture", ".alpha.png": "With transparency", ".gif": "Animation", ".npy": "Array", ".json": "Record" };
 
   $("unit-title").textContent = `${page.layer}, ${nameOf(unit)}`;
-  Object.assign($("picture"), { src: fileUrl(unit, ".png"), alt: `${page.layer}, ${nameOf(unit)}` });
+  $("picture").hidden = unit.status === "failed";
+  if (!$("picture").hidden) Object.assign($("picture"), { src: fileUrl(unit, ".png"), alt: `${page.layer}, ${nameOf(unit)}` });
   $("files").replaceChildren(...[...unit.files, ".json"].map((suffix) =>
     element("a", { href: fileUrl(unit, suffix) }, links[suffix] || suffix)));
   $("verdict").textContent = verdictOf(unit);
-  $("scores").replaceChildren(...scoreRows(unit).flatMap(([name, value]) =>
+  $("scores").replaceChildren(...panelOf(unit).scores(unit).flatMap(([name, value]) =>
     [element("dt", {}, name), element("dd", {}, value)]));
   drawCurve(unit);
   $("again").hidden = !unit.command;
   $("command").textContent = unit.command || "";
-  $("photos").replaceChildren(...scans.map((scan) => photoSection(scan.unit, scan.run, synthetic)));
+  $("photos").replaceChildren(...sections.map((x) => panelOf(x.unit).section(x.unit, x.run, synthetic)));
   $("others").hidden = !pictures.length;
   $("others").querySelector(".strip").replaceChildren(...pictures.map((twin) =>
     element("a", {

@@ -1,0 +1,102 @@
+"""Write `--help` and the reference page from the code: python -m docs.generate"""
+
+from __future__ import annotations
+
+import inspect
+import json
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pydantic.fields import FieldInfo
+
+import featviz as fv
+from featviz.cli.settings import Input, Settings, read_by
+from featviz.methods import Recipe
+
+ROOT = Path(__file__).parent.parent
+HELP, REFERENCE = ROOT / "featviz/cli/help.txt", ROOT / "docs/reference.md"
+_WITHOUT_ARGUMENTS = ("FeatvizError", "FeatvizWarning", "Result")
+CALLS = {name: getattr(fv, name) for name in fv.__all__ if name not in _WITHOUT_ARGUMENTS}
+CALLS |= {"Network.layers": fv.Network.layers, "Result.save": fv.Result.save}
+
+
+def _keys() -> Iterator[tuple[str, FieldInfo, str]]:
+    """Each key of the command line, with the tasks that read it."""
+    for key, field in Settings.model_fields.items():
+        use = read_by(key)
+        tasks = ", ".join(use.tasks) if use else "render" if key == "method" else "all"
+        if key == "input":
+            yield from ((f"input.{name}", x, tasks) for name, x in Input.model_fields.items())
+        else:
+            yield key, field, tasks
+
+
+def _default(field: FieldInfo) -> str:
+    unset = field.default is None or field.default in ({}, ())
+    return "" if unset else json.dumps(field.default).strip('"')
+
+
+def help_text() -> str:
+    """The examples are kept as they are in the file, and the keys follow them."""
+    lines = [HELP.read_text(encoding="utf-8").partition("\nkeys")[0], "keys, with their defaults:"]
+    for key, field, tasks in _keys():
+        text = str(field.description).replace("`", "")
+        if tasks != "render" and tasks != "all" and "," not in tasks:
+            text += f" (task={tasks})"
+        name = f"{key}={_default(field)}".removesuffix("=")
+        lines += textwrap.wrap(text, 96, initial_indent=f"  {name:<19}", subsequent_indent=" " * 21)
+    return "\n".join(lines) + (
+        "\n\nlauncher=joblib, submitit or ray spreads a sweep out. --cfg job prints the composed\n"
+        "config, and --hydra-help lists Hydra's own flags. The manual is in the docs folder.\n"
+    )
+
+
+def _described(name: str, call: Callable[..., object]) -> str:
+    signature = inspect.signature(call)
+    plain = [
+        x.replace(annotation=x.empty) for x in signature.parameters.values() if x.name != "self"
+    ]
+    summary, _, arguments = str(inspect.getdoc(call)).partition("\n\nArgs:\n")
+    arguments = re.sub(r"^    (\w+):", r"- `\1`:", arguments.replace("\n        ", " "), flags=re.M)
+    return f"### {name}\n\n`{name}{inspect.Signature(plain)}`\n\n{summary}\n\n{arguments}\n"
+
+
+def reference() -> str:
+    def code(text: str) -> str:
+        return text and f"`{text}`"
+
+    keys = [
+        f"| `{k}` | {code(_default(x))} | {tasks} | {x.description} |" for k, x, tasks in _keys()
+    ]
+    settings = [
+        f"| `method.{key}` | {code(_default(field))} | {field.description} |"
+        for key, field in Recipe.model_fields.items()
+    ]
+    parts = [
+        "# Reference\n",
+        "`python -m docs.generate` writes this page from the code.\n",
+        "## Command line\n",
+        "A key that is set for a task that doesn't read it gets a warning or an error.\n",
+        "| Key | Default | Tasks | Meaning |\n|---|---|---|---|",
+        *keys,
+        "\n## Method settings\n",
+        "In Python these are keywords of `render` and `survey`, without `method.`. The table has the\n"
+        "value of a key that a [method](methods.md) leaves out. Lengths in pixels hold at 224 px,\n"
+        "and scale with the picture.\n",
+        "| Key | If left out | Meaning |\n|---|---|---|",
+        *settings,
+        "\n## Python\n",
+        "All names are in `featviz`. A mistake raises `FeatvizError`, and a doubt is a\n"
+        "`FeatvizWarning`. [Results](results.md#a-units-record) lists the fields of a `Result`.\n",
+        *(_described(name, CALLS[name]) for name in sorted(CALLS, key=str.lower)),
+    ]
+    return "\n".join(parts)
+
+
+FILES = {HELP: help_text, REFERENCE: reference}
+
+if __name__ == "__main__":
+    for path, make in FILES.items():
+        path.write_text(make(), encoding="utf-8")

@@ -1,0 +1,230 @@
+"""`gradient` and `jacobian`, on autograd alone: no backward hook, and no `.grad` is touched."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from featviz import limits
+from featviz.errors import FeatvizError, brief, log, out_of_memory
+from featviz.network import Layer, Network
+from featviz.network.depth import no_gradient
+from featviz.network.devices import is_host
+from featviz.network.gates import nodes_under
+from featviz.network.modes import GuidedRelus
+from featviz.network.outputs import WHOLE, floats_in
+from featviz.objectives.channels import Channels, select
+from featviz.objectives.terms import channel_means
+from featviz.schema import Real, checked
+
+# The most numbers in one layer's gradient, over all the outputs of a chunk. On a CPU, chunks
+# that outgrow the cache are slower than a loop.
+_HOST_CHUNK_NUMBERS, _DEVICE_CHUNK_NUMBERS = 1 << 20, 1 << 27
+_MOST_JACOBIAN_NUMBERS = 1 << 32
+
+Explained = Channels | Callable[[Any], Tensor] | None
+
+
+def gradient(
+    model: nn.Module | Network,
+    inputs: Tensor,
+    target: Explained = None,
+    *,
+    layer: str | None = None,
+    wrt: str | None = None,
+    guided: bool = False,
+    smooth: int = 0,
+    noise: float = 0.15,
+    seed: int = 0,
+) -> Tensor:
+    """The gradient of one output for each input, in the shape of `inputs`.
+
+    Args:
+        model: Any PyTorch module, or a `Network`.
+        inputs: A batch, as the model receives it.
+        target: An index or label, one index for each input, a function from the output to one
+            value for each input, or `None` for the top class.
+        layer: Take this layer's channel means as the outputs, in place of the class scores.
+        wrt: Take the gradient at this layer's output, in place of the input.
+        guided: Guided backprop: no negative gradient passes a ReLU.
+        smooth: The number of SmoothGrad samples (Smilkov et al. 2017).
+        noise: The deviation of their noise, as a share of the input's range.
+        seed: Chooses that noise.
+    """
+    smooth = checked("smooth", smooth, limits.Samples)
+    with _reading(model, inputs, layer) as (net, read):
+        cut = None if wrt is None else net.names.find(wrt)
+        inputs = inputs.detach().clone()
+        if not smooth:
+            return _gradient(net, inputs, target, read, cut, guided, whole=layer is None)
+        if target is None:  # the class of the input itself, not of each noisy copy
+            with torch.no_grad():
+                target = net.reader.activations(inputs, [read], channel_means)[read.name].argmax(1)
+        low, high = inputs.flatten(1).aminmax(dim=1)
+        spread = checked("noise", noise, Real, ge=0) * (high - low).view(
+            -1, *[1] * len(inputs.shape[1:])
+        )
+        generator, total = torch.Generator().manual_seed(seed), torch.zeros(())
+        for _ in range(smooth):
+            # The same draws for each input, so that none depends on its place in the batch.
+            noisy = inputs + spread * torch.randn(inputs.shape[1:], generator=generator).to(inputs)
+            total = total + _gradient(net, noisy, target, read, cut, guided, whole=layer is None)
+        return total / smooth
+
+
+def jacobian(model: nn.Module | Network, inputs: Tensor, *, layer: str | None = None) -> Tensor:
+    """The gradient of every output for each input, `(batch, outputs, *shape)`.
+
+    Args:
+        model: Any PyTorch module, or a `Network`.
+        inputs: A batch, as the model receives it.
+        layer: Take this layer's channel means as the outputs, in place of the class scores.
+    """
+    with _reading(model, inputs, layer) as (net, read):
+        count = read.channels or 1
+        if count * inputs.numel() > _MOST_JACOBIAN_NUMBERS:
+            raise FeatvizError(
+                f"this Jacobian has {count * inputs.numel():,} numbers, past the limit of "
+                f"{_MOST_JACOBIAN_NUMBERS:,}.",
+                "Pass fewer inputs at a time, or ask fv.gradient for the outputs that you need.",
+            )
+        leaf = inputs.detach().clone().requires_grad_()
+        means = net.reader.activations(leaf, [read], channel_means)[read.name]
+        if not means.requires_grad:
+            raise no_gradient(read.name)
+        # Images don't affect each other, so one backward pass serves an output for all of them.
+        totals = means.sum(0)
+
+        def row(weights: Tensor) -> Tensor:
+            (found,) = torch.autograd.grad(
+                totals, leaf, weights, retain_graph=True, allow_unused=True
+            )
+            if found is None:
+                raise no_gradient(read.name)
+            return found
+
+        widest = max(math.prod(x.shape) for x in net.probe.layers.values()) * len(inputs)
+        budget = _HOST_CHUNK_NUMBERS if is_host(totals.device) else _DEVICE_CHUNK_NUMBERS
+        chunk, start = max(budget // max(widest, inputs.numel()), 1), 0
+        result = leaf.new_empty(len(inputs), count, *inputs.shape[1:])
+        outputs = torch.arange(count, device=totals.device)
+        while start < count:
+            weights = (outputs[start : start + chunk, None] == outputs).to(totals.dtype)
+            try:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "There is a performance drop")
+                    rows = torch.vmap(row)(weights) if len(weights) > 1 else row(weights[0])[None]
+            except RuntimeError as error:
+                if len(weights) == 1:
+                    raise
+                log.debug("this chunk can't be vectorized: %s", brief(error))
+                chunk = len(weights) // 2 if out_of_memory(error) else 1
+            else:
+                result[:, start : start + len(rows)] = rows.transpose(0, 1)
+                start += len(rows)
+        return result
+
+
+@contextlib.contextmanager
+def _reading(
+    model: nn.Module | Network, inputs: Tensor, layer: str | None
+) -> Iterator[tuple[Network, Layer]]:
+    if not (
+        isinstance(inputs, Tensor)
+        and inputs.is_floating_point()
+        and inputs.ndim > 1
+        and len(inputs)
+    ):
+        raise FeatvizError(
+            "inputs must be a floating-point tensor with a batch axis, as the model receives it.",
+            "For one image, pass image[None].",
+        )
+    net = model if isinstance(model, Network) else Network(model, inputs.shape[1:])
+    with net.borrow():
+        read = net.catalog.layer(net.names.output_name if layer is None else layer)
+        if inputs.ndim != len(net.shape) + 1 or inputs.shape[1] != net.shape[0]:
+            raise FeatvizError(
+                f"inputs have the shape {list(inputs.shape)}, not (batch, *{list(net.shape)}).",
+                "For one image, pass image[None].",
+            )
+        if net.reader.space_for([read], tuple(inputs.shape[2:])) != inputs.shape[2:]:
+            raise FeatvizError(
+                f"{net.name} takes size {net.shape[1:]}, not {tuple(inputs.shape[2:])}."
+            )
+        yield net, read
+
+
+def _gradient(
+    net: Network,
+    inputs: Tensor,
+    target: Explained,
+    read: Layer,
+    cut: Layer | None,
+    guided: bool,
+    whole: bool,
+) -> Tensor:
+    assert read.layout is not None
+    # A loss sees the output as the model returns it: a tuple, a dict, or maps.
+    raw = dataclasses.replace(read, name=WHOLE, place=("", 0, WHOLE))
+    at_once = read.batched and (cut is None or cut.batch_axis is not None)
+    sees_raw = callable(target) and whole
+    leaves, outputs = [], []
+    for part in inputs.split(len(inputs) if at_once else 1):
+        leaf = part.clone().requires_grad_()
+        filled = net.reader.filled(leaf)
+        with GuidedRelus() if guided else contextlib.nullcontext():
+            kept = net.reader.outputs(filled, [raw if sees_raw else read], lambda _, x: x, cut)
+        leaves.append(leaf if cut is None else kept[cut.name])
+        if sees_raw and at_once and len(filled) == len(part):
+            outputs.append(kept[WHOLE])
+        else:
+            main = floats_in(kept[WHOLE])[read.place[2]] if sees_raw else kept[read.name]
+            arranged = read.layout.arrange(main, len(filled), tuple(part.shape[2:]))[: len(part)]
+            outputs.append(arranged if sees_raw else channel_means(arranged))
+    scores = _scores(net, read, outputs[0] if at_once else torch.cat(outputs), target, len(inputs))
+    found: Any = [None]
+    if scores.requires_grad:
+        found = torch.autograd.grad(scores.sum(), leaves, allow_unused=True)
+    if any(part is None for part in found):
+        if cut is None:
+            raise no_gradient(read.name)
+        raise FeatvizError(
+            f"'{read.name}' doesn't depend on '{cut.name}', so there is no gradient there.",
+            "wrt must name a layer on the way to the output that is explained.",
+        )
+    if guided and not any(map(GuidedRelus.made, nodes_under(scores))):
+        raise FeatvizError(
+            f"guided backprop changes only ReLUs, and no ReLU is on the way to '{read.name}'.",
+            "Leave out guided to get the plain gradient.",
+        )
+    axis = (cut.batch_axis if cut else 0) or 0
+    if cut is not None and len(inputs) < net.probe.smallest_batch:
+        found = [found[0].chunk(2, axis)[0]]
+    return torch.cat(found, axis).to(inputs.device)
+
+
+def _scores(net: Network, read: Layer, output: Any, target: Explained, count: int) -> Tensor:
+    if callable(target):
+        scores = target(output)
+        if not isinstance(scores, Tensor) or scores.numel() not in (1, count):
+            got = list(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+            raise FeatvizError(
+                f"target must return one value for each of {count} inputs, not {got}."
+            )
+        return scores
+    if target is None:
+        return output.gather(1, output.argmax(1, keepdim=True))
+    indices = select(target, output.shape[1], f"'{read.name}'", net.catalog.labels_of(read))
+    if len(indices) not in (1, count):
+        raise FeatvizError(
+            f"target has {len(indices)} indices for {count} inputs.",
+            "Give one index, or one for each input. For every output at once, use fv.jacobian.",
+        )
+    return output.gather(1, torch.tensor(indices, device=output.device).expand(count)[:, None])

@@ -1,0 +1,67 @@
+"""The objective that the keys describe."""
+
+from __future__ import annotations
+
+from featviz import objectives
+from featviz.cli.settings import Settings
+from featviz.errors import FeatvizError
+from featviz.models import own
+from featviz.objectives import Objective, expressions
+from featviz.schema import choice
+
+KINDS = ("channel", "neuron", "layer", "direction")
+
+
+def is_expression(objective: str | None) -> bool:
+    return "(" in (objective or "")
+
+
+def _parse(text: str, power: float) -> Objective:
+    return expressions.parse(text, power, lambda spec: own.find(spec)[0])
+
+
+def objective_of(settings: Settings, layer: str | list[str] | None) -> Objective:
+    objective = _base(settings, layer)
+    if settings.towards is not None:
+        objective = objectives.interpolate(
+            objective, _parse(settings.towards, settings.power), settings.frames
+        )
+    if settings.variants > 1:
+        objective = objectives.diverse(objective, settings.variants, weight=settings.diversity)
+    return objective
+
+
+def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
+    if settings.objective and is_expression(settings.objective):
+        _refuse(
+            settings, "a sum, which names its own units", "layer", "channel", "at", "directions"
+        )
+        return _parse(settings.objective, settings.power)
+    # DeepDream and inversion work on a whole layer, unless a channel is named.
+    whole = settings.method.get("whole_layer") and settings.channel is None
+    implied = {"direction": settings.directions, "neuron": settings.at, "layer": whole or None}
+    kind = settings.objective or next((k for k, x in implied.items() if x is not None), "channel")
+    channel = 0 if settings.channel is None else settings.channel
+    if choice("objective", kind, KINDS) == "channel":
+        _refuse(settings, kind, "at", "directions")
+        return objectives.channel(layer, channel)
+    if layer is None:
+        raise FeatvizError(f"objective={kind} needs a layer=.")
+    if kind == "neuron":
+        _refuse(settings, kind, "directions")
+        return objectives.neuron(layer, channel, settings.at)
+    if kind == "layer":
+        _refuse(settings, kind, "channel", "at", "directions")
+        return objectives.layer(layer)
+    _refuse(settings, kind, "at")
+    if settings.directions is None:
+        raise FeatvizError("objective=direction needs directions=FILE (.npy, .pt or .safetensors).")
+    return objectives.direction(layer, settings.directions, power=settings.power, rows=channel)
+
+
+def _refuse(settings: Settings, kind: str, *keys: str) -> None:
+    for key in keys:
+        if getattr(settings, key) is not None:
+            raise FeatvizError(
+                f"{key}= means nothing when the objective is {kind}.", "Leave it out."
+            )

@@ -1,0 +1,179 @@
+"""Keep a whole `out` folder's pages current, at a cost that doesn't follow its other runs.
+
+A run's pages say nothing of its neighbours, so a job rewrites only its own. The front page and
+the models' pages are made from a short card of each run, and all cards are kept in one file.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from featviz.errors import FeatvizError, warn
+from featviz.gallery.layers import LayerSummary, summarize
+from featviz.gallery.pages import check_free, plain_settings, put, write_index, write_run_pages
+from featviz.store import Run
+from featviz.store.run import LOCK, PAGES, open_or_warn, run_files
+
+_MOST_PICTURED = 24  # runs of one model. Its smaller ones are listed by name
+_MOST_SAMPLES = 8
+_MOST_DIFFERENCES = 4
+
+
+@dataclass
+class Card:
+    """What the pages above a run show of it."""
+
+    stamp: list[int]  # the time and size of its run.json
+    folder: str
+    model: str
+    method: str
+    subject: str
+    settings: dict[str, str]
+    layers: list[str]
+    count: int
+    samples: list[Any]  # pairs of a layer and a unit
+    note: str = ""  # what sets it apart from the model's other runs
+
+
+def update(out: Path, run: Run, layers: Collection[str]) -> None:
+    """Bring the gallery up to date after a job has written to these layers of a run."""
+    with _turn(out):
+        known, cards, changed = _stored_cards(out), {}, set()
+        for file in run_files(out):
+            place = _place(out, file.parent)
+            card, is_own = known.get(place), file.parent == run.path
+            if is_own or card is None or card.stamp != _stamp(file):
+                changed.add(place)
+                try:
+                    card = _refresh(out, file.parent, layers if is_own else ())
+                except FeatvizError as error:
+                    if is_own:
+                        raise
+                    card = None
+                    warn(f"left out another run: {error}")
+            if card is not None:
+                cards[place] = card
+        _write_overviews(out, cards, changed | known.keys() - cards.keys())
+
+
+def rebuild(out: Path) -> Path:
+    """Make every page again from the stored results, and return the front page."""
+    if not any(Run.open(file.parent) for file in run_files(out)):
+        raise FeatvizError(
+            f"there are no stored results in '{out}'.",
+            "Render some first, or name their folder with out=FOLDER.",
+        )
+    check_free(out)
+    with _turn(out):
+        made = {_place(out, x.parent): _refresh(out, x.parent, None) for x in run_files(out)}
+        _write_overviews(out, {place: card for place, card in made.items() if card}, made)
+    return out / "index.html"
+
+
+@contextlib.contextmanager
+def _turn(out: Path) -> Iterator[None]:
+    """Jobs take turns, so the last one to build has seen every other's results."""
+    with contextlib.ExitStack() as stack:
+        # Some network file systems have no locks. Each page is still written whole.
+        with contextlib.suppress(NotImplementedError, OSError):
+            stack.enter_context(filelock.FileLock(out / LOCK))
+        yield
+
+
+def _place(out: Path, folder: Path) -> str:
+    """Where a run lies: `out` may also be a model's or a run's folder, copied on its own."""
+    return "/".join(folder.parts[len(out.parts) :])
+
+
+def _stamp(file: Path) -> list[int]:
+    status = file.stat()
+    return [status.st_mtime_ns, status.st_size]
+
+
+def _stored_cards(out: Path) -> dict[str, Card]:
+    try:
+        stored = json.loads((out / PAGES / "cards").read_bytes())
+        return {place: Card(**card) for place, card in stored.items()}
+    except (OSError, ValueError, TypeError, AttributeError):
+        return {}
+
+
+def _summaries(run: Run, stale: Collection[str] | None) -> list[LayerSummary]:
+    """The layers that have results. The `stale` ones are read again, and None means all."""
+    found = (summarize(run, x, fresh=stale is None or x in stale) for x in run.filled_layers())
+    return [layer for layer in found if layer.count]
+
+
+def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | None:
+    """Write one run's pages, and return its card."""
+    stamp, run = _stamp(folder / "run.json"), open_or_warn(folder)
+    if run is None:
+        return None
+    layers, info = _summaries(run, stale), run.info
+    write_run_pages(run, layers, len(folder.parts) - len(out.parts))
+    each = (
+        [({"name": x.name, "folder": x.folder}, s) for s in x.samples if s["status"] == "ok"]
+        for x in layers[:: max(len(layers) // _MOST_SAMPLES, 1)]
+    )
+    return Card(
+        stamp,
+        folder.name,
+        info.model,
+        info.method,
+        info.subject,
+        plain_settings(info.settings),
+        [layer.name for layer in layers],
+        sum(layer.count for layer in layers),
+        [pair for row in itertools.zip_longest(*each) for pair in row if pair][:_MOST_SAMPLES],
+    )
+
+
+def _write_overviews(out: Path, cards: dict[str, Card], changed: Collection[str]) -> None:
+    """The front page, and the page of each model of which a run has `changed`."""
+    models: dict[str, list[Card]] = defaultdict(list)
+    for place in filter(None, cards):
+        models[place.rpartition("/")[0]].append(cards[place])
+    for name in models.keys() & {place.rpartition("/")[0] for place in changed}:
+        _note_differences(models[name])
+        _write_model_page(out / name, models[name], levels=2 if name else 1)
+    if whole := {name: _pictured_first(runs) for name, runs in models.items() if name}:
+        write_index(out, "front.html", models=whole)
+    put(out / PAGES / "cards", json.dumps(cards, default=vars).encode())
+
+
+def _pictured_first(cards: list[Card]) -> tuple[list[Card], list[Card]]:
+    """The runs that are shown with pictures, and the rest."""
+    largest = {x.folder for x in sorted(cards, key=lambda x: -x.count)[:_MOST_PICTURED]}
+    return [x for x in cards if x.folder in largest], [x for x in cards if x.folder not in largest]
+
+
+def _write_model_page(folder: Path, cards: list[Card], levels: int) -> None:
+    opened = [(card, Run.open(folder / card.folder)) for card in _pictured_first(cards)[0]]
+    runs = [(card, run) for card, run in opened if run]
+    rows: dict[str, Any] = {name: (run.layers[name], []) for _, run in runs for name in run.layers}
+    for card, run in runs:
+        for layer in _summaries(run, ()):
+            rows[layer.name][1].append((card, layer))
+    check_free(folder)
+    write_index(folder, "model.html", cards=cards, rows=list(rows.values()), levels=levels)
+    # Layers' pages read this to find the same unit in the model's other runs.
+    fields = "folder", "method", "note", "subject", "layers"
+    data = json.dumps([{name: getattr(card, name) for name in fields} for card in cards])
+    put(folder / PAGES / "runs.js", f"featviz.runs = {data};\n".encode())
+
+
+def _note_differences(cards: list[Card]) -> None:
+    peers = Counter(card.method for card in cards)
+    sharing = Counter((card.method, *item) for card in cards for item in card.settings.items())
+    for card in cards:
+        own = [x for x in card.settings.items() if sharing[(card.method, *x)] < peers[card.method]]
+        card.note = ", ".join(map(" ".join, own[:_MOST_DIFFERENCES]))

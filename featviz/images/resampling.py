@@ -1,0 +1,44 @@
+"""Resize and blur pictures, `(batch, channels, *space)` with one to three axes of space."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
+
+
+def resize(pictures: Tensor, space: Sequence[int], *, cubic: bool = False) -> Tensor:
+    if tuple(pictures.shape[2:]) == tuple(space):
+        return pictures
+    flat = len(space) == 2
+    mode = "bicubic" if cubic and flat else _LINEAR_MODES[len(space)]
+    shrinks = any(new < old for new, old in zip(space, pictures.shape[2:], strict=True))
+    return F.interpolate(pictures, tuple(space), mode=mode, antialias=flat and shrinks)
+
+
+def box_blur(pictures: Tensor, width: int) -> Tensor:
+    """The mean over an odd `width` along each axis, with the edges repeated."""
+    for axis in range(2, pictures.ndim):
+        length = pictures.shape[axis]
+        index = torch.arange(-(width // 2), length + width // 2, device=pictures.device)
+        padded = pictures.index_select(axis, index.clamp(0, length - 1))
+        pictures = padded.unfold(axis, width, 1).mean(-1)
+    return pictures
+
+
+def grow(fields: Tensor, space: Sequence[int], blur: int, *, opencv: bool) -> Tensor:
+    """The cubic upsample and box blur between two stages."""
+    if not opencv or len(space) != 2:
+        return box_blur(resize(fields, space, cubic=True), blur)
+    import cv2
+
+    grown = [
+        cv2.blur(cv2.resize(plane, tuple(space[::-1]), interpolation=cv2.INTER_CUBIC), (blur, blur))
+        for plane in fields.flatten(0, 1).cpu().numpy()
+    ]
+    planes = torch.stack([torch.from_numpy(plane) for plane in grown])
+    return planes.unflatten(0, fields.shape[:2]).to(fields.device)

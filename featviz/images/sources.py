@@ -1,0 +1,134 @@
+"""A folder or a `Dataset`, as numbered pictures in 0..1."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from featviz.digest import digest
+from featviz.errors import FeatvizError
+from featviz.images import photos
+from featviz.images.pictures import fits_png, to_image
+from featviz.images.resampling import resize
+
+Photos = photos.Location | Dataset[Any] | Sequence[Any] | Tensor
+Item = Tensor | str  # a picture, or the reason why there is none
+_SAMPLED = 16
+
+
+class Source(Dataset[Item]):
+    """`undo` turns a dataset's tensors back into pictures, if they are the model's inputs."""
+
+    def __init__(
+        self,
+        images: Photos,
+        shape: tuple[int, ...],
+        preparation: photos.Preparation,
+        skip: photos.Skip,
+        undo: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        self.shape, self.preparation, self.undo = shape, preparation, undo
+        self.data: Any = images
+        self.root, self.files = Path(), None
+        self.streams = isinstance(images, IterableDataset)
+        if isinstance(images, str | os.PathLike):
+            photos.check_takes_photos(shape)
+            self.root = Path(images).expanduser().resolve()
+            self.files = [(name, os.fspath(path)) for name, path in photos.walk(images, skip)]
+        elif not self.streams and not (
+            hasattr(images, "__getitem__") and hasattr(images, "__len__")
+        ):
+            raise FeatvizError(
+                f"images must be a folder or a Dataset, not {type(images).__name__}."
+            )
+
+    @property
+    def title(self) -> str:
+        return type(self.data).__name__ if self.files is None else self.root.name
+
+    @property
+    def count(self) -> int | None:
+        if self.files is not None:
+            return len(self.files)
+        return None if self.streams else len(self.data)
+
+    def name(self, index: int) -> str:
+        return f"item {index}" if self.files is None else self.files[index][0]
+
+    def identity(self) -> str:
+        """Which collection this is, whatever it holds today."""
+        return digest(self.title, self.count if self.files is None else str(self.root))
+
+    def contents(self) -> str:
+        """Changes with any file's name, size or time. A dataset is judged by a sample."""
+        if self.files is not None:
+            return digest([(name, *_stamp(path)) for name, path in self.files])
+        count = _SAMPLED if self.count is None else self.count
+        return digest(self.count, list(self.pick(range(0, count, max(count // _SAMPLED, 1)))))
+
+    def __getitem__(self, index: int) -> Item:
+        return self._picture(self.data[index] if self.files is None else Path(self.files[index][1]))
+
+    def batches(self, start: int, size: int, workers: int) -> Iterator[Sequence[Item]]:
+        if self.count is None:  # workers would each repeat a stream
+            items = map(self._picture, itertools.islice(self.data, start, None))
+            return iter(lambda: list(itertools.islice(items, size)), [])
+        order = range(start, self.count)
+        return iter(DataLoader(self, size, sampler=order, num_workers=workers, collate_fn=list))
+
+    def pick(self, indices: Sequence[int]) -> Iterator[tuple[int, Item]]:
+        if not self.streams:
+            return ((index, self[index]) for index in indices)
+        wanted, items = set(indices), itertools.islice(self.data, max(indices, default=-1) + 1)
+        return ((index, self._picture(item)) for index, item in enumerate(items) if index in wanted)
+
+    def _picture(self, item: Any) -> Item:
+        if isinstance(item, Mapping):
+            item = next(
+                (item[key] for key in ("image", "img", "pixel_values") if key in item), None
+            )
+        item = item[0] if isinstance(item, list | tuple) else item
+        if isinstance(item, str | os.PathLike):
+            try:
+                return photos.prepare(photos.open_photo(Path(item)), self.shape, self.preparation)
+            except photos.UnreadablePhoto as reason:
+                return str(reason)
+        if isinstance(item, Image.Image):
+            return photos.prepare(photos.as_viewed(item), self.shape, self.preparation)
+        if (
+            not isinstance(item, Tensor)
+            or item.ndim != len(self.shape)
+            or len(item) != self.shape[0]
+        ):
+            got = list(item.shape) if hasattr(item, "shape") else type(item).__name__
+            raise FeatvizError(
+                f"a dataset must give PIL images or tensors like {list(self.shape)}, not {got}."
+            )
+        picture = (
+            item.detach().cpu() / 255 if item.dtype == torch.uint8 else item.detach().cpu().float()
+        )
+        if self.undo is not None:
+            return self.undo(resize(picture[None], self.shape[1:]))[0]
+        if picture.min() < -1e-3 or picture.max() > 1 + 1e-3:
+            raise FeatvizError(
+                "the dataset's tensors aren't in 0..1.",
+                "If its transform already prepares them for the model, pass normalized=True.",
+            )
+        if picture.shape != self.shape and fits_png(self.shape):
+            return photos.prepare(to_image(picture).convert("RGB"), self.shape, self.preparation)
+        return resize(picture[None], self.shape[1:])[0]
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    if not os.path.isfile(path):
+        return ()
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns

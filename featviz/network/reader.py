@@ -1,0 +1,143 @@
+"""Forward passes that read layers, and stop as soon as the last one is read."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from featviz import limits
+from featviz.errors import FeatvizError, out_of_memory
+from featviz.images.resampling import resize
+from featviz.network.hooks import Reached, listening
+from featviz.network.inputs import Normalization
+from featviz.network.modes import NoDropout
+from featviz.network.outputs import WHOLE, floats_in, with_tensor
+from featviz.network.probe import Layer, Probe
+
+
+@dataclass(frozen=True)
+class Reader:
+    module: nn.Module
+    call: Callable[[Tensor], Any]
+    probe: Probe
+    weight: Tensor  # has the module's dtype and device
+    shape: tuple[int, ...]
+    normalize: Normalization
+    accepted: dict[object, bool]  # which sizes the path to some layers is known to take
+
+    def outputs(
+        self,
+        inputs: Tensor,
+        layers: Sequence[Layer],
+        keep: Callable[[Layer, Tensor], Any] | None = None,
+        cut: Layer | None = None,
+        *,
+        required: bool = True,
+    ) -> dict[str, Any]:
+        """One pass that stops at the last of `layers`, and their live outputs by name.
+
+        `keep` turns each output into what is kept of it. The output of `cut` becomes a new
+        leaf, and is returned too. A layer that isn't called is an error if it is `required`.
+        """
+        wanted = {layer.name: layer for layer in [*layers, *([cut] if cut else [])]}
+        kept: dict[str, Any] = {}
+
+        def listen(name: str, call: int, _args: Any, output: Any) -> Any:
+            for layer in wanted.values():
+                if layer.place[:2] != (name, call):
+                    continue
+                tensor = output if layer.place[2] == WHOLE else floats_in(output)[layer.place[2]]
+                if cut is not None and layer.name == cut.name:
+                    kept[layer.name] = tensor.detach().clone().requires_grad_()
+                    output = with_tensor(output, tensor, kept[layer.name].clone())
+                elif keep is not None:
+                    kept[layer.name] = keep(layer, tensor)
+                else:  # an in-place ReLU or += may follow, unless the pass ends here
+                    kept[layer.name] = tensor if len(kept) == len(wanted) - 1 else tensor.clone()
+            if len(kept) == len(wanted):
+                raise Reached
+            return output
+
+        hooked = {layer.place[0] for layer in wanted.values()} - {""}
+        no_dropout = NoDropout() if self.probe.dropout else contextlib.nullcontext()
+        with listening(self.module, hooked, listen), no_dropout:
+            # The copy is for models that normalize their input in place.
+            listen("", 0, (), self.call(inputs.to(self.weight).clone()))
+        if required and (missed := wanted.keys() - kept.keys()):
+            raise FeatvizError(
+                f"'{min(missed)}' was not called for this input: the model's path depends on it.",
+                "Choose a layer that every input passes through.",
+            )
+        return kept
+
+    def activations(
+        self,
+        inputs: Tensor,
+        layers: Sequence[Layer],
+        reduce: Callable[[Tensor], Tensor] | None = None,
+    ) -> dict[str, Tensor]:
+        """Each layer's `(batch, channels, *positions)`, or what `reduce` makes of that."""
+        count, space = len(inputs), tuple(inputs.shape[2:])
+        if count > 1 and not all(layer.batched for layer in layers):
+            alone = [self.activations(one, layers, reduce) for one in inputs.split(1)]
+            return {name: torch.cat([one[name] for one in alone]) for name in alone[0]}
+        inputs = self.filled(inputs)
+
+        def arrange(layer: Layer, output: Tensor) -> Tensor:
+            assert layer.layout is not None
+            arranged = layer.layout.arrange(output, len(inputs), space)
+            return arranged if count == len(inputs) else arranged[:count]
+
+        if reduce is not None:
+            return self.outputs(inputs, layers, lambda layer, out: reduce(arrange(layer, out)))
+        outputs = self.outputs(inputs, layers)
+        return {layer.name: arrange(layer, outputs[layer.name]) for layer in layers}
+
+    def filled(self, inputs: Tensor) -> Tensor:
+        """One image twice, for a model that can't take it alone."""
+        return torch.cat([inputs, inputs]) if len(inputs) < self.probe.smallest_batch else inputs
+
+    def space_for(self, layers: Sequence[Layer], space: tuple[int, ...]) -> tuple[int, ...]:
+        """`space` if the path to these layers accepts it, else the model's own size."""
+        if space == self.shape[1:]:
+            return space
+        key = (tuple(layer.name for layer in layers), space)
+        if key not in self.accepted:
+            self.accepted[key] = self._accepts(layers, space)
+        return space if self.accepted[key] else self.shape[1:]
+
+    def shape_for(self, layers: Sequence[Layer], size: limits.Size | None) -> tuple[int, ...]:
+        """One input's shape at a user's `size`, which may be None."""
+        own = self.shape[1:]
+        space = own if size is None else limits.lengths("size", size, len(own))
+        return (self.shape[0], *self.space_for(layers, space))
+
+    def inputs_for(self, layers: Sequence[Layer], pictures: Tensor) -> Tensor:
+        """Pictures in 0..1 as the model receives them, at a size that these layers accept."""
+        return self.normalize(resize(pictures, self.space_for(layers, tuple(pictures.shape[2:]))))
+
+    def _accepts(self, layers: Sequence[Layer], space: tuple[int, ...]) -> bool:
+        inputs = self.filled(self.normalize(torch.full((1, self.shape[0], *space), 0.5)))
+        try:
+            with torch.no_grad():
+                shapes = self.outputs(inputs, layers, lambda _, output: output.shape)
+        except Exception as error:
+            if out_of_memory(error):
+                raise
+            return False
+        for layer in layers:
+            shape, layout = shapes[layer.name], layer.layout
+            if layout is None or len(shape) != layout.ndim or 0 in shape:
+                return False
+            if layout.channel is not None and shape[layout.channel] != layer.channels:
+                return False
+            # view(-1, n) raises nothing at some sizes: it moves the surplus into the batch.
+            rows = len(inputs) if layout.batch is None else shape[layout.batch]
+            if rows != len(inputs) and layer.windows == 1:
+                return False
+        return True

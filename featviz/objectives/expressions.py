@@ -1,0 +1,62 @@
+"""Objectives written as text, such as `channel(conv4,3) - 0.5*layer(conv3)`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import re
+from collections.abc import Callable
+
+from torch import Tensor
+
+from featviz.errors import FeatvizError
+from featviz.objectives import objective
+from featviz.objectives.objective import Objective
+
+Finder = Callable[[str], Callable[[Tensor], Tensor]]
+_FACTOR = re.compile(
+    r"\s*(?P<join>[-+*]?)\s*(?:(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)|(?P<kind>\w+)\((?P<inside>[^()]*)\))\s*"
+)
+_FORMS = (
+    "Join these and numbers with + - *: channel(LAYER,N), neuron(LAYER,N[,Y,X]), layer(LAYER), "
+    "direction(LAYER,FILE[,ROW]), custom(LAYER,file.py:function)"
+)
+
+
+def parse(text: str, power: float, find: Finder) -> Objective:
+    """`power` is that of its directions, and `find` loads a `file.py:function`."""
+    products: list[tuple[list[float], list[Objective]]] = []
+    position = 0
+    while position < len(text):
+        match = _FACTOR.match(text, position)
+        if not match or (match["join"] == "" if position else match["join"] == "*"):
+            raise FeatvizError(
+                f"can't read the objective from '{text[position:].strip()}'.", _FORMS
+            )
+        if match["join"] != "*":
+            products.append(([-1.0 if match["join"] == "-" else 1.0], []))
+        if match["number"]:
+            products[-1][0].append(float(match["number"]))
+        else:
+            products[-1][1].append(_term(match["kind"], match["inside"], power, find))
+        position = match.end()
+    if not all(terms for _, terms in products):
+        raise FeatvizError(f"a number in '{text}' multiplies no unit.", _FORMS)
+    summands = [functools.reduce(operator.mul, terms) * math.prod(x) for x, terms in products]
+    return functools.reduce(operator.add, summands)
+
+
+def _term(kind: str, inside: str, power: float, find: Finder) -> Objective:
+    layer, *rest = (part.strip().strip("'\"") for part in inside.split(","))
+    if kind == "channel" and rest:
+        return objective.channel(layer, ",".join(rest))
+    if kind == "neuron" and rest and all(part.isdecimal() for part in rest[1:]):
+        return objective.neuron(layer, rest[0], [int(part) for part in rest[1:]] or None)
+    if kind == "layer" and not rest:
+        return objective.layer(layer)
+    if kind == "direction" and len(rest) in (1, 2):
+        return objective.direction(layer, rest[0], power=power, rows=rest[1] if rest[1:] else 0)
+    if kind == "custom" and len(rest) == 1 and ":" in rest[0]:
+        return objective.custom(layer, find(rest[0]))
+    raise FeatvizError(f"can't read '{kind}({inside})'.", _FORMS)

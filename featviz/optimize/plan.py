@@ -1,0 +1,161 @@
+"""What is decided before the first step, for all units of one form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from featviz.digest import digest
+from featviz.errors import FeatvizError, brief, out_of_memory
+from featviz.methods import Recipe, Stage
+from featviz.methods.canvas import Canvas, Phase, Pixels, Spectrum
+from featviz.network import Layer, Network
+from featviz.network.depth import Response, kind_of, measure_response
+from featviz.objectives import Unit
+from featviz.objectives.scorer import Activations, Scorer, layers_read
+from featviz.objectives.terms import Match, Neuron
+from featviz.optimize.request import Request
+
+_SMALL = 96  # the longest side up to which a method's `small` settings apply
+
+
+@dataclass(frozen=True)
+class Plan:
+    net: Network
+    responses: list[Response]  # of each layer that is read, in call order
+    preserved: Layer | None  # the layer that stays close to the photo's
+    grids: dict[str, tuple[int, ...]]  # each layer's positions on the finished picture
+    cases: list[str]  # the sections of the method that apply
+    recipe: Recipe
+    stages: list[Stage]
+    seed: int
+    animate: bool
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [response.layer for response in self.responses]
+
+    @property
+    def device(self) -> torch.device:
+        return self.net.weight.device
+
+    @property
+    def steps(self) -> int:
+        return sum(stage.steps for stage in self.stages)
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.recipe.minimize else 1
+
+    def generators(self, units: Sequence[Unit], purpose: str) -> list[torch.Generator]:
+        """One for each unit, so that no picture depends on its batch, its shard or a resume."""
+        seeds = (int(digest(self.seed, unit.layer, unit.stream, purpose), 16) for unit in units)
+        return [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    def canvas(self, space: tuple[int, ...]) -> Canvas:
+        recipe = self.recipe
+        channels = 1 if recipe.gray else self.net.shape[0]
+        shared = (
+            channels,
+            space,
+            self.device,
+            recipe.decay,
+            recipe.chroma,
+            recipe.knee,
+            recipe.rolloff,
+        )
+        if recipe.canvas == "spectrum":
+            return Spectrum(*shared)
+        if recipe.canvas == "phase":
+            return Phase(*shared, recipe.contrast)
+        gain, offset = (
+            part.reshape(channels, -1).mean(1).view(-1, *[1] * len(space)).float().to(self.device)
+            for part in (self.net.normalize.gain, self.net.normalize.offset)
+        )
+        if recipe.canvas == "pixels":
+            gain, offset = torch.ones_like(gain), torch.zeros_like(offset)
+        return Pixels(channels, space, self.device, gain, offset, recipe.start, recipe.clip)
+
+    def view_space(self, space: tuple[int, ...]) -> tuple[int, ...]:
+        """The size at which the model sees a canvas of this size."""
+        if self.recipe.crop:
+            return self.net.shape[1:]
+        return self.net.reader.space_for(
+            self.layers, tuple(round(n * self.recipe.padding) for n in space)
+        )
+
+    def in_colour(self, pictures: Tensor) -> Tensor:
+        """Pictures with all the model's channels, even if they are held to gray."""
+        return pictures.expand(-1, self.net.shape[0], *pictures.shape[2:])
+
+    def read(self, pictures: Tensor, layers: Sequence[Layer] | None = None) -> Activations:
+        inputs = self.net.reader.inputs_for(self.layers, self.in_colour(pictures))
+        return self.net.reader.activations(inputs, layers or self.layers)
+
+    def compared(self, unit: Unit) -> list[Layer]:
+        """The layers in which a picture is compared with its photo."""
+        names = {term.layer for term in unit.terms if isinstance(term, Match)}
+        names |= {self.preserved.name} if self.preserved else set()
+        return [layer for layer in self.layers if layer.name in names]
+
+    def photos(self, units: Sequence[Unit]) -> Tensor | None:
+        if units[0].photo is None:
+            return None
+        photos = torch.stack([unit.photo.picture for unit in units if unit.photo]).to(self.device)
+        return photos.mean(1, keepdim=True) if self.recipe.gray else photos
+
+
+def make_plan(request: Request, unit: Unit) -> Plan:
+    """The plan for units of this one's form, on the user's own model. Mistakes show here."""
+    net = request.net
+    measured = {x.name: measure_response(net, x) for x in layers_read(net, unit, None)}
+    scored = {term.layer for term in unit.terms}
+    cases = [kind_of(net, [measured[name] for name in measured if name in scored][-1])]
+    if cases != ["linear"] and max(net.shape[1:]) <= _SMALL:
+        cases.append("small")
+    if cases[0] != "linear" and any(isinstance(term, Neuron) for term in unit.terms):
+        cases.append("neuron")
+    recipe = request.method.choose_recipe(*cases)
+    preserved = _preserved_layer(net, unit, recipe)
+    layers = layers_read(net, unit, preserved)
+    responses = [measured.get(layer.name) or measure_response(net, layer) for layer in layers]
+    grids = _try_objective(request, unit, responses)
+    stages = recipe.schedule(request.space, request.steps)
+    return Plan(
+        net, responses, preserved, grids, cases, recipe, stages, request.seed, request.animate
+    )
+
+
+def _preserved_layer(net: Network, unit: Unit, recipe: Recipe) -> Layer | None:
+    """The layer held near the photo's: the method's choice, or one halfway to the unit's own."""
+    if not (recipe.preserve and unit.photo):
+        return None
+    if recipe.preserve_layer:
+        return net.catalog.layer(recipe.preserve_layer)
+    own = net.catalog.layer(unit.layer)
+    earlier = [layer for layer in net.names.before(own) if layer.spatial]
+    return earlier[len(earlier) // 2] if earlier else own
+
+
+def _try_objective(
+    request: Request, unit: Unit, responses: list[Response]
+) -> dict[str, tuple[int, ...]]:
+    """Score the unit once at the final size, and return each layer's positions there."""
+    net, layers = request.net, [response.layer for response in responses]
+    activations = {response.layer.name: response.values[:1].float() for response in responses}
+    if net.reader.space_for(layers, request.space) != net.shape[1:]:
+        with torch.no_grad():
+            gray = torch.full((1, net.shape[0], *request.space), 0.5)
+            activations = net.reader.activations(net.normalize(gray), layers)
+    grids = {name: tuple(values.shape[2:]) for name, values in activations.items()}
+    try:
+        trial = {name: x.detach().cpu().requires_grad_() for name, x in activations.items()}
+        Scorer([unit], 1, grids, trial[unit.layer].device).terms(trial, trial)
+    except Exception as error:
+        if isinstance(error, FeatvizError) or out_of_memory(error):
+            raise
+        raise FeatvizError(f"{unit.title} raised {brief(error)}") from error
+    return grids

@@ -1,0 +1,46 @@
+"""`render`: pictures in memory."""
+
+from __future__ import annotations
+
+from featviz import limits, methods
+from featviz.accelerate.machine import keeping_memory
+from featviz.network import Network
+from featviz.objectives import Objective
+from featviz.optimize.batches import draw
+from featviz.optimize.request import Request, StartingPhotos
+from featviz.result import Result
+
+
+def render(
+    net: Network,
+    objective: Objective,
+    method: methods.MethodSource = "pyramid",
+    size: limits.Size | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    *,
+    images: StartingPhotos | None = None,
+    batch_size: int | str = "auto",
+    animate: bool = False,
+    **settings: object,
+) -> list[Result]:
+    """Draw a picture for each unit of the objective, and return them in the order asked.
+
+    For example: `fv.render(fv.load("resnet18"), fv.channel("conv4", "0-7"), seed=1)`.
+
+    Args:
+        net: The model, from `load` or `Network`.
+        objective: What to draw, such as `channel("conv4", 0)`.
+        method: How to draw it: a method's name, a YAML file, or a mapping of settings.
+        size: The picture's side in pixels, or `(height, width)`. By default, the model's input.
+        steps: How many steps to take in all. By default, as many as the method says.
+        seed: Chooses the starting noise and the random warps. Another seed gives another picture.
+        images: A file, a folder or a tensor in 0..1, for the methods that work from a photo.
+        batch_size: How many pictures to optimize at once, or `"auto"`.
+        animate: Also keep frames from along the way.
+        settings: Any of the method's settings, such as `tv=0.1`, `minimize=True` or `gray=True`.
+    """
+    loaded = methods.load(method, **settings)
+    request = Request.of(net, loaded, size, steps, seed, images, batch_size, animate)
+    with net.borrow(), keeping_memory():
+        return list(draw(request, list(request.groups(objective)), lambda _: None))

@@ -1,0 +1,128 @@
+"""How the user wants the pictures drawn, checked against the model."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from torch import Tensor
+
+from featviz import limits
+from featviz.errors import FeatvizError
+from featviz.images.photos import Location, Photo, looks_like_photo, read_photos, walk
+from featviz.images.resampling import resize
+from featviz.methods import Method
+from featviz.network import Network, check_network
+from featviz.objectives import Objective, Unit
+from featviz.objectives.objective import check_objective
+from featviz.objectives.terms import Match
+from featviz.schema import OR_AUTO, Flag, checked
+from featviz.store import is_own
+
+Group = list[Unit]  # units that must be optimized together
+StartingPhotos = Location | Tensor | Sequence[Location | Tensor]
+
+
+@dataclass(frozen=True)
+class Request:
+    net: Network
+    method: Method
+    space: tuple[int, ...]  # the finished pictures' lengths
+    steps: int | None
+    seed: int
+    photos: list[Photo]
+    batch_size: int | str
+    animate: bool
+
+    @classmethod
+    def of(
+        cls,
+        net: Network,
+        method: Method,
+        size: limits.Size | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        images: StartingPhotos | None = None,
+        batch_size: int | str = "auto",
+        animate: bool = False,
+    ) -> Request:
+        if len(check_network(net).shape) == 1:
+            raise FeatvizError(
+                f"an input of the shape {list(net.shape)} is not a picture.",
+                "Give a shape such as [1,28,28], and flatten it in a forward= function.",
+            )
+        if method.photo != "none" and images is None:
+            raise FeatvizError(
+                f"method={method.name} works from a photo.", "Add images=FILE_OR_FOLDER."
+            )
+        if method.photo == "none" and images is not None:
+            raise FeatvizError(
+                f"method={method.name} starts from noise, and would ignore images=.",
+                "Choose method=dream, accentuate or invert, or task=gradients or exemplars.",
+            )
+        space = method.choose_recipe("deep").space(size, net.shape[1:])
+        return cls(
+            net,
+            method,
+            space,
+            steps=checked("steps", steps, limits.Steps | None),
+            seed=checked("seed", seed, limits.Count),
+            batch_size=checked("batch_size", batch_size, Annotated[limits.BatchSize, OR_AUTO]),
+            animate=checked("animate", animate, Flag),
+            photos=[] if images is None else _read(images, net, (net.shape[0], *space)),
+        )
+
+    def groups(self, objective: Objective) -> Iterator[Group]:
+        """The objective's units, each with each photo if the method works from photos."""
+        units = check_objective(objective).units(self.net)
+        if self.photos:
+            limits.selection(len(self.photos) * sum(1 for _ in objective.units(self.net)))
+        for first in units:
+            group = [first, *itertools.islice(units, first.together - 1)]
+            if self.method.photo == "match":
+                self._warn_if_ignored(first)
+                group = [replace(u, parts=((1.0, (Match(u.layer),)),), label=None) for u in group]
+            if not self.photos:
+                yield group
+            for photo in self.photos:
+                yield [replace(unit, photo=photo) for unit in group]
+
+    def _warn_if_ignored(self, unit: Unit) -> None:
+        if unit.index is not None:
+            self.net.say(
+                f"method={self.method.name} matches a whole layer, so the channel has no effect. "
+                "Leave it out (fv.layer in Python), or use method=accentuate.",
+                warning=True,
+            )
+
+
+def _read(images: StartingPhotos, net: Network, shape: tuple[int, ...]) -> list[Photo]:
+    if isinstance(images, str | os.PathLike):
+        files = list(walk(images, is_own))
+        if sum(looks_like_photo(path) for _, path in files) > limits.MAX_PHOTOS_TO_DRAW_FROM:
+            raise _too_many_photos()
+        found = read_photos(files, shape, net.preparation)
+        photos = list(itertools.islice(found, limits.MAX_PHOTOS_TO_DRAW_FROM + 1))
+        if len(photos) > limits.MAX_PHOTOS_TO_DRAW_FROM:  # their names didn't show it
+            raise _too_many_photos()
+        return photos
+    if isinstance(images, list | tuple) and images:
+        return [photo for item in images for photo in _read(item, net, shape)]
+    if isinstance(images, Tensor) and images.ndim in (len(shape), len(shape) + 1):
+        batch = images.detach().cpu().float().reshape(-1, *images.shape[-len(shape) :])
+        if batch.numel() and batch.shape[1] == shape[0] and 0 <= batch.min() <= batch.max() <= 1:
+            resized = resize(batch, shape[1:]).clamp(0, 1)
+            return [Photo(f"image {index}", picture) for index, picture in enumerate(resized)]
+    raise FeatvizError(
+        f"images must be a file, a folder, or a tensor like {list(shape)} with values in 0..1."
+    )
+
+
+def _too_many_photos() -> FeatvizError:
+    return FeatvizError(
+        f"images: more than the limit of {limits.MAX_PHOTOS_TO_DRAW_FROM:,} photos to draw from.",
+        "Choose a smaller folder. To find a unit's best photos, use task=exemplars.",
+    )

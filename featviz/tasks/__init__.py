@@ -1,0 +1,1 @@
+"""The runner, and one module for each task whose results are stored."""

@@ -1,0 +1,195 @@
+"""`task=exemplars` and `exemplars`: each channel's strongest and weakest photos."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from PIL import Image
+from torch import Tensor
+
+from featviz import limits
+from featviz.analyses.exemplars import Search
+from featviz.digest import digest
+from featviz.errors import FeatvizError
+from featviz.images.photos import read_photos
+from featviz.images.pictures import encode, to_image
+from featviz.images.sources import Photos
+from featviz.network import Network
+from featviz.objectives import Objective, Unit
+from featviz.objectives.scorer import means_on
+from featviz.progress import Advance
+from featviz.scan.tally import Exemplar, Exemplars
+from featviz.store import Record, Run
+from featviz.store.files import write_all
+from featviz.store.records import ExemplarsRecord, Status, StoredPhoto
+from featviz.tasks.runner import Destination, run_task
+from featviz.tasks.task import Output, Task
+
+_THUMBNAIL, _COVER = 224, 112
+
+
+def exemplars(
+    net: Network,
+    objective: Objective,
+    images: Photos,
+    *,
+    top: int = 8,
+    out: str | os.PathLike[str] | None = None,
+    size: limits.Size | None = None,
+    batch_size: int | str = "auto",
+    workers: int | str = "auto",
+    normalized: bool = False,
+) -> list[Exemplars]:
+    """Find the real photos that each channel responds to most and least, in one pass.
+
+    Each result has the unit's `layer` and `channel`, its `strongest` and `weakest` photos, and
+    the `count`, `mean` and `std` of its activation. A photo has a `name`, an `index`, an
+    `activation`, and the place `at` which the unit fires most.
+
+    Args:
+        net: The model, from `load` or `Network`.
+        objective: The channels, such as `channel("conv4", "all")`.
+        images: A folder, or a `Dataset` of PIL images or tensors in 0..1 (first, in a tuple).
+        top: How many photos to keep at each end.
+        out: A gallery's folder. With it, the results are stored, and a scan resumes.
+        size: The size at which the model sees the photos. By default, its own.
+        batch_size: How many photos pass through the model at once, or `"auto"`.
+        workers: How many processes decode photos, or `"auto"`.
+        normalized: The dataset's tensors are already what the model receives.
+    """
+    search = Search.of(net, objective, images, top, size, batch_size, workers, normalized)
+    if out is None:
+        with net.borrow():
+            return search.find(search.units, lambda _: None)[0]
+    run = run_task(ExemplarsTask(search), Destination(Path(out).expanduser()))[1]
+    return [_from_record(run.record(unit.layer, unit.key)) for unit in search.units]
+
+
+class ExemplarsTask(Task[Unit]):
+    name = "exemplars"
+
+    def __init__(self, search: Search) -> None:
+        self.net, self.search, self.source = search.net, search, search.source
+        self.contents = self.source.contents()
+        self._checkpoint: Path | None = None
+
+    def settings(self) -> dict[str, object]:
+        return {
+            "top": self.search.top,
+            "size": self.source.shape[1:],
+            "images": self.source.title,
+            "source": {"identity": self.source.identity()},
+            "photos": dataclasses.asdict(self.net.preparation),
+        }
+
+    def items(self) -> Iterator[Unit]:
+        return iter({(unit.layer, unit.key): unit for unit in self.search.units}.values())
+
+    def targets(self, item: Unit) -> list[Unit]:
+        return [item]
+
+    def work(self, waiting: int) -> tuple[int | None, str]:
+        return self.source.count, "photos"
+
+    def belongs_in(self, run: Run) -> bool:
+        """A folder that changed is scanned again in place. A dataset that differs is another."""
+        if self.source.files is not None or not run.path.is_dir():
+            return True
+        stored = (record for layer in run.filled_layers() for record in run.records(layer))
+        return getattr(next(stored, None), "scan", self.contents) == self.contents
+
+    def check(self, items: Sequence[Unit]) -> None:
+        if self.source.files is not None:  # raises if none of them can be read
+            files = ((name, Path(path)) for name, path in self.source.files)
+            next(read_photos(files, self.source.shape, self.net.preparation))
+
+    def is_complete(self, run: Run, record: Record) -> bool:
+        assert isinstance(record, ExemplarsRecord)
+        photos = record.strongest + record.weakest
+        shown = all((run.thumbnails / photo.thumbnail).is_file() for photo in photos)
+        return shown and record.scan == self.contents
+
+    def score_again(self, run: Run, item: Unit, record: Record) -> float:
+        assert isinstance(record, ExemplarsRecord)
+        picture = dict(self.source.pick([record.strongest[0].index])).popitem()[1]
+        if not isinstance(picture, Tensor):
+            return math.nan
+        return float(means_on(self.net, picture, item.layer)[item.channel])
+
+    def compute(self, run: Run, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
+        units = list(items)
+        self._checkpoint = run.checkpoint(digest(self.contents, [(u.layer, u.key) for u in units]))
+        results, progress = self.search.find(units, advance, self._checkpoint)
+        listing = "".join(f"{name}: {reason}\n" for name, reason in progress.listed)
+        run.create({"skipped.txt": f"{progress.skipped} files were skipped.\n{listing}".encode()})
+        thumbnails = self._save_thumbnails(run, results)
+        for unit, found in zip(units, results, strict=True):
+            record = self._record(found, thumbnails)
+            yield Output(unit, record, functools.partial(_cover, run, record))
+
+    def tidy(self) -> None:
+        if self._checkpoint is not None:
+            self._checkpoint.unlink(missing_ok=True)
+
+    def _save_thumbnails(self, run: Run, results: list[Exemplars]) -> dict[int, str]:
+        """The file's name for each photo that is shown, by its index."""
+        names = {}
+        shown = sorted({photo.index for x in results for photo in x.strongest + x.weakest})
+        for index, picture in self.source.pick(shown):
+            if isinstance(picture, str):
+                name = self.source.name(index)
+                raise FeatvizError(f"'{name}' changed during the scan.", "Run it again.")
+            image = to_image(picture)
+            image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+            content = encode(image, "JPEG")
+            names[index] = f"{digest(content, length=16)}.jpg"
+            write_all({run.thumbnails / names[index]: content}, run.scratch)
+        return names
+
+    def _record(self, found: Exemplars, thumbnails: dict[int, str]) -> ExemplarsRecord:
+        strongest, weakest = (
+            [StoredPhoto(**vars(photo), thumbnail=thumbnails[photo.index]) for photo in photos]
+            for photos in (found.strongest, found.weakest)
+        )
+        best, worst = (photos[0].activation if photos else None for photos in (strongest, weakest))
+        status: Status = "ok"
+        reason = None
+        if not found.count:
+            status, reason = "failed", "it is never finite"
+        elif found.count > 1 and best == worst:
+            status, reason = "dead", "no photo changes it"
+        return ExemplarsRecord(
+            status=status,
+            reason=reason,
+            activation=best,
+            minimum=worst,
+            strongest=strongest,
+            weakest=weakest,
+            count=found.count,
+            mean=found.mean,
+            std=found.std,
+            source=self.source.title,
+            scan=self.contents,
+        )
+
+
+def _cover(run: Run, record: ExemplarsRecord) -> dict[str, bytes]:
+    with Image.open(run.thumbnails / record.strongest[0].thumbnail) as best:
+        cover = best.copy()
+    cover.thumbnail((_COVER, _COVER))
+    return {".png": encode(cover)}
+
+
+def _from_record(record: Record | None) -> Exemplars:
+    assert isinstance(record, ExemplarsRecord) and record.channel is not None
+    strongest, weakest = (
+        [Exemplar(x.name, x.index, x.activation, x.at) for x in photos]
+        for photos in (record.strongest, record.weakest)
+    )
+    moments = record.count, record.mean, record.std
+    return Exemplars(record.layer, record.channel, strongest, weakest, *moments)

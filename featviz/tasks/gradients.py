@@ -1,0 +1,144 @@
+"""`task=gradients`: for each photo, the raw gradient and a heat map beside the photo."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from featviz import limits
+from featviz.analyses.gradients import gradient
+from featviz.digest import digest
+from featviz.errors import log
+from featviz.images import photos, pictures
+from featviz.images.photos import Photo
+from featviz.network import Layers, Network
+from featviz.objectives import Unit, channel
+from featviz.objectives.channels import Channels
+from featviz.objectives.scorer import layers_of, means_on
+from featviz.progress import Advance
+from featviz.store import Record, Run, is_own
+from featviz.store.records import GradientRecord, Status
+from featviz.tasks.task import Output, Task
+
+File = tuple[str, Path]
+_MOST_NAMED = 20
+
+
+class _OnPhoto(Unit):
+    """A channel's gradient on a photo."""
+
+    @functools.cached_property
+    def key(self) -> str:
+        return f"gradient-{digest(self.photo, self.channel)}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.photo and self.photo.name}, channel {self.channel}"
+
+
+@dataclasses.dataclass
+class GradientsTask(Task[File]):
+    """Without `channels`, each photo's top channel is explained."""
+
+    name = "gradients"
+    net: Network
+    images: str
+    layers: Layers | None
+    channels: Channels | None
+    size: limits.Size | None
+    guided: bool
+    smooth: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.files = list(photos.walk(self.images, is_own))
+        with self.net.borrow():
+            objective = channel(self.layers, 0 if self.channels is None else self.channels)
+            self.units = list(objective.units(self.net))
+            self.shape = self.net.reader.shape_for(layers_of(self.net, self.units), self.size)
+        limits.selection(len(self.files) * len(self.units))
+        self._skipped: dict[str, str] = {}
+        self._tops: dict[str, list[Unit]] = {}
+
+    def settings(self) -> dict[str, object]:
+        options = {"guided": self.guided, "smooth": self.smooth, "seed": self.seed}
+        return options | {
+            "size": self.shape[1:],
+            "photos": dataclasses.asdict(self.net.preparation),
+        }
+
+    def items(self) -> Iterator[File]:
+        return iter(self.files)
+
+    def targets(self, item: File) -> list[Unit]:
+        name, path = item
+        try:
+            picture = photos.prepare(photos.open_photo(path), self.shape, self.net.preparation)
+        except photos.UnreadablePhoto as reason:
+            self._skipped[name] = str(reason)
+            return []
+        photo = Photo(name, picture)
+        units = self._top_units(photo) if self.channels is None else self.units
+        return [_OnPhoto(unit.parts, photo=photo, label=unit.label) for unit in units]
+
+    def check(self, items: Sequence[File]) -> None:
+        count = len(self._skipped)
+        photos.report_skipped(list(self._skipped.items()), count, len(self.files) - count)
+
+    def compute(self, run: Run, items: Iterator[File], advance: Advance) -> Iterator[Output]:
+        for unit in (unit for item in items for unit in self.targets(item)):
+            assert unit.photo is not None
+            picture = unit.photo.picture
+            (raw,) = gradient(
+                self.net,
+                self.net.normalize(picture[None]),
+                unit.channel,
+                layer=unit.layer,
+                guided=self.guided,
+                smooth=self.smooth,
+                seed=self.seed,
+            )
+            activation = self._activation(unit)
+            status: Status = "ok"
+            reason = None
+            if not (raw.isfinite().all() and math.isfinite(activation)):
+                status, reason = "failed", "the activation or its gradient is NaN or infinite"
+            elif not raw.any():
+                status, reason = "dead", "its gradient is zero on this photo"
+            finite = activation if math.isfinite(activation) else None
+            record = GradientRecord(
+                status=status, reason=reason, activation=finite, photo=unit.photo.name
+            )
+            advance(1)
+            yield Output(unit, record, functools.partial(_files, picture, raw))
+
+    def score_again(self, run: Run, item: File, record: Record) -> float:
+        wanted = record.layer, record.key
+        return self._activation(next(x for x in self.targets(item) if (x.layer, x.key) == wanted))
+
+    def _activation(self, unit: Unit) -> float:
+        assert unit.photo is not None
+        return float(means_on(self.net, unit.photo.picture, unit.layer)[unit.channel])
+
+    def _top_units(self, photo: Photo) -> list[Unit]:
+        if photo.name not in self._tops:
+            self._tops[photo.name] = []
+            for layer in (unit.layer for unit in self.units):
+                index = int(means_on(self.net, photo.picture, layer).argmax())
+                top = next(channel(layer, index).units(self.net))
+                self._tops[photo.name].append(top)
+                if len(self._tops) <= _MOST_NAMED:
+                    named = f" ({top.label})" if top.label else ""
+                    log.info(f"{photo.name}: the top of {layer} is {index}{named}")
+        return self._tops[photo.name]
+
+
+def _files(photo: Tensor, raw: Tensor) -> dict[str, bytes]:
+    beside = torch.cat([photo.expand(3, -1, -1), pictures.heat_map(raw)], 2)
+    return {".png": pictures.encode(pictures.to_image(beside)), ".npy": pictures.encode_array(raw)}

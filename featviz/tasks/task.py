@@ -1,0 +1,93 @@
+"""What a task must tell the runner: its settings, its items, and how to compute them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, Protocol, TypeVar
+
+from featviz.network import Network
+from featviz.progress import Advance
+from featviz.store import Record, Run
+
+Item = TypeVar("Item")
+
+
+class Target(Protocol):
+    """What one record is about. A `Unit` is one."""
+
+    @property
+    def layer(self) -> str: ...
+    @property
+    def key(self) -> str: ...
+    @property
+    def title(self) -> str: ...
+    @property
+    def label(self) -> str | None: ...
+    @property
+    def channel(self) -> int | None: ...
+    @property
+    def index(self) -> int | None: ...
+    @property
+    def form(self) -> Hashable: ...
+
+
+@dataclass(frozen=True)
+class Output:
+    target: Target
+    record: Record
+    files: Callable[[], Mapping[str, bytes]]  # by suffix; called in another thread
+
+
+class Task(ABC, Generic[Item]):
+    """An item is a piece of work that one shard does whole. It makes a record for each target."""
+
+    name: ClassVar[str]
+    net: Network
+
+    @property
+    def method(self) -> str:
+        """The start of its folder's name."""
+        return self.name
+
+    @abstractmethod
+    def settings(self) -> dict[str, object]:
+        """All that changes its results, apart from the model. They name its folder."""
+
+    @abstractmethod
+    def items(self) -> Iterator[Item]:
+        """The same items in the same order at each call."""
+
+    @abstractmethod
+    def targets(self, item: Item) -> Sequence[Target]: ...
+
+    @abstractmethod
+    def compute(self, run: Run, items: Iterator[Item], advance: Advance) -> Iterator[Output]:
+        """An output for each target of each item. `advance` counts in the terms of `work`."""
+
+    @abstractmethod
+    def score_again(self, run: Run, item: Item, record: Record) -> float:
+        """What the live model and objective now give in place of the record's `activation`."""
+
+    def work(self, waiting: int) -> tuple[int | None, str]:
+        """How long the progress bar is for this many targets, and what it counts."""
+        return waiting, "units"
+
+    def belongs_in(self, run: Run) -> bool:
+        """False if this folder holds results of something that the settings don't tell apart."""
+        return True
+
+    def is_complete(self, run: Run, record: Record) -> bool:
+        """Whether an intact record has all that is asked for now."""
+        return True
+
+    def check(self, items: Sequence[Item]) -> None:
+        """Raise for mistakes before any work. `items` has a waiting one of each form."""
+
+    def shared_files(self) -> Mapping[str, bytes]:
+        """Files of the whole run, by name."""
+        return {}
+
+    def tidy(self) -> None:
+        """Called once every output is safely stored."""

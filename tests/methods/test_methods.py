@@ -1,0 +1,188 @@
+"""Each method's defining property."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import featviz as fv
+from featviz import methods
+from featviz.images.photos import Preparation, open_photo, prepare
+from featviz.images.resampling import grow
+from featviz.methods import Stage
+from featviz.methods.canvas import COLOUR_BASIS, Phase, Spectrum, frequencies
+from featviz.optimize.plan import Plan
+from tests.nets import Small, draw, output_of, wrap
+
+
+def test_classic_follows_the_blogs_schedule():
+    recipe = methods.load("classic").choose_recipe()
+    stages = recipe.schedule(recipe.space(None, (224, 224)), None)
+    assert (len(stages), stages[0], stages[-1].space) == (12, Stage((56, 56), 20, 0.1), (416, 416))
+    assert recipe.schedule((208, 208), None)[0].space == (28, 28)
+
+
+def test_classic_equals_a_plain_reimplementation(monkeypatch):
+    model, mean, std = nn.Sequential(nn.Conv2d(3, 2, 3), nn.Tanh()), 0.45, 0.25
+    monkeypatch.setattr(Plan, "generators", lambda *_: [torch.Generator().manual_seed(5)])
+    net = wrap(model, mean=mean, std=std)
+    result = draw(net, "1", method="classic", steps=None, start_size=20, stages=2, rate=0.01)
+
+    picture = (
+        150 + 30 * torch.rand(1, 3, 20, 20, generator=torch.Generator().manual_seed(5))
+    ) / 255
+    for stage in range(2):
+        if stage:
+            grown = cv2.resize(
+                picture[0].permute(1, 2, 0).numpy(), (24, 24), interpolation=cv2.INTER_CUBIC
+            )
+            picture = torch.from_numpy(cv2.blur(grown, (5, 5))).permute(2, 0, 1)[None]
+        leaf = ((picture - mean) / std).requires_grad_()
+        optimizer = torch.optim.Adam([leaf], lr=0.01, weight_decay=1e-6)
+        for _ in range(20):
+            optimizer.zero_grad()
+            (-model(leaf)[0, 0].mean()).backward()
+            optimizer.step()
+        picture = leaf.detach() * std + mean
+    assert (result.image - picture[0].clamp(0, 1)).abs().max() < 1 / 255
+
+
+@pytest.mark.parametrize("total", [0, 1, 2, 7, 1000])
+def test_steps_are_shared_out_exactly(total):
+    for name in methods.names():
+        stages = methods.load(name).choose_recipe("deep").schedule((64, 64), total)
+        assert sum(stage.steps for stage in stages) == total
+        assert stages[-1].steps >= min(total, 1)
+
+
+def test_pyramid_grows_and_blurs_between_stages():
+    spaces = [
+        stage.space[0]
+        for stage in methods.load("pyramid").choose_recipe("deep").schedule((224, 224), None)
+    ]
+    assert spaces == sorted(set(spaces)) and len(spaces) > 1 and spaces[-1] == 224
+    noise = torch.randn(1, 1, 16, 16)
+    assert (
+        grow(noise, (24, 24), 3, opencv=False).std()
+        < 0.8 * grow(noise, (24, 24), 1, opencv=False).std()
+    )
+
+
+def test_fourier_starts_from_a_one_over_f_spectrum():
+    canvas = Spectrum(
+        3, (128, 128), torch.device("cpu"), methods.load("fourier").choose_recipe().decay, 1, 0, 0
+    )
+    magnitude = torch.fft.rfft2(canvas.noise(torch.Generator().manual_seed(0)))[0].abs().mean(0)
+    used = frequencies((128, 128)) > 0
+    slope = np.polyfit(frequencies((128, 128))[used].log(), magnitude[used].log(), 1)[0]
+    assert slope == pytest.approx(-1, abs=0.05)
+
+
+def test_maco_changes_the_phase_and_not_the_magnitude(small):
+    def spectrum(result):
+        basis = torch.tensor(COLOUR_BASIS)
+        mixed = torch.linalg.solve(basis / basis.norm(dim=0).max(), result.image.logit().flatten(1))
+        return torch.fft.rfft2(mixed.view(3, 32, 32)[0])
+
+    options = {"method": "maco", "size": 32, "views": 2, "contrast": 0.8}
+    before, after = (draw(small, "conv2", steps=steps, **options) for steps in (0, 20))
+    change = (spectrum(after) - spectrum(before)).norm()
+    assert (spectrum(after).abs() - spectrum(before).abs()).norm() < 0.03 * change
+    assert after.transparency.shape == (32, 32)
+    assert (after.transparency == 1).float().mean() == pytest.approx(0.2, abs=0.01)
+
+    canvas = Phase(1, (8, 6), torch.device("cpu"), 1.65, 1, 0, 0.25, 1)
+    field = canvas.field(torch.randn(1, 1, 8, 4) * 3)
+    assert torch.allclose(torch.fft.rfft2(field, norm="ortho").abs(), canvas.magnitude, atol=1e-4)
+
+
+@pytest.fixture
+def cat(photos):
+    return photos / "chelsea.png", prepare(
+        open_photo(photos / "chelsea.png"), (3, 32, 32), Preparation()
+    )
+
+
+@pytest.mark.parametrize("method", ["dream", "accentuate", "invert"])
+def test_with_zero_steps_the_photo_comes_back(method, cat):
+    net = wrap(Small(), (3, 32, 32))
+    assert torch.equal(draw(net, "conv2", steps=0, method=method, images=cat[0]).image, cat[1])
+    extremes = torch.rand(3, 32, 32).round()
+    assert torch.equal(draw(net, "conv2", steps=0, method=method, images=extremes).image, extremes)
+
+
+def test_dream_keeps_the_photos_detail_through_its_octaves(cat):
+    result = draw(wrap(Small(), (3, 32, 32)), "conv2", method="dream", images=cat[0], rate=1e-5)
+    assert (result.image - cat[1]).abs().max() <= 1.01 / 255
+
+
+def distance(model, layer, result, photo):
+    own, wanted = (output_of(model, layer, x[None]) for x in (result.input, photo))
+    return ((own - wanted).norm() / wanted.norm()).item()
+
+
+def test_accentuation_holds_an_earlier_layer_near_the_photos(cat):
+    net = wrap(Small(), (3, 32, 32))
+    options = {"method": "accentuate", "images": cat[0], "steps": 40, "preserve_layer": "conv1"}
+    held, free = draw(net, "conv2", **options), draw(net, "conv2", preserve=0, **options)
+    assert held.activation > held.baseline
+    assert distance(net.module, "conv1", held, cat[1]) < 0.7 * distance(
+        net.module, "conv1", free, cat[1]
+    )
+
+
+def test_inversion_matches_the_layer(cat):
+    net = wrap(Small(), (3, 32, 32))
+    (result,) = fv.render(net, fv.layer("block"), "invert", images=cat[0])
+    assert result.activation == pytest.approx(
+        -(distance(net.module, "block", result, cat[1]) ** 2), abs=1e-5
+    )
+    assert result.activation > 0.1 * result.baseline
+
+
+@pytest.mark.parametrize(
+    ("key", "weight", "cost"),
+    [
+        ("tv", 1, lambda x: x.diff().abs().mean()),
+        ("l2", 3, lambda x: (x - 0.5).square().mean()),
+        ("blur", 10, lambda x: x.diff().square().mean()),
+    ],
+)
+def test_each_regularizer_lowers_its_own_cost(small, key, weight, cost):
+    free, held = (draw(small, "conv2", steps=40, **{key: value}).image for value in (0, weight))
+    assert cost(held) < 0.7 * cost(free)
+
+
+@pytest.mark.parametrize(
+    "key", ["jitter", "scale", "rotate", "noise", "uniform_noise", "colour_shift", "pad"]
+)
+def test_each_distortion_changes_the_picture(small, key):
+    plain = {"steps": 8, "rate": 0.1}
+    amount = 30 if key in ("jitter", "rotate", "pad") else 0.3
+    assert not torch.equal(
+        *(draw(small, "conv2", method=plain | x).image for x in ({}, {key: amount}))
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"jiter": 1}, "Closest: jitter"),
+        ({"tv": -1}, "method.tv"),
+        ({"rate": [1, 2]}, "one for each"),
+        ({"canvas": "oil"}, "spectrum"),
+        ({"method": "dream"}, "images="),
+        ({"images": "x.png"}, "would ignore"),
+    ],
+)
+def test_bad_settings_are_refused(small, settings, words):
+    with pytest.raises(fv.FeatvizError, match=words):
+        draw(small, "conv2", **settings)
+
+
+def test_an_animation_runs_from_the_noise_to_the_picture(small):
+    result = draw(small, "conv2", steps=100, animate=True)
+    assert 20 <= len(result.frames) <= 34
+    assert torch.equal(result.frames[-1], result.image)
+    assert torch.equal(result.image, draw(small, "conv2", steps=100).image)
