@@ -82,9 +82,9 @@ def reference() -> str:
         "| Key | Default | Tasks | Meaning |\n|---|---|---|---|",
         *keys,
         "\n## Method settings\n",
-        "In Python these are keywords of `render` and `survey`, without `method.`. The table has the\n"
-        "value of a key that a [method](methods.md) leaves out. Lengths in pixels hold at 224 px,\n"
-        "and scale with the picture.\n",
+        "In Python these are keywords of `render` and `survey`, without `method.`. The table\n"
+        "has the value of a key that a [method](methods.md) leaves out. Lengths in pixels\n"
+        "hold at 224 px, and scale with the picture.\n",
         "| Key | If left out | Meaning |\n|---|---|---|",
         *settings,
         "\n## Python\n",

@@ -1,5 +1,7 @@
 """Tiny networks whose right answers are known on paper. The command line loads them from here."""
 
+import logging
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -164,3 +166,12 @@ def hostile():
 
 def spread(activations):
     return activations[:, 0].var((1, 2))
+
+
+def only_part(model, x):
+    return model.part(x)
+
+
+def chatty():
+    logging.getLogger("some.library").info("a line from a library")
+    return nn.Sequential(colours())

@@ -91,7 +91,7 @@ def test_units_keep_their_random_numbers(tmp_path):
 def test_results_of_format_1_open_whole(old, cli):
     neuron, channel = fv.read_results(old / "glyphs/pyramid-cc75686c1a")
     assert (channel.layer, channel.channel, channel.label) == ("fc2", 7, "7")
-    assert neuron.key.startswith("neuron-")
+    assert neuron.key == "neuron-0dedf98f568e"
     assert torch.equal(channel.input, 1 - channel.image)
     assert channel.activation > channel.baseline
 

@@ -18,7 +18,7 @@ from featviz.config_files import CONF
 from featviz.errors import FeatvizError
 
 _TEXT_KEYS = TEXT_KEYS | {"method.preserve_layer"}
-_OPEN_GROUPS = ("method.", "model.", "model_args")  # keys in these needn't exist beforehand
+_OPEN_GROUPS = ("method.", "model.", "model_args", "input.")  # their keys needn't exist yet
 # For a config of the user's own, which lacks what conf/config.yaml sets.
 _OWN_CONFIG = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
 _OWN_CONFIG += ["hydra.run.dir=."]

@@ -15,7 +15,7 @@ import featviz as fv
 from featviz import gallery
 from featviz.store import Run
 from tests.conftest import records
-from tests.nets import HOSTILE_NAMES, Small, half_dead, hostile, wrap
+from tests.nets import HOSTILE_NAMES, Small, brittle, half_dead, hostile, wrap
 
 LABELS = ["tabby cat", "<script>alert(1)</script>", "=1+1", "../x", '"><img src=x>']
 
@@ -55,6 +55,7 @@ def site(tmp_path_factory, photos):
     fv.survey(net, fv.channel(["conv2", "fc"], "all"), out, steps=8)
     fv.survey(net, fv.channel("fc", [0, 1]), out, "fourier", steps=8)
     fv.survey(wrap(hostile()), fv.channel("all", 0), out, steps=1)
+    fv.survey(wrap(brittle()), fv.channel("out", "all"), out, steps=30)
     fv.survey(wrap(half_dead()), fv.channel("1", "all"), out, steps=8)
     assert [path.name for path in out.parent.iterdir()] == ["out"]
     return Path(shutil.move(out, out.parent / "moved #1 é"))

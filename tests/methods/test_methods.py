@@ -4,13 +4,15 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
 import featviz as fv
 from featviz import methods
 from featviz.images.photos import Preparation, open_photo, prepare
 from featviz.images.resampling import grow
-from featviz.methods import Stage
+from featviz.methods import Recipe, Stage
 from featviz.methods.canvas import COLOUR_BASIS, Phase, Spectrum, frequencies
 from featviz.optimize.plan import Plan
 from tests.nets import Small, draw, output_of, wrap
@@ -54,6 +56,24 @@ def test_steps_are_shared_out_exactly(total):
         stages = methods.load(name).choose_recipe("deep").schedule((64, 64), total)
         assert sum(stage.steps for stage in stages) == total
         assert stages[-1].steps >= min(total, 1)
+
+
+@given(
+    steps=st.lists(st.integers(0, 200), min_size=1, max_size=8),
+    total=st.none() | st.integers(0, 5000),
+    growth=st.floats(1, 3),
+    space=st.lists(st.integers(1, 600), min_size=1, max_size=2).map(tuple),
+)
+def test_any_schedule_takes_its_steps_and_grows_to_the_full_size(steps, total, growth, space):
+    stages = Recipe(stages=len(steps), steps=steps, rate=0.1, growth=growth).schedule(space, total)
+    taken = [stage.steps for stage in stages]
+    assert taken == steps if total is None else sum(taken) == total
+    if total is not None and any(steps):
+        assert taken == pytest.approx([total * x / sum(steps) for x in steps], abs=1)
+    assert stages[-1].space == space
+    for axis, full in enumerate(space):
+        lengths = [stage.space[axis] for stage in stages]
+        assert lengths == sorted(lengths) and lengths[0] >= min(full, 8)
 
 
 def test_pyramid_grows_and_blurs_between_stages():
@@ -107,9 +127,17 @@ def cat(photos):
 @pytest.mark.parametrize("method", ["dream", "accentuate", "invert"])
 def test_with_zero_steps_the_photo_comes_back(method, cat):
     net = wrap(Small(), (3, 32, 32))
-    assert torch.equal(draw(net, "conv2", steps=0, method=method, images=cat[0]).image, cat[1])
     extremes = torch.rand(3, 32, 32).round()
-    assert torch.equal(draw(net, "conv2", steps=0, method=method, images=extremes).image, extremes)
+    for photo, wanted in (cat, (extremes, extremes)):
+        (result,) = fv.render(net, fv.layer("conv2"), method, steps=0, images=photo)
+        assert torch.equal(result.image, wanted)
+
+
+def test_settings_that_would_be_ignored_get_a_warning(small, cat):
+    with pytest.warns(fv.FeatvizWarning, match="the channel has no effect"):
+        draw(small, "conv2", method="invert", images=cat[0], steps=0)
+    with pytest.warns(fv.FeatvizWarning, match=r"Use method\.size"):
+        draw(small, "conv2", when={"small": {"size": 8}}, rate=0.1, method="fourier", steps=0)
 
 
 def test_dream_keeps_the_photos_detail_through_its_octaves(cat):
@@ -157,7 +185,7 @@ def test_each_regularizer_lowers_its_own_cost(small, key, weight, cost):
 @pytest.mark.parametrize(
     "key", ["jitter", "scale", "rotate", "noise", "uniform_noise", "colour_shift", "pad"]
 )
-def test_each_distortion_changes_the_picture(small, key):
+def test_each_distortion_reaches_the_picture(small, key):
     plain = {"steps": 8, "rate": 0.1}
     amount = 30 if key in ("jitter", "rotate", "pad") else 0.3
     assert not torch.equal(

@@ -107,7 +107,7 @@ def test_a_pickled_model_needs_an_opt_in(tmp_path):
     model = Small()
     torch.save(model, tmp_path / "whole.pt")
     for attempt in (
-        lambda **x: fv.load(tmp_path / "whole.pt", device="cpu", **x),
+        lambda **x: fv.load(tmp_path / "whole.pt", device="cpu", shape=(3, 16, 16), **x),
         lambda **x: load(tmp_path / "whole.pt", **x),
     ):
         with pytest.raises(fv.FeatvizError, match="trust_pickle=true"):
@@ -127,7 +127,8 @@ def test_a_file_may_import_its_neighbours_and_they_count_in_the_hash(tmp_path):
             f"from torch import nn\nfrom {importing} import Gate\n"
             "def make(width):\n    return nn.Sequential(nn.Conv2d(3, width, 1), Gate())\n"
         )
-        net = fv.load(f"{folder}/my net.py:make", model_args={"width": 4}, shape=(3, 8, 8))
+        with pytest.warns(fv.FeatvizWarning, match="no weights"):
+            net = fv.load(f"{folder}/my net.py:make", model_args={"width": 4}, shape=(3, 8, 8))
         assert (net.layers("1")[0].type, net.layers("1")[0].channels) == (gate, 4)
         settings.append(net.settings())
     assert settings[0]["weights"] == settings[1]["weights"]
@@ -161,8 +162,9 @@ def test_bad_model_strings(spec, words):
     ],
 )
 def test_random_weights_are_the_same_at_every_load(spec, layer):
-    first, second = (fv.load(spec, weights="none") for _ in range(2))
-    assert first.fingerprint() == second.fingerprint()
+    shape = (3, 16, 16) if "Small" in spec else None
+    first, second = (fv.load(spec, weights="none", shape=shape) for _ in range(2))
+    assert first.settings() == second.settings()
     assert draw(first, layer, steps=4).status == "ok"
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -7,7 +8,9 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 import featviz as fv
+from featviz.objectives import Unit
 from featviz.objectives.channels import select
+from featviz.objectives.terms import Neuron
 from tests.nets import Made, draw, output_of, spread, wrap
 
 VECTOR = torch.linspace(-1, 2, 8)
@@ -50,6 +53,29 @@ def test_no_objective_overwrites_another_and_each_resumes(small, tmp_path):
     drawn = sum(fv.survey(small, x, tmp_path, steps=2).drawn for x in every)
     assert len({r.key for r in fv.read_results(tmp_path)}) == drawn == len(every) + 4
     assert sum(fv.survey(small, x, tmp_path, steps=2).drawn for x in [*every, offset(2)]) == 0
+
+
+@pytest.mark.parametrize(
+    ("objective", "key"),
+    [
+        (ONE, "0001"),
+        (fv.neuron("conv2", 3, at=(2, 5)), "neuron-79c5eb69200d"),
+        (fv.layer("conv1"), "layer-5aa4d3bc0aa1"),
+        (ONE - 0.5 * fv.layer("conv1") * fv.channel("conv1", 2), "sum-a9988e160f3d"),
+        (fv.diverse(ONE, 2), "variant-e3c7db304a96"),
+        (fv.interpolate(ONE, TWO, 2), "frame-77be408fd739"),
+    ],
+)
+def test_a_unit_has_its_released_key(small, objective, key):
+    assert fv.render(small, objective, steps=0)[0].key == key
+
+
+def test_a_new_field_does_not_change_a_key():
+    @dataclasses.dataclass(frozen=True)
+    class Later(Neuron):
+        added: int = 0
+
+    assert Unit.of(Later("conv2", 3, (2, 5))).key == "neuron-79c5eb69200d"
 
 
 def test_minimizing(small):

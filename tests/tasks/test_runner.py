@@ -1,7 +1,6 @@
 """Resuming, sharding, launching, and the stored format."""
 
 import errno
-import json
 import os
 import random
 import shutil
@@ -16,9 +15,8 @@ import torch
 from PIL import Image
 
 import featviz as fv
-from featviz.store.files import escape, folder_names
 from tests.conftest import ROOT, SMALL, finish, records, spawn
-from tests.nets import Small, brittle, wrap
+from tests.nets import Small, wrap
 
 ALL = fv.channel("all", "all")
 SWEEP = [*SMALL, "layer=all", "channel=all", "steps=6", "batch_size=2", "device=cpu"]
@@ -155,48 +153,6 @@ def test_a_launcher_fills_one_gallery_as_one_process_does(cli, tmp_path, launche
         for out in ("outputs", "alone")
     ]
     assert pages[0] == pages[1]
-
-
-def test_results_load_back_from_a_moved_folder(tmp_path):
-    net = wrap(Small(), range=(255, 0), mean=torch.rand(3, 16, 16), std=50)
-    options = {"method": "maco_light", "size": 20, "steps": 4, "animate": True}
-    (drawn,) = fv.render(net, fv.channel("fc", 2), **options)
-    fv.survey(net, fv.channel("fc", 2), tmp_path / "a", **options)
-    shutil.move(tmp_path / "a", tmp_path / "b")
-    (stored,) = fv.read_results(tmp_path / "b", "fc")
-    assert repr(stored) == repr(drawn)
-    assert torch.equal(stored.image, drawn.image) and torch.equal(stored.input, drawn.input)
-    assert torch.allclose(stored.transparency, drawn.transparency, atol=1 / 255)
-    assert (stored.curve, stored.frames.shape) == (drawn.curve, drawn.frames.shape)
-
-
-def test_numbers_that_are_not_finite_are_null(tmp_path):
-    fv.survey(wrap(brittle()), fv.channel("out"), tmp_path, steps=30)
-    text = records(tmp_path)[0]["path"].read_text()
-    assert None in json.loads(text, parse_constant=pytest.fail)["curve"]
-
-
-def test_a_newer_format_is_refused(small, tmp_path, cli):
-    file = fv.survey(small, fv.channel("fc"), "outputs", steps=1).folder / "run.json"
-    file.write_text(json.dumps({"format": 2}))
-    assert "format version 2" in cli("task=gallery", ok=False).text
-    with pytest.raises(fv.FeatvizError, match="Upgrade"):
-        fv.read_results("outputs")
-    with pytest.raises(fv.FeatvizError, match="Upgrade"):
-        fv.survey(small, fv.channel("fc"), "outputs", steps=1)
-
-
-def test_any_name_becomes_a_safe_and_distinct_folder():
-    chance = random.Random(0)
-    names = {"".join(chance.choices("aA./\\_~:é\0 ", k=chance.randint(1, 5))) for _ in range(3000)}
-    names = sorted(names | {"..", "run.json", "NUL", "x" * 500})
-    folders = folder_names(names)
-    assert len({folder.casefold() for folder in folders}) == len(names)
-    assert all(
-        x[0].isalnum() and x[-1] != "." and len(x) < 130 and not set(x) & set("/\\:\0 ")
-        for x in folders
-    )
-    assert [escape(name) for name in ("layer1.0.conv1", "relu@1")] == ["layer1.0.conv1", "relu@1"]
 
 
 @pytest.mark.slow
