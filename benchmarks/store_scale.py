@@ -21,6 +21,9 @@ def finished_store(out: Path, units: int) -> functools.partial[object]:
     """One real result a layer, copied to its other channels. Returns the survey that it answers."""
     width = units // LAYERS
     heads = [nn.Sequential(nn.Conv2d(3, width, 1), nn.Conv2d(width, 3, 1)) for _ in range(LAYERS)]
+    for head in heads:  # all channels alike, so that the copies are true and a rerun accepts them
+        for values in head[0].parameters():
+            values.detach().copy_(values[:1].clone())
     net = fv.Network(nn.Sequential(*heads), (3, 16, 16))
     names = [f"{index}.0" for index in range(LAYERS)]
     run = fv.survey(net, fv.channel(names, 0), out, steps=64).folder

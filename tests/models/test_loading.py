@@ -158,7 +158,7 @@ def test_bad_model_strings(spec, words):
     [
         ("torchvision:squeezenet1_1", "features.3"),
         ("timm:test_vit", "blocks.1"),
-        ("tests.nets:Small", "block"),
+        ("tests.nets:Small", "conv1"),
     ],
 )
 def test_random_weights_are_the_same_at_every_load(spec, layer):
