@@ -15,12 +15,12 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from benchmarks import peers, scores
+from benchmarks import judges, references, scores
 from benchmarks.contestants import Contest, Entry, enter
 from benchmarks.measuring import apart, print_table
 from benchmarks.subjects import OUT, SIZE, subject
 
-_ROWS = ["pyramid", "lucent", "expert", "pyramid:0.4", "lucent-cut", "dreamlens", "fourier"]
+_ROWS = ["pyramid", "pyramid_v1", "lucent", "expert"]
 _NAMES = {"pyramid": "featviz", "expert": "lucent, expert", "lucent-cut": "lucent, cut short"}
 
 
@@ -28,9 +28,9 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="resnet18", choices=["resnet18", "resnet50", "vit"])
     parser.add_argument("--seed", type=int, default=1, help="draws the channels; 0 is for tuning")
-    parser.add_argument("--channels", type=int, default=4, help="for each layer")
+    parser.add_argument("--channels", type=int, default=8, help="for each layer")
     parser.add_argument(
-        "--classes", type=int, default=0, help="more of the last layer, for transfer"
+        "--classes", type=int, default=0, help="more of the last layer, for the judges"
     )
     parser.add_argument("--layers", nargs="+")
     parser.add_argument("--rows", nargs="+", default=_ROWS)
@@ -56,20 +56,19 @@ def main() -> None:
         )
         for layer in options.layers or on.layers
     }
-    references = {layer: peers.reference(on, layer, channels) for layer, channels in units.items()}
     contest = Contest(options.model, units, options.device, options.precision, options.full)
     entries: dict[str, Entry] = {}
     peaks: dict[str, float] = {}
     for row in options.rows:
         budgets = entries[options.rows[0]].seconds if entries else {}
         entries[row], peaks[row] = apart(enter, row, contest, budgets)
-        entries[row].pictures = entries[row].pictures or references
     name = f"{options.model}-seed{options.seed}-{options.rows[0]}"
-    points = _report(contest, entries, peaks, references, options.channels)
+    points = _report(contest, entries, peaks, options.channels)
     for start, layer in enumerate(units):
         rows = [
             (f"{layer}, {_NAMES.get(row, row)}", entries[row].pictures[layer][:8])
             for row in entries
+            if entries[row].pictures
         ]
         scores.contact_sheet(rows, OUT / f"{name}-{start}-{layer}.png", SIZE)
     _plot(points, OUT / f"{name}.png", options.model)
@@ -77,62 +76,46 @@ def main() -> None:
 
 
 def _report(
-    contest: Contest,
-    entries: dict[str, Entry],
-    peaks: dict[str, float],
-    references: dict[str, torch.Tensor],
-    each: int,
+    contest: Contest, entries: dict[str, Entry], peaks: dict[str, float], each: int
 ) -> dict[str, tuple[float, float]]:
-    """Print the tables, and return each row's seconds and strength."""
+    """Print the tables, and return each row's seconds and strength over the inner layers."""
     on, units = subject(contest.model, contest.device), contest.units
-    lucents = {x: scores.warped_activation(on, x, units[x], references[x]) for x in units}
-    dead = sum(len(units[x]) - len(scores.strengths(lucents[x], lucents[x])) for x in units)
-    print(
-        f"{torch.get_num_threads()} threads, {contest.precision}; lucent left {dead} units dead\n"
-    )
-    summary, by_layer, points = [], [], {}
+    inner = [layer for layer in units if layer != on.head] or list(units)
+    lucents = {x: references.activations(on, x, units[x][:each]) for x in units}
+    dead = sum(len(x) - len(scores.strengths(x, x)) for x in lucents.values())
+    threads = torch.get_num_threads()
+    print(f"{threads} threads, {contest.precision}; lucent left {dead} units dead\n")
+    summary, by_layer, judged, points = [], [], [], {}
     for row, entry in entries.items():
+        name, looks, own = _NAMES.get(row, row), ["–", "–"], lucents
         pictures = {x: F.interpolate(p, SIZE, mode="area") for x, p in entry.pictures.items()}
-        own = {x: scores.warped_activation(on, x, units[x], pictures[x]) for x in units}
-        # Each layer weighs the same, however many classes are drawn for transfer.
-        strength = _median(
-            [s for x in units for s in scores.strengths(own[x][:each], lucents[x][:each])]
-        )
-        seconds = statistics.mean(entry.seconds.values())
-        speed = transfer = "–"
-        if "lucent" in entries:
-            speed = f"{statistics.mean(entries['lucent'].seconds.values()) / seconds:.1f}×"
-        if contest.model == "resnet18" and on.head in units:
-            transfer = "{:.0%} / {:.0%}".format(*scores.transfer(units[on.head], pictures[on.head]))
-        every = torch.cat([pictures[x][:each] for x in units])
-        looks = f"{scores.roughness(every):.0%}", f"{scores.burnt(every):.1%}"
-        summary.append(
-            [
-                _NAMES.get(row, row),
-                seconds,
-                speed,
-                strength,
-                transfer,
-                *looks,
-                f"{peaks[row]:.0f}",
-            ]
-        )
-        cells = [
-            f"{entry.seconds[x]:.1f} s, {_median(scores.strengths(own[x], lucents[x])):.2f}"
-            for x in units
-        ]
-        by_layer.append([_NAMES.get(row, row), *cells])
-        for index, floor in enumerate(("floor", "floor, fast kernels") if entry.floors else ()):
-            shares = [
-                f"{entry.floors[x][index]:.1f} s, {entry.floors[x][index] / entry.seconds[x]:.0%}"
+        if pictures:  # lucent's are not drawn again without --full
+            own = {
+                x: scores.warped_activation(on, x, units[x][:each], pictures[x][:each])
                 for x in units
-            ]
+            }
+            every = torch.cat([pictures[x][: each or None] for x in inner])
+            looks = [f"{scores.roughness(every):.0%}", f"{scores.burnt(every):.1%}"]
+        if on.head in pictures:
+            ranks = judges.judge(units[on.head], pictures[on.head])
+            judged.append([name, len(units[on.head]), entry.seconds[on.head], *ranks.cells()])
+        strengths = {x: scores.strengths(own[x], lucents[x]) for x in units}
+        strength = _median([value for x in inner for value in strengths[x]])
+        seconds, speed = statistics.mean(entry.seconds[x] for x in inner), "–"
+        if "lucent" in entries:
+            speed = f"{statistics.mean(entries['lucent'].seconds[x] for x in inner) / seconds:.1f}×"
+        summary.append([name, seconds, speed, strength, *looks, f"{peaks[row]:.0f}"])
+        cells = [f"{entry.seconds[x]:.1f} s, {_median(strengths[x]):.2f}" for x in units]
+        by_layer.append([name, *cells])
+        for index, floor in enumerate(("floor", "floor, fast kernels") if entry.floors else ()):
+            floors = {x: entry.floors[x][index] for x in units}
+            shares = [f"{floors[x]:.1f} s, {floors[x] / entry.seconds[x]:.0%}" for x in units]
             by_layer.append([floor, *shares])
-        points[_NAMES.get(row, row)] = seconds, strength
-    print_table(
-        ["", "s a picture", "speed", "strength", "transfer", "rough", "burnt", "peak MB"], summary
-    )
+        points[name] = seconds, strength
+    print_table(["", "s a picture", "speed", "strength", "rough", "burnt", "peak MB"], summary)
     print_table(["seconds, strength", *units], by_layer)
+    if judged:
+        print_table(["", "classes", "seconds", "ViT top 1", "SigLIP top 1", "SigLIP rank"], judged)
     return points
 
 

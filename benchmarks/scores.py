@@ -1,4 +1,4 @@
-"""Strength, transfer and roughness of pictures, read on the plain models."""
+"""Strength and roughness of pictures, read on the plain models."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from benchmarks.subjects import Subject, subject
+from benchmarks.subjects import Subject
 
 _WARPS = 8
 _DEAD_BELOW = 1e-3
@@ -32,25 +32,13 @@ def warped_activation(on: Subject, layer: str, channels: Sequence[int], pictures
         grid = F.affine_grid(matrices, list(copies.shape), align_corners=False)
         warped = F.grid_sample(copies, grid, padding_mode="reflection", align_corners=False)
         means.append(on.read(layer, warped)[:, channel].mean())
-    return torch.stack(means)
+    return torch.tensor([float(mean) for mean in means])
 
 
 def strengths(own: Tensor, lucents: Tensor) -> list[float]:
     """Warped activations over lucent's. Units that lucent leaves dead have no strength."""
     alive = lucents > _DEAD_BELOW
     return (own[alive] / lucents[alive]).tolist()
-
-
-def transfer(classes: Sequence[int], pictures: Tensor) -> tuple[float, float]:
-    """The share of class pictures in ResNet-50's top 1, and in ViT-B/16's top 5."""
-    pictures = F.interpolate(pictures, 224, mode="bilinear", antialias=True)
-    shares = []
-    for name, top in (("resnet50", 1), ("vit", 5)):
-        judge = subject(name)
-        logits = torch.cat([judge.read(judge.head, batch) for batch in pictures.split(8)])
-        hits = (logits.topk(top).indices == torch.tensor(classes)[:, None]).any(1)
-        shares.append(float(hits.float().mean()))
-    return shares[0], shares[1]
 
 
 def roughness(pictures: Tensor) -> float:

@@ -77,6 +77,17 @@ def test_gradients_resume_in_the_folder_of_their_release(old, cli):
     assert {r["path"]: r["path"].stat().st_mtime_ns for r in records(old, "gradients-*")} == stamps
 
 
+def test_the_first_default_still_draws_its_pictures_and_resumes_its_folder(old):
+    folder = old / "glyphs/pyramid-cc75686c1a"
+    settings = json.loads((folder / "run.json").read_bytes())["settings"]
+    options = {key: settings[key] for key in ("size", "steps", "seed")}
+    net = fv.load("glyphs", device="cpu", precision=settings["precision"])
+    summary = fv.survey(net, fv.channel("fc2", 7), old, "pyramid_v1", **options)
+    assert (summary.folder, summary.drawn) == (folder, 0)
+    (again,) = fv.render(net, fv.channel("fc2", 7), "pyramid_v1", **options)
+    assert (again.image - fv.read_results(folder, "fc2")[0].image).abs().mean() < 0.02
+
+
 def test_units_keep_their_random_numbers(tmp_path):
     stored = {(r.layer, r.key): r for r in fv.read_results(STORED / "format-1/glyphs")}
     for _ in calls.surveys(tmp_path):

@@ -14,7 +14,8 @@ when:
     rate: 0.08
     l2: 0.7
   shallow:  # textures, which settle in few steps
-    steps: [0, 6, 56]
+    steps: [0, 6, 48]
+    soft_gates: [0.3, 0.1]
     growth: 1.2
     rate: 0.38
     decay: 0.8
@@ -24,9 +25,11 @@ when:
     scale: 0.06
     rotate: 6
   middle:
-    steps: [12, 12, 96]
+    steps: [10, 10, 84]
     growth: 1.2
-    rate: [0.07, 0.1, 0.18]
+    rate: [0.09, 0.125, 0.22]
+    soft_gates: [0.35, 0.1]
+    branches: [0.6, 1]
     decay: 0.8
     knee: 0.02
     chroma: 2
@@ -35,17 +38,20 @@ when:
     rotate: 6
     tv: 0.015
     spike_cap: 3
-  deep:
-    steps: [16, 16, 88]
+  deep:     # fewer steps under wider warps, which keep out the clutter
+    steps: [16, 24, 60]
     growth: 1.4
-    rate: [0.04, 0.07, 0.12]
+    rate: [0.05, 0.08, 0.12]
+    soft_gates: [0.25, 0.15]
+    branches: [0.5, 0.65]
+    centre: 0.5
     decay: 1.0
     knee: 0.02
-    chroma: 1.5
-    jitter: 12
-    scale: 0.06
+    chroma: 2
+    jitter: 20
+    scale: 0.12
     rotate: 6
-    tv: 0.03
+    tv: 0.09
     spike_cap: 3
   patches:  # after Ghiasi et al. 2022; the jitter spans two patches, so that no grid forms
     steps: [0, 30, 60]
@@ -67,6 +73,9 @@ when:
     steps: [12, 12, 176]
     growth: 1.2
     rate: 0.18
+    soft_gates: [0.2, 0.02]
+    branches: [0.7, 1]
+    centre: 0
     decay: 1.2
     jitter: 20
     scale: 0.1
@@ -76,6 +85,7 @@ when:
     spike_cap: 0
   neuron:   # a shift would move the pattern off its one position
     jitter: 3
+    zoom: 1
     spike_cap: 0
   retry:    # for a unit that moved but didn't rise: plain, careful ascent
     canvas: pixels
@@ -85,8 +95,12 @@ when:
     rate: 0.006
     jitter: 0
     scale: 0
+    zoom: 1
     rotate: 0
     colour_shift: 0
     noise: 0
     tv: 0
     l2: 0
+    soft_gates: 0
+    branches: 1
+    centre: 0

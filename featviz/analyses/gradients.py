@@ -17,9 +17,8 @@ from featviz.errors import FeatvizError, brief, log, out_of_memory
 from featviz.network import Layer, Network
 from featviz.network.depth import no_gradient
 from featviz.network.devices import is_host
-from featviz.network.gates import nodes_under
-from featviz.network.modes import GuidedRelus
 from featviz.network.outputs import WHOLE, floats_in
+from featviz.network.rules import BackwardRules, Guided
 from featviz.objectives.channels import Channels, select
 from featviz.objectives.terms import channel_means
 from featviz.schema import Real, checked
@@ -175,11 +174,11 @@ def _gradient(
     raw = dataclasses.replace(read, name=WHOLE, place=("", 0, WHOLE))
     at_once = read.batched and (cut is None or cut.batch_axis is not None)
     sees_raw = callable(target) and whole
-    leaves, outputs = [], []
+    leaves, outputs, rule = [], [], Guided()
     for part in inputs.split(len(inputs) if at_once else 1):
         leaf = part.clone().requires_grad_()
         filled = net.reader.filled(leaf)
-        with GuidedRelus() if guided else contextlib.nullcontext():
+        with BackwardRules(rule) if guided else contextlib.nullcontext():
             kept = net.reader.outputs(filled, [raw if sees_raw else read], lambda _, x: x, cut)
         leaves.append(leaf if cut is None else kept[cut.name])
         if sees_raw and at_once and len(filled) == len(part):
@@ -199,7 +198,7 @@ def _gradient(
             f"'{read.name}' doesn't depend on '{cut.name}', so there is no gradient there.",
             "wrt must name a layer on the way to the output that is explained.",
         )
-    if guided and not any(map(GuidedRelus.made, nodes_under(scores))):
+    if guided and not rule.used:
         raise FeatvizError(
             f"guided backprop changes only ReLUs, and no ReLU is on the way to '{read.name}'.",
             "Leave out guided to get the plain gradient.",

@@ -117,8 +117,9 @@ class Settings(Schema):
 
     method: dict[str, Any] = _key(
         {},
-        "`pyramid` (the default), `classic`, `fourier`, `maco`, `maco_light`; from a photo, "
-        "`dream`, `accentuate`, `invert`. Change one with `method.KEY=VALUE`",
+        "`pyramid` (the default), `natural`, `pyramid_v1`, `classic`, `fourier`, `maco`, "
+        "`maco_light`; from a photo, `dream`, `accentuate`, `invert`. Change one with "
+        "`method.KEY=VALUE`",
     )
     size: Annotated[Any, _STORE] = _key(None, "The picture's size: `224` or `[height,width]`")
     steps: Annotated[limits.Steps | None, _DRAW] = _key(
@@ -128,6 +129,9 @@ class Settings(Schema):
         0, "Chooses the random numbers"
     )
     gray: Annotated[Flag, _WHAT] = _key(False, "Draw without colour")
+    transparency: Annotated[Flag, _WHAT] = _key(
+        False, "Also save each picture with the parts that don't matter faded out"
+    )
     animate: Annotated[Flag, _WHAT] = _key(False, "Also save each optimization as a GIF")
     images: Annotated[Text | None, _STORE, _PATH] = _key(None, "A photo, or a folder of them")
 

@@ -31,7 +31,7 @@ _loaded: dict[str, Network] = {}  # the last model, for the next job of a sweep
 
 
 def _render(settings: Settings) -> RenderTask:
-    switches = {key: True for key in ("minimize", "gray") if getattr(settings, key)}
+    switches = {key: True for key in ("minimize", "gray", "transparency") if getattr(settings, key)}
     method, net = methods.load(settings.method, **switches), _network(settings)
     names = "size", "steps", "seed", "images", "batch_size", "animate"
     request = Request.of(net, method, **{name: getattr(settings, name) for name in names})

@@ -17,6 +17,7 @@ from featviz.schema import choice
 
 # Part of each run's hash. Raise it when the same settings start to give different pictures.
 RECIPE_VERSION = 1
+FORMER_NAMES = {"pyramid_v1": "pyramid"}
 CASES = ("linear", "shallow", "middle", "deep", "patches", "small", "neuron", "retry")
 _SAME_FOR_ALL_LAYERS = ("size", "start_size", "photo", "whole_layer")
 
@@ -41,6 +42,10 @@ class Method:
                     f"method.{key} needs one number, or one for each of the {recipe.stages} stages."
                 )
         return recipe
+
+    @property
+    def has_natural_prior(self) -> bool:
+        return any(part.get("natural") for part in (self.settings, *self.when.values()))
 
     @property
     def photo(self) -> str:

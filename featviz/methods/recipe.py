@@ -30,6 +30,11 @@ def _two(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
+def _one_or_two(values: tuple[float, ...]) -> tuple[float, ...]:
+    return values if len(values) == 1 else _two(values)
+
+
+Ramp = Annotated[tuple[T, ...], ONE_OR_MORE, AfterValidator(_one_or_two)]
 Pair = Annotated[tuple[T, ...], ONE_OR_MORE, AfterValidator(_two)]
 PerStage = Annotated[tuple[T, ...], ONE_OR_MORE]
 Crop = Annotated[
@@ -61,6 +66,9 @@ class Distortions(Schema):
     jitter: Amount = _key(0.0, "The full range of a random shift, in pixels")
     jitter_after: Amount = _key(0.0, "The same, after the zoom and the turn")
     scale: Amount = _key(0.0, "A random zoom of ± this share", le=0.9)
+    zoom: Real = _key(
+        1.0, "A view shows a random part, enlarged up to this many times", ge=1, le=64
+    )
     rotate: Amount = _key(0.0, "A random turn of ± these degrees")
     crop: Crop = _key((), "A crop's side at the first and the last step, as shares of the picture")
     colour_shift: Amount = _key(0.0, "A random gain and offset for each colour")
@@ -70,7 +78,8 @@ class Distortions(Schema):
 
     @property
     def moves(self) -> bool:
-        return any((self.pad, self.jitter, self.jitter_after, self.scale, self.rotate, self.crop))
+        shifts = self.pad, self.jitter, self.jitter_after
+        return any((*shifts, self.scale, self.zoom - 1, self.rotate, self.crop))
 
     @property
     def padding(self) -> float:
@@ -99,6 +108,9 @@ class Recipe(Distortions):
 
     size: Length | None = _key(None, "The last stage's size. The top-level `size` overrules it")
     start_size: Length | None = _key(None, "The first stage's size, if `size` is not set")
+    closeups: Flag = _key(
+        False, "Show a picture larger than the model's input at the model's size, and in parts"
+    )
     stages: Length = _key(1, "How many sizes the picture passes through", le=100)
     growth: Real = _key(1.0, "How much larger each stage is than the last", ge=1, le=8)
     steps: PerStage[limits.Steps] = _key(
@@ -120,6 +132,24 @@ class Recipe(Distortions):
     spike_cap: Amount = _key(0.0, "Then cap its values at this")
     minimize: Flag = _key(False, "Lower the score")
 
+    soft_gates: Ramp[Annotated[Amount, Field(le=10)]] = _key(
+        (0,),
+        "How wide a ReLU's bend is in the backward pass, as a share of its input's spread. "
+        "Two numbers are for the first and the last step",
+    )
+    branches: Ramp[Annotated[Amount, Field(ge=0.01, le=1)]] = _key(
+        (1,), "The share of the gradient that enters a residual branch, in the same form"
+    )
+    centre: Amount = _key(
+        0.0, "Weigh positions by a Gaussian with this deviation, as a share of the picture's side"
+    )
+
+    natural: Amount = _key(
+        0.0, "How hard early layers are held to real images' statistics, against a gradient of 1"
+    )
+    natural_cutoff: Amount = _key(
+        0.05, "That prior leaves alone what is below this frequency, in cycles a pixel"
+    )
     tv: Amount = _key(0.0, "A penalty on total variation. Against a gradient of 1, 0.1 is mild")
     l2: Amount = _key(0.0, "A penalty on the distance from gray")
     blur: Amount = _key(0.0, "A penalty on the distance from a blurred copy")
@@ -135,6 +165,10 @@ class Recipe(Distortions):
     transparency: Flag = _key(
         False, "Save an alpha map: the summed absolute gradient, capped as in Horama"
     )
+
+    @property
+    def true_gradient(self) -> bool:
+        return not any(self.soft_gates) and set(self.branches) == {1}
 
     @property
     def own_size(self) -> int | None:

@@ -35,7 +35,7 @@ class Views:
         shape: tuple[int, ...],
         device: torch.device,
     ) -> None:
-        self.distortions, self.space = distortions, shape[1:]
+        self.distortions, self.progress, self.space = distortions, progress, shape[1:]
         tables = [_draw(distortions, generator, progress, shape) for generator in generators]
         self._tables = {
             name: torch.stack([table[name] for table in tables], 1).to(device) for name in tables[0]
@@ -110,6 +110,9 @@ def _draw(
     shift = uniform(axes, 1) * distortions.jitter
     shift = (shift + linear @ uniform(axes, 1) * distortions.jitter_after) / REFERENCE_SIZE
     linear = linear * distortions.padding
+    if distortions.zoom > 1:
+        side = distortions.zoom ** -uniform(1, 1).abs()
+        linear, shift = linear * side, shift * side + uniform(axes, 1) * (1 - side)
     if distortions.crop:
         first, last = distortions.crop
         side = (first + (last - first) * progress).view(-1, 1, 1, 1)

@@ -1,7 +1,7 @@
 """The rescue of silent units: a surrogate gradient through whichever gate blocks the real one.
 
-Gates are found in the autograd graph, so it makes no difference whether the model wrote one as
-a module, a function or in place. The forward pass is never changed.
+Which units are silent is known only after the forward pass, so the rule here just notes each
+gate's input. The gates are then found in the autograd graph, hand-written ones among them.
 """
 
 from __future__ import annotations
@@ -9,15 +9,15 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from featviz.network.devices import is_host
+from featviz.network.rules import Gate, Rule
 
 # These fall below zero before they level off, so their own gradient leads away from firing.
 _DIPS = re.compile(r"(Gelu|Silu|Mish|Hardswish)Backward")
@@ -25,15 +25,11 @@ _DIPS = re.compile(r"(Gelu|Silu|Mish|Hardswish)Backward")
 _GATES = re.compile(
     r"(Relu|Threshold|Hardtanh|Clamp(Min|Max)?|Sigmoid|Tanh|Hardsigmoid|Softplus|Elu|Celu|Maximum"
     r"|Minimum|Where|MaskedFill|Mul|Hardshrink|Softshrink|Gelu|Silu|Mish|Hardswish)Backward"
-    r"|.*CopySlices"
+    r"|_RuledBackward|.*CopySlices"
 )
 _PASSES_ON = re.compile(
     r"(View|UnsafeView|ReshapeAlias|Permute|Transpose|Slice|Clone|ToCopy|Squeeze|Unsqueeze|Alias"
     r"|Mean|\w*Pool\w*)Backward"
-)
-_GATE_FUNCTIONS = re.compile(
-    r"_?(relu6?|threshold|hardtanh|clamp(_min)?|clip|maximum|(hard)?sigmoid|tanh|softplus|[cg]?elu"
-    r"|silu|mish|hardswish)_?"
 )
 _MOST_EMPHASIS = 4
 _BLOCKED = 1e-6  # the share of a gradient that must get through a gate for it to count as open
@@ -50,22 +46,17 @@ def nodes_under(tensor: Tensor) -> Iterator[Any]:
             waiting.extend(earlier for earlier, _ in node.next_functions)
 
 
-class RememberGateInputs(TorchFunctionMode):
+class RememberGateInputs(Rule):
     """Keeps what went into each gate on its autograd node, since a ReLU itself forgets it."""
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        is_gate = _GATE_FUNCTIONS.fullmatch(getattr(func, "__name__", ""))
-        if not (is_gate and args and isinstance(args[0], Tensor) and args[0].requires_grad):
-            return func(*args, **(kwargs or {}))
-        whole = args[0] if args[0]._base is None else args[0]._base
+    def at_gate(self, gate: Gate) -> Tensor:
+        whole = gate.inputs if gate.inputs._base is None else gate.inputs._base
         before, earlier = whole.detach().clone(), whole.grad_fn
-        result = func(*args, **(kwargs or {}))
+        result = gate.run()
         if whole.grad_fn is not earlier:  # in place, perhaps through a view
             node: Any = whole.grad_fn
         else:
-            node, before = result.grad_fn, args[0].detach()
+            node, before = result.grad_fn, gate.inputs.detach()
         if node is not None:
             node.metadata["before"] = before
         return result

@@ -71,6 +71,7 @@ class Probe:
     layers: dict[str, Layer]  # in call order
     calls: Counter[str]
     conv_norms: dict[str, str]  # convolution -> the batch norm that alone reads it
+    norm_after: dict[str, str]  # layer -> a batch norm of any class that has its statistics
     smallest_batch: int
     dropout: bool
     cut_into_patches: bool
@@ -135,6 +136,7 @@ def probe(module: nn.Module, forward: Callable[[Tensor], Any], inputs: Tensor) -
         layers,
         single.calls,
         _conv_norms(single, parts),
+        _norm_after(layers, single, parts),
         smallest,
         single.dropout.found,
         single.tracer.cut_into_patches,
@@ -270,3 +272,15 @@ def _conv_norms(run: _Pass, parts: dict[str, nn.Module]) -> dict[str, str]:
         if type(parts[name]) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
         and run.fed.get(name) in convs
     }
+
+
+def _norm_after(
+    layers: dict[str, Layer], run: _Pass, parts: dict[str, nn.Module]
+) -> dict[str, str]:
+    makers = {x.mark.values: x for x in reversed(layers.values()) if x.mark}  # the innermost wins
+    found = {}
+    for name, values in run.fed.items():
+        layer, variance = makers.get(values), parts[name]._buffers.get("running_var")
+        if layer and variance is not None and variance.shape == (layer.channels,):
+            found[layer.name] = name
+    return {layer: norm for layer, norm in found.items() if run.calls[norm] == 1}

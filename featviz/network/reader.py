@@ -98,6 +98,20 @@ class Reader:
         outputs = self.outputs(inputs, layers)
         return {layer.name: arrange(layer, outputs[layer.name]) for layer in layers}
 
+    def editing(
+        self, layer: Layer, edit: Callable[[Layer, Tensor], Tensor]
+    ) -> contextlib.AbstractContextManager[None]:
+        """In every pass within this, what `edit` makes of the layer's output takes its place."""
+        name, wanted, path = layer.place
+
+        def listen(_name: str, call: int, _args: Any, output: Any) -> Any:
+            if call % self.probe.calls[name] != wanted:
+                return output
+            tensor = floats_in(output)[path]
+            return with_tensor(output, tensor, edit(layer, tensor))
+
+        return listening(self.module, [name], listen)
+
     def filled(self, inputs: Tensor) -> Tensor:
         """One image twice, for a model that can't take it alone."""
         return torch.cat([inputs, inputs]) if len(inputs) < self.probe.smallest_batch else inputs

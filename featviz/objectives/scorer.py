@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from featviz.network import Layer, Network
-from featviz.objectives.terms import Match, channel_means, mismatch, widened
+from featviz.objectives.terms import Match, channel_means
 from featviz.objectives.unit import Unit
 
 Activations = dict[str, Tensor]
 
 
-def layers_read(net: Network, unit: Unit, preserved: Layer | None) -> list[Layer]:
-    """The layers that a unit's score needs, in call order."""
-    names = {term.layer for term in unit.terms}
-    names |= {unit.series.layer} if unit.series and unit.series.diversity else set()
-    names |= {preserved.name} if preserved else set()
+def layers_named(net: Network, names: Collection[str]) -> list[Layer]:
+    """These layers, in call order."""
     return [net.catalog.layer(name) for name in net.probe.layers if name in names]
 
 
@@ -44,7 +40,7 @@ class Scorer:
         grids: dict[str, tuple[int, ...]],
         device: torch.device,
     ) -> None:
-        self.units, self.views, self.form = units, views, units[0].terms
+        self.views, self.form = views, units[0].terms
         columns = zip(*(unit.terms for unit in units for _ in range(views)), strict=True)
         self._readers = [type(c[0]).reader(c, grids[c[0].layer]) for c in columns]
         self._lengths = [len(product) for _, product in units[0].parts]
@@ -52,8 +48,6 @@ class Scorer:
         self._weights = weights.to(device)
         # (units, terms): whether a unit wants more or less of each term
         self.signs = weights.sign().repeat_interleave(torch.tensor(self._lengths), 1).to(device)
-        strengths = [unit.series.diversity if unit.series else 0.0 for unit in units]
-        self._diversity = torch.tensor(strengths).to(device)
 
     def terms(self, activations: Activations, photos: Activations) -> Tensor:
         """`(units, terms)`, averaged over each unit's views."""
@@ -73,18 +67,3 @@ class Scorer:
                 product = product * other
             products.append(product)
         return (torch.stack(products, 1) * self._weights.to(terms.device)).sum(1)
-
-    def drift(self, activations: Tensor, photo: Tensor) -> Tensor:
-        return mismatch(activations, photo).unflatten(0, (-1, self.views)).mean(1)
-
-    def likeness(self, activations: Activations) -> Tensor:
-        """How alike each variant's Gram matrix is to its siblings', times the diversity weight."""
-        series = self.units[0].series
-        assert series is not None
-        values = widened(activations[series.layer])
-        values = values.reshape(*values.shape[:2], -1)
-        values = values / values.detach().abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
-        grams = (values @ values.mT).flatten(1).unflatten(0, (-1, self.views)).mean(1)
-        grams = F.normalize(grams).unflatten(0, (-1, series.count))
-        siblings = (grams.sum(1, keepdim=True) - grams) / (series.count - 1)
-        return (grams * siblings).sum(2).flatten() * self._diversity

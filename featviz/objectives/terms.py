@@ -74,7 +74,7 @@ class Channel(Term):
 
     @classmethod
     def reader(cls, terms: Sequence[Channel], grid: tuple[int, ...]) -> Reader:
-        indices = _Placed(torch.tensor([[term.index] for term in terms]))
+        indices = Placed(torch.tensor([[term.index] for term in terms]))
         return lambda values: terms[0].rivals(values, grid).gather(1, indices.on(values))[:, 0]
 
     def __str__(self) -> str:
@@ -140,7 +140,7 @@ class Direction(Term):
 
     @classmethod
     def reader(cls, terms: Sequence[Direction], grid: tuple[int, ...]) -> Reader:
-        stacked, power = _Placed(torch.stack([term.vector for term in terms])), terms[0].power
+        stacked, power = Placed(torch.stack([term.vector for term in terms])), terms[0].power
 
         def read(values: Tensor) -> Tensor:
             values = widened(values).reshape(*values.shape[:2], -1)
@@ -202,7 +202,7 @@ class Match(Term):
         return lambda values: -mismatch(*values.chunk(2))
 
 
-class _Placed:
+class Placed:
     """A constant that is copied to a device once, not at every step."""
 
     def __init__(self, tensor: Tensor) -> None:

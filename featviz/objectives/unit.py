@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from featviz.digest import Identified, digest
@@ -95,7 +95,7 @@ class Unit(Identified):
         products = [
             tuple((t.kind, t.layer, t.shared) for t in product) for _, product in self.parts
         ]
-        return (*products, self.series and (self.series.kind, self.series.count, self.series.layer))
+        return (*products, self.series and replace(self.series, position=0))
 
     @property
     def together(self) -> int:

@@ -10,7 +10,9 @@ from dataclasses import replace
 from featviz.accelerate import machine
 from featviz.accelerate.tuning import tune
 from featviz.errors import FeatvizError, brief, culprit_of, log, out_of_memory
+from featviz.network.soft import Anatomy
 from featviz.objectives import Unit
+from featviz.objectives.priors import Natural
 from featviz.objectives.terms import Channel
 from featviz.optimize.loop import optimize
 from featviz.optimize.plan import Plan, make_plan
@@ -56,6 +58,8 @@ class Batches:
         plan = make_plan(request, first)
         narrow = isinstance(first.only, Channel) and first.together == 1
         self.tuned = tune(request.net, plan.responses, channels_only=narrow)
+        if not plan.recipe.true_gradient:
+            plan = replace(plan, anatomy=Anatomy.of(request.net, plan.layers))
         self.request, self.plan = request, replace(plan, net=self.tuned.net)
 
     @property
@@ -112,9 +116,9 @@ class Batches:
         if not rows or "retry" not in request.method.when or units[0].together > 1:
             return results
         recipe = request.method.choose_recipe(*self.plan.cases, "retry")
-        plan = replace(
-            self.plan, recipe=recipe, stages=recipe.schedule(request.space, request.steps)
-        )
+        stages = recipe.schedule(request.space, request.steps)
+        priors = [x for x in self.plan.priors if recipe.natural or not isinstance(x, Natural)]
+        plan = replace(self.plan, recipe=recipe, stages=stages, priors=priors)
         second = self._draw(plan, [units[row] for row in rows], lambda _: None)
         risen = {row: r for row, r in zip(rows, second, strict=True) if r.status == "ok"}
         return [risen.get(row, result) for row, result in enumerate(results)]

@@ -72,7 +72,10 @@ def optimize(plan: Plan, units: Sequence[Unit], advance: Advance) -> Outcome:
             continue
         progress = torch.arange(taken, taken + stage.steps) / max(plan.steps - 1, 1)
         shape = (canvas.channels, *plan.view_space(stage.space))
-        views = Views(recipe, generators, progress, shape, plan.device)
+        zoom = recipe.zoom * (plan.closeup if stage is stages[-1] else 1)
+        views = Views(
+            recipe.model_copy(update={"zoom": zoom}), generators, progress, shape, plan.device
+        )
         rates = _rates(stage, recipe.cooldown if stage is stages[-1] else 0)
         references = None if photos is None else resize(photos, stage.space)
         step = Step(plan, units, canvas, field, views, rates, references)

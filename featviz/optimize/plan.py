@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -14,9 +14,12 @@ from featviz.methods import Recipe, Stage
 from featviz.methods.canvas import Canvas, Phase, Pixels, Spectrum
 from featviz.network import Layer, Network
 from featviz.network.depth import Response, kind_of, measure_response
+from featviz.network.soft import Anatomy
+from featviz.network.statistics import early_statistics
 from featviz.objectives import Unit
-from featviz.objectives.scorer import Activations, Scorer, layers_read
-from featviz.objectives.terms import Match, Neuron
+from featviz.objectives.priors import Diversity, Natural, Preserve, Prior
+from featviz.objectives.scorer import Activations, Scorer, layers_named
+from featviz.objectives.terms import Match, Neuron, Placed
 from featviz.optimize.request import Request
 
 _SMALL = 96  # the longest side up to which a method's `small` settings apply
@@ -26,13 +29,15 @@ _SMALL = 96  # the longest side up to which a method's `small` settings apply
 class Plan:
     net: Network
     responses: list[Response]  # of each layer that is read, in call order
-    preserved: Layer | None  # the layer that stays close to the photo's
+    target: Layer  # the last one that the objective reads
+    priors: list[Prior]
     grids: dict[str, tuple[int, ...]]  # each layer's positions on the finished picture
     cases: list[str]  # the sections of the method that apply
     recipe: Recipe
     stages: list[Stage]
     seed: int
     animate: bool
+    anatomy: Anatomy = field(default_factory=Anatomy)  # empty if the gradient is the true one
 
     @property
     def layers(self) -> list[Layer]:
@@ -83,9 +88,14 @@ class Plan:
         """The size at which the model sees a canvas of this size."""
         if self.recipe.crop:
             return self.net.shape[1:]
-        return self.net.reader.space_for(
-            self.layers, tuple(round(n * self.recipe.padding) for n in space)
-        )
+        scale = self.recipe.padding / self.closeup
+        return self.net.reader.space_for(self.layers, tuple(round(n * scale) for n in space))
+
+    @property
+    def closeup(self) -> float:
+        """How far views must zoom in for the model to see the finished picture pixel by pixel."""
+        larger = max(self.stages[-1].space) / max(self.net.shape[1:])
+        return max(larger, 1) if self.recipe.closeups else 1
 
     def in_colour(self, pictures: Tensor) -> Tensor:
         """Pictures with all the model's channels, even if they are held to gray."""
@@ -98,7 +108,7 @@ class Plan:
     def compared(self, unit: Unit) -> list[Layer]:
         """The layers in which a picture is compared with its photo."""
         names = {term.layer for term in unit.terms if isinstance(term, Match)}
-        names |= {self.preserved.name} if self.preserved else set()
+        names |= {name for prior in self.priors if prior.compares_photo for name in prior.layers}
         return [layer for layer in self.layers if layer.name in names]
 
     def photos(self, units: Sequence[Unit]) -> Tensor | None:
@@ -111,28 +121,46 @@ class Plan:
 def make_plan(request: Request, unit: Unit) -> Plan:
     """The plan for units of this one's form, on the user's own model. Mistakes show here."""
     net = request.net
-    measured = {x.name: measure_response(net, x) for x in layers_read(net, unit, None)}
-    scored = {term.layer for term in unit.terms}
-    cases = [kind_of(net, [measured[name] for name in measured if name in scored][-1])]
+    scored = layers_named(net, {term.layer for term in unit.terms})
+    measured = {layer.name: measure_response(net, layer) for layer in scored}
+    cases = [kind_of(net, measured[scored[-1].name])]
     if cases != ["linear"] and max(net.shape[1:]) <= _SMALL:
         cases.append("small")
     if cases[0] != "linear" and any(isinstance(term, Neuron) for term in unit.terms):
         cases.append("neuron")
     recipe = request.method.choose_recipe(*cases)
-    preserved = _preserved_layer(net, unit, recipe)
-    layers = layers_read(net, unit, preserved)
+    priors = _priors(request, unit, recipe, scored[0])
+    layers = layers_named(net, {*measured, *(name for prior in priors for name in prior.layers)})
     responses = [measured.get(layer.name) or measure_response(net, layer) for layer in layers]
-    grids = _try_objective(request, unit, responses)
-    stages = recipe.schedule(request.space, request.steps)
     return Plan(
-        net, responses, preserved, grids, cases, recipe, stages, request.seed, request.animate
+        net,
+        responses,
+        scored[-1],
+        priors,
+        _try_objective(request, unit, responses),
+        cases,
+        recipe,
+        recipe.schedule(request.space, request.steps),
+        request.seed,
+        request.animate,
     )
 
 
-def _preserved_layer(net: Network, unit: Unit, recipe: Recipe) -> Layer | None:
+def _priors(request: Request, unit: Unit, recipe: Recipe, first_scored: Layer) -> list[Prior]:
+    net, series = request.net, unit.series
+    priors: list[Prior] = []
+    if recipe.preserve and unit.photo:
+        priors.append(Preserve((_preserved_layer(net, unit, recipe).name,), recipe.preserve))
+    if series and unit.together > 1:
+        priors.append(Diversity((series.layer,), series.diversity, series.count))
+    if recipe.natural and (found := early_statistics(net, first_scored, request.real_images)):
+        standards = {name: Placed(values) for name, values in found.items()}
+        priors.append(Natural(tuple(found), recipe.natural, recipe.natural_cutoff, standards))
+    return priors
+
+
+def _preserved_layer(net: Network, unit: Unit, recipe: Recipe) -> Layer:
     """The layer held near the photo's: the method's choice, or one halfway to the unit's own."""
-    if not (recipe.preserve and unit.photo):
-        return None
     if recipe.preserve_layer:
         return net.catalog.layer(recipe.preserve_layer)
     own = net.catalog.layer(unit.layer)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
+import torch
 from torch import Tensor
 
 from featviz import limits
@@ -21,6 +22,8 @@ from featviz.objectives.objective import check_objective
 from featviz.objectives.terms import Match
 from featviz.schema import OR_AUTO, Flag, checked
 from featviz.store import is_own
+
+_SAMPLED_PHOTOS = 32  # and up to twice as many
 
 Group = list[Unit]  # units that must be optimized together
 StartingPhotos = Location | Tensor | Sequence[Location | Tensor]
@@ -36,6 +39,7 @@ class Request:
     photos: list[Photo]
     batch_size: int | str
     animate: bool
+    real_images: Tensor | None = None  # for the natural prior's statistics, at the model's size
 
     @classmethod
     def of(
@@ -58,12 +62,14 @@ class Request:
             raise FeatvizError(
                 f"method={method.name} works from a photo.", "Add images=FILE_OR_FOLDER."
             )
-        if method.photo == "none" and images is not None:
+        if method.photo == "none" and images is not None and not method.has_natural_prior:
             raise FeatvizError(
                 f"method={method.name} starts from noise, and would ignore images=.",
-                "Choose method=dream, accentuate or invert, or task=gradients or exemplars.",
+                "Choose method=natural, dream, accentuate or invert,",
+                "or task=gradients or exemplars.",
             )
         space = method.choose_recipe("deep").space(size, net.shape[1:])
+        starts = images if method.photo != "none" else None
         return cls(
             net,
             method,
@@ -72,7 +78,8 @@ class Request:
             seed=checked("seed", seed, limits.Count),
             batch_size=checked("batch_size", batch_size, Annotated[limits.BatchSize, OR_AUTO]),
             animate=checked("animate", animate, Flag),
-            photos=[] if images is None else _read(images, net, (net.shape[0], *space)),
+            photos=[] if starts is None else _read(starts, net, (net.shape[0], *space)),
+            real_images=None if images is None or starts is not None else _sample(images, net),
         )
 
     def groups(self, objective: Objective) -> Iterator[Group]:
@@ -119,6 +126,19 @@ def _read(images: StartingPhotos, net: Network, shape: tuple[int, ...]) -> list[
     raise FeatvizError(
         f"images must be a file, a folder, or a tensor like {list(shape)} with values in 0..1."
     )
+
+
+def _sample(images: StartingPhotos, net: Network) -> Tensor:
+    """Some of the images, evenly spread, so that a folder of any size is quick."""
+    if isinstance(images, str | os.PathLike):
+        files = list(walk(images, is_own))
+        files = [file for file in files if looks_like_photo(file[1])] or files
+        spread = files[:: len(files) // _SAMPLED_PHOTOS or 1]
+        photos = read_photos(spread, net.shape, net.preparation)
+    else:
+        every = _read(images, net, net.shape)
+        photos = iter(every[:: len(every) // _SAMPLED_PHOTOS or 1])
+    return torch.stack([photo.picture for photo in itertools.islice(photos, 2 * _SAMPLED_PHOTOS)])
 
 
 def _too_many_photos() -> FeatvizError:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-
 import torch
 from torch import Tensor
 
 from featviz.network import gates
 from featviz.network.devices import is_host
+from featviz.network.rules import Rule
 from featviz.objectives.scorer import Activations, Scorer
 from featviz.objectives.terms import Channel
 from featviz.optimize.plan import Plan
@@ -27,10 +26,10 @@ class Rescue:
         self.looks = is_host(plan.device)
         self.in_need = torch.ones(len(self.signs), dtype=torch.bool, device=plan.device)
 
-    def watching(self) -> contextlib.AbstractContextManager[object]:
-        """Wrap the forward pass in this. It costs nothing once every unit fires."""
+    def rules(self) -> list[Rule]:
+        """What the forward pass must run under: nothing, once every unit fires."""
         idle = self.looks and not self.in_need.any()
-        return contextlib.nullcontext() if idle else gates.RememberGateInputs()
+        return [] if idle else [gates.RememberGateInputs()]
 
     def steer(self, gain: Tensor, terms: Tensor, activations: Activations, step: Tensor) -> Tensor:
         """What to raise at this step. Its graph gets surrogate gradients for the silent units."""

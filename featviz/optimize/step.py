@@ -15,11 +15,13 @@ from torch import Tensor
 from featviz.errors import running
 from featviz.images.resampling import box_blur, resize
 from featviz.methods import Recipe
-from featviz.methods.canvas import Canvas
+from featviz.methods.canvas import Canvas, frequencies
 from featviz.methods.views import Views
 from featviz.network.devices import has_fused_adam, has_graphs
 from featviz.objectives import Unit
+from featviz.objectives.priors import Balanced
 from featviz.objectives.scorer import Scorer
+from featviz.optimize.backward import Backward
 from featviz.optimize.plan import Plan
 from featviz.optimize.rescue import Rescue
 
@@ -40,7 +42,13 @@ class Step:
     ) -> None:
         device, recipe = plan.device, plan.recipe
         self.plan, self.canvas, self.views, self.photos = plan, canvas, views, photos
-        self.compared, self.diverse = plan.compared(units[0]), units[0].together > 1
+        self.compared, self.backward = plan.compared(units[0]), Backward(plan, views.progress)
+        self.weighed = [prior for prior in plan.priors if not isinstance(prior, Balanced)]
+        self.balanced = [
+            (prior, prior.weight * _high_pass(canvas.space, prior.cutoff / plan.closeup).to(device))
+            for prior in plan.priors
+            if isinstance(prior, Balanced)
+        ]
         self.scorer = Scorer(units, recipe.views, plan.grids, device)
         self.rescue = Rescue(plan, self.scorer)
         self.leaf = canvas.leaf(field).detach().contiguous().clone().requires_grad_()
@@ -70,44 +78,72 @@ class Step:
             self.index += 1
 
     def _ascent(self, picture: Tensor) -> Tensor:
-        """The objective's gradient. It is zero for a unit that broke, so its neighbours go on."""
-        plan, scorer = self.plan, self.scorer
-        with self.rescue.watching():
-            activations, wanted = plan.read(self._seen(picture)), {}
+        """The gradient to follow. It is zero for a unit that broke, so its neighbours go on."""
+        plan, scorer, views = self.plan, self.scorer, self.plan.recipe.views
+        seen, wanted = self._seen(picture), {}
+        with self.backward.at(self.index, self.rescue.rules()):
+            activations = plan.read(seen)
         if self.photos is not None and self.compared:
             with torch.no_grad():
                 wanted = plan.read(self._seen(self.photos), self.compared)
         terms = scorer.terms(activations, wanted)
         score = scorer.combine(terms)
-        gain, worth = plan.sign * score, score.detach().abs()
-        # Penalties count in units of the score itself, so their weights suit any layer.
-        if plan.preserved:
-            drift = scorer.drift(activations[plan.preserved.name], wanted[plan.preserved.name])
-            gain = gain - plan.recipe.preserve * worth * drift
-        if self.diverse:
-            gain = gain - worth * scorer.likeness(activations)
+        gain = plan.sign * score
+        for prior in self.weighed:
+            worth = prior.weight * score.detach().abs()
+            gain = gain - worth * prior.penalty(activations, wanted, views)
+        pulls = [
+            self._pull(prior.penalty(activations, wanted, views), picture, passed)
+            for prior, passed in self.balanced
+        ]
         gain = self.rescue.steer(gain, terms, activations, self.index)
         with running("the model's backward pass"):
             (gradient,) = torch.autograd.grad(gain.sum() * self.loss_scale, picture)
 
-        size = torch.linalg.vector_norm(gradient.flatten(1), 1, 1) / math.prod(picture.shape[1:])
+        size = _size(gradient)
         sound = size.isfinite() & score.isfinite()
         self.curve.index_copy_(0, self.index, score.detach().where(sound, math.nan).float()[None])
         self.rescue.learn(terms, size <= _VANISHED)
         divisor = size if plan.recipe.normalize else torch.full_like(size, self.loss_scale)
         factor = divisor.reciprocal().where(sound & (size > _VANISHED), 0)
-        gradient = gradient.mul(factor.view(-1, *[1] * (picture.ndim - 1))).nan_to_num_(0, 0, 0)
+        gradient = _scaled(gradient, factor)
         if plan.recipe.spike_cap:
             gradient.clamp_(-plan.recipe.spike_cap, plan.recipe.spike_cap)
         if plan.recipe.transparency:
             self.attention += gradient.abs().sum(1)
+        for pull in pulls:
+            gradient -= _scaled(pull, size * factor)
         return gradient
+
+    def _pull(self, penalty: Tensor, picture: Tensor, passed: Tensor) -> Tensor:
+        """A penalty's gradient at a size of 1, times `passed` at each frequency."""
+        with running("the model's backward pass"):
+            total = penalty.sum() * self.loss_scale**2
+            (gradient,) = torch.autograd.grad(total, picture, retain_graph=True)
+        gradient, axes = _scaled(gradient, 1 / _size(gradient)), tuple(range(2, picture.ndim))
+        spectrum = torch.fft.rfftn(gradient, dim=axes) * passed
+        return torch.fft.irfftn(spectrum, picture.shape[2:], axes)
 
     def _seen(self, pictures: Tensor) -> Tensor:
         larger = math.prod(pictures.shape[2:]) > math.prod(self.views.space)
-        if larger and not self.plan.recipe.crop:  # shrink as the final measurement does
+        zooms = self.plan.recipe.crop or self.views.distortions.zoom > 1
+        if larger and not zooms:  # shrink as the final measurement does
             pictures = resize(pictures, self.views.space)
         return self.views(pictures, self.index)
+
+
+def _size(gradient: Tensor) -> Tensor:
+    """Each picture's mean magnitude."""
+    return torch.linalg.vector_norm(gradient.flatten(1), 1, 1) / math.prod(gradient.shape[1:])
+
+
+def _scaled(gradient: Tensor, factors: Tensor) -> Tensor:
+    return gradient.mul(factors.view(-1, *[1] * (gradient.ndim - 1))).nan_to_num_(0, 0, 0)
+
+
+def _high_pass(space: tuple[int, ...], cutoff: float) -> Tensor:
+    squares = frequencies(space).square()
+    return squares / (squares + cutoff**2) if cutoff else torch.ones_like(squares)
 
 
 def _optimizer(recipe: Recipe, leaf: Tensor) -> torch.optim.Optimizer:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from featviz import limits, methods
+from featviz.digest import digest
 from featviz.network import Network
 from featviz.objectives import Objective
 from featviz.optimize.batches import draw
@@ -76,9 +77,13 @@ class RenderTask(Task[Group]):
     def method(self) -> str:
         return self.request.method.name
 
+    @property
+    def former_method(self) -> str | None:
+        return methods.FORMER_NAMES.get(self.method)
+
     def settings(self) -> dict[str, object]:
         request = self.request
-        return {
+        settings: dict[str, object] = {
             "recipe_version": methods.RECIPE_VERSION,
             "method": request.method.settings,
             "when": request.method.when,
@@ -88,6 +93,9 @@ class RenderTask(Task[Group]):
             "precision": self.net.precision,
             "photos": dataclasses.asdict(self.net.preparation) if request.photos else None,
         }
+        if request.real_images is not None:
+            settings["real_images"] = digest(request.real_images)
+        return settings
 
     def items(self) -> Iterator[Group]:
         """Without the repeats in a selection such as `0-7,4`."""

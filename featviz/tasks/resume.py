@@ -41,6 +41,9 @@ def find_run(
     """The first folder for these settings whose stored scores the live model still gives."""
     for revision in itertools.count():
         run = subject.run(task.name, task.method, task.settings(), revision)
+        if task.former_method:
+            former = subject.run(task.name, task.former_method, task.settings(), revision)
+            run = former if former.path.exists() else run
         Run.open(run.path)  # refuses a newer format
         if task.belongs_in(run):
             stock = _take_stock(task, run, items(), redo)

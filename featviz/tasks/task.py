@@ -51,6 +51,11 @@ class Task(ABC, Generic[Item]):
         """The start of its folder's name."""
         return self.name
 
+    @property
+    def former_method(self) -> str | None:
+        """What an earlier release called these same settings, so that its folder is resumed."""
+        return None
+
     @abstractmethod
     def settings(self) -> dict[str, object]:
         """All that changes its results, apart from the model. They name its folder."""

@@ -176,3 +176,21 @@ def test_an_update_rereads_only_the_layers_that_changed(small, tmp_path, monkeyp
     monkeypatch.setattr(Run, "records", lambda run, layer: read.append(layer) or plain(run, layer))
     fv.survey(small, fv.channel("fc"), tmp_path, steps=1)
     assert read == ["fc"]
+
+
+def test_transparency_is_switched_on_and_off(page, tmp_path):
+    net = wrap(Small())
+    plain, faded = (
+        fv.survey(net, fv.channel("fc", 0), tmp_path, steps=4, transparency=x).folder
+        for x in (False, True)
+    )
+    page.goto((plain / "_pages/fc.html").as_uri())
+    expect(page.locator("#grid img")).to_have_count(1)
+    expect(page.locator("#fade")).to_be_hidden()
+    page.goto((faded / "_pages/fc.html").as_uri())
+    expect(page.locator("#grid img")).to_have_attribute("src", "../fc/0000.alpha.png")
+    page.locator("#fade").uncheck()
+    expect(page.locator("#grid img")).to_have_attribute("src", "../fc/0000.png")
+    page.locator("#grid a").click()
+    page.locator("#fade-unit").check()
+    expect(page.locator("#picture")).to_have_attribute("src", "../fc/0000.alpha.png")

@@ -14,6 +14,7 @@ window.featviz = {
       if ($("unit").open) followLink();
     } else {
       units = data.units;
+      $("fade").parentElement.hidden = !units.some(canFade);
       others = this.runs
         .filter((x) => x.folder !== data.run && x.subject === page.subject && x.layers.includes(page.layer))
         .map((x) => ({ ...x, run: x.folder }));
@@ -49,7 +50,7 @@ function tile(unit) {
   const name = /^\d+$/.test(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit);
   return element("a", { className: "tile", href: `#${encodeURIComponent(unit.key)}`, title: nameOf(unit) },
     unit.status === "failed" ? element("span", { className: "blank" }) :
-      element("img", { loading: "lazy", src: fileUrl(unit, ".png"), alt: `${page.layer}, ${nameOf(unit)}` }),
+      element("img", { loading: "lazy", src: pictureUrl(unit), alt: `${page.layer}, ${nameOf(unit)}` }),
     flag && element("span", { className: `badge ${flag}` }, flag),
     element("span", { className: "caption" }, score ? `${figure(unit[score])} · ${name}` : name));
 }
@@ -101,6 +102,11 @@ function onKey(event) {
 const watcher = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && extend(), { rootMargin: "400px" });
 $("controls").addEventListener("input", arrange);
 $("controls").addEventListener("submit", (event) => event.preventDefault());
+$("fade-unit").addEventListener("input", () => {
+  $("fade").checked = $("fade-unit").checked;
+  arrange();
+  followLink();
+});
 $("previous").addEventListener("click", () => move(-1));
 $("next").addEventListener("click", () => move(1));
 $("close").addEventListener("click", () => $("unit").close());

@@ -14,6 +14,8 @@ function element(tag, properties = {}, ...children) {
 const runUrl = (run) => (run ? `../../${encodeURIComponent(run)}/` : "../");
 const fileUrl = (unit, suffix, run) =>
   `${runUrl(run)}${encodeURIComponent(page.folder)}/${encodeURIComponent(unit.key + suffix)}`;
+const canFade = (unit) => unit.files.includes(".alpha.png");
+const pictureUrl = (unit, run) => fileUrl(unit, $("fade").checked && canFade(unit) ? ".alpha.png" : ".png", run);
 const figure = (value) => (value == null ? "–" : String(Number(value.toPrecision(3))));
 const nameOf = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.title);
 
@@ -95,7 +97,9 @@ function showUnit(unit, twins) {
 
   $("unit-title").textContent = `${page.layer}, ${nameOf(unit)}`;
   $("picture").hidden = unit.status === "failed";
-  if (!$("picture").hidden) Object.assign($("picture"), { src: fileUrl(unit, ".png"), alt: `${page.layer}, ${nameOf(unit)}` });
+  if (!$("picture").hidden) Object.assign($("picture"), { src: pictureUrl(unit), alt: `${page.layer}, ${nameOf(unit)}` });
+  $("fade-unit").parentElement.hidden = !canFade(unit);
+  $("fade-unit").checked = $("fade").checked;
   $("files").replaceChildren(...[...unit.files, ".json"].map((suffix) =>
     element("a", { href: fileUrl(unit, suffix) }, links[suffix] || suffix)));
   $("verdict").textContent = verdictOf(unit);
@@ -112,6 +116,6 @@ function showUnit(unit, twins) {
       title: twin.note,
       href: `${runUrl(twin.run)}_pages/${encodeURIComponent(page.folder)}.html#${encodeURIComponent(unit.key)}`,
     },
-    element("img", { src: fileUrl(twin.unit, ".png", twin.run), alt: `${nameOf(unit)} by ${twin.method}` }),
+    element("img", { src: pictureUrl(twin.unit, twin.run), alt: `${nameOf(unit)} by ${twin.method}` }),
     element("span", { className: "caption" }, `${twin.method} ${twin.note}`))));
 }

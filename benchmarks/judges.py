@@ -1,0 +1,73 @@
+"""Whether other models can name a class from its picture. They never take part in drawing it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from benchmarks.subjects import OUT, SIZE, subject
+
+_SIGLIP = "google/siglip-base-patch16-224"
+_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """For each picture, its own class's rank among ImageNet's 1,000, counted from 1."""
+
+    vit: Tensor
+    siglip: Tensor
+
+    def cells(self) -> list[str]:
+        """ViT's top 1, SigLIP's top 1, and the geometric mean of SigLIP's ranks."""
+        firsts = [f"{(ranks == 1).float().mean():.0%}" for ranks in (self.vit, self.siglip)]
+        return [*firsts, f"{self.siglip.log().mean().exp():.1f}"]
+
+
+@torch.no_grad()
+def judge(classes: Sequence[int], pictures: Tensor) -> Ranks:
+    batches = F.interpolate(pictures, SIZE, mode="bilinear", antialias=True).split(_BATCH)
+    vit = subject("vit")
+    logits = torch.cat([vit.read(vit.head, batch) for batch in batches])
+    seen = torch.cat([_siglip().vision_model(2 * batch - 1).pooler_output for batch in batches])
+    return Ranks(_ranks(logits, classes), _ranks(seen @ F.normalize(_prompts()).T, classes))
+
+
+def _ranks(scores: Tensor, classes: Sequence[int]) -> Tensor:
+    return 1.0 + (scores > scores.gather(1, torch.tensor(classes)[:, None])).sum(1)
+
+
+@functools.cache
+def _siglip() -> Any:
+    from transformers import AutoModel
+
+    return AutoModel.from_pretrained(_SIGLIP).eval()
+
+
+def _prompts() -> Tensor:
+    """SigLIP's vector of "a photo of a NAME." for each class. It is computed once, and kept."""
+    cache = OUT / "siglip-classes.safetensors"
+    if not cache.exists():
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        parts = [embed_classes(range(start, start + 50)) for start in range(0, 1000, 50)]
+        save_file({"classes": torch.cat(parts)}, cache)
+    return load_file(cache)["classes"].float()
+
+
+@torch.no_grad()
+def embed_classes(classes: Sequence[int]) -> Tensor:
+    from timm.data import ImageNetInfo
+    from transformers import AutoTokenizer
+
+    names = [ImageNetInfo().index_to_description(index).split(",")[0] for index in classes]
+    texts = [f"a photo of a {name}." for name in names]
+    tokenizer = AutoTokenizer.from_pretrained(_SIGLIP)
+    tokens = tokenizer(texts, padding="max_length", max_length=64, return_tensors="pt")
+    return _siglip().text_model(tokens["input_ids"]).pooler_output

@@ -1,0 +1,93 @@
+# The first release's default, kept unchanged so that its figures can be made again.
+# It is pyramid on the true gradient, with more steps and no centre.
+stages: 3
+stage_blur: 3
+betas: [0.4, 0.9]
+cooldown: 0.5
+
+# By what is measured on the layer (docs/methods.md). A key set at the top overrules these.
+when:
+  linear:   # warps would only smear the kernel, and L2 keeps its shades
+    canvas: pixels
+    start: [120, 135]
+    clip: true
+    steps: [0, 0, 24]
+    rate: 0.08
+    l2: 0.7
+  shallow:  # textures, which settle in few steps
+    steps: [0, 6, 56]
+    growth: 1.2
+    rate: 0.38
+    decay: 0.8
+    knee: 0.01
+    chroma: 4
+    jitter: 8
+    scale: 0.06
+    rotate: 6
+  middle:
+    steps: [12, 12, 96]
+    growth: 1.2
+    rate: [0.07, 0.1, 0.18]
+    decay: 0.8
+    knee: 0.02
+    chroma: 2
+    jitter: 10
+    scale: 0.06
+    rotate: 6
+    tv: 0.015
+    spike_cap: 3
+  deep:
+    steps: [16, 16, 88]
+    growth: 1.4
+    rate: [0.04, 0.07, 0.12]
+    decay: 1.0
+    knee: 0.02
+    chroma: 1.5
+    jitter: 12
+    scale: 0.06
+    rotate: 6
+    tv: 0.03
+    spike_cap: 3
+  patches:  # after Ghiasi et al. 2022; the jitter spans two patches, so that no grid forms
+    steps: [0, 30, 60]
+    growth: 1.4
+    rate: 0.1
+    decay: 1.0
+    knee: 0.01
+    rolloff: 0.2
+    chroma: 1.5
+    jitter: 32
+    scale: 0.15
+    rotate: 10
+    colour_shift: 0.15
+    noise: 0.4  # LayerNorm hides contrast, so only heavy noise makes bold shapes pay
+    noise_fades: true
+    tv: 0.1
+    spike_cap: 3
+  small:    # steps are cheap, and L2 keeps the few pixels from saturating too soon
+    steps: [12, 12, 176]
+    growth: 1.2
+    rate: 0.18
+    decay: 1.2
+    jitter: 20
+    scale: 0.1
+    l2: 0.4
+    knee: 0
+    tv: 0.1
+    spike_cap: 0
+  neuron:   # a shift would move the pattern off its one position
+    jitter: 3
+    spike_cap: 0
+  retry:    # for a unit that moved but didn't rise: plain, careful ascent
+    canvas: pixels
+    start: [112, 143]
+    clip: true
+    steps: [0, 0, 64]
+    rate: 0.006
+    jitter: 0
+    scale: 0
+    rotate: 0
+    colour_shift: 0
+    noise: 0
+    tv: 0
+    l2: 0

@@ -1,0 +1,145 @@
+"""Backward rules: one scope in which gates and sums get another gradient than their own.
+
+Calls are caught as functions, so it makes no difference whether the model wrote one as a module,
+a function or in place. The forward pass is never changed.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from featviz.network.modes import argument
+
+_GATE = re.compile(
+    r"relu6?|threshold|hardtanh|clamp(_min)?|clip|maximum|(hard)?sigmoid|tanh|softplus|[cg]?elu"
+    r"|silu|mish|hardswish"
+)
+_SUMS = ("add", "iadd", "radd")
+
+Gradient = Callable[[Tensor], Tensor]  # from the gradient of a gate's output to that of its input
+
+
+@dataclass(frozen=True)
+class Gate:
+    """One call of an activation function, not yet made."""
+
+    name: str
+    inputs: Tensor
+    ceiling: float | None  # where a ReLU levels off: 6 or infinity. None for other gates
+    function: Callable[[Tensor], Tensor]
+
+    def run(self) -> Tensor:
+        return self.function(self.inputs)
+
+    def run_with(self, gradient: Gradient) -> Tensor:
+        return _Ruled.apply(self.inputs, self.function, gradient)
+
+
+class Rule:
+    """Overrides one of these methods, or both. As it stands, it changes nothing."""
+
+    def at_gate(self, gate: Gate) -> Tensor:
+        return gate.run()
+
+    def before_sum(self, left: Tensor, right: Tensor) -> None:
+        """Called with two tensors of one shape that both depend on the input."""
+
+
+class BackwardRules(TorchFunctionMode):
+    """Wrap a forward pass in this. A later rule sees each gate as the earlier ones have made it."""
+
+    def __init__(self, *rules: Rule) -> None:
+        super().__init__()
+        self.rules = rules
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = _ruled_name(getattr(func, "__name__", "")), kwargs or {}
+        if name is None or not torch.is_grad_enabled():
+            return func(*args, **kwargs)
+        if not args and "input" in kwargs:
+            kwargs = dict(kwargs)
+            args = (kwargs.pop("input"),)
+        if not (args and _is_live(args[0])):
+            return func(*args, **kwargs)
+        if name in _SUMS:
+            other = argument(args, kwargs, 1, "other")
+            for rule in self.rules if _is_live(other) and other.shape == args[0].shape else ():
+                rule.before_sum(args[0], other)
+            return func(*args, **kwargs)
+        ceiling = _ceiling(name, args, kwargs)
+        gate = Gate(name, args[0], ceiling, lambda inputs: func(inputs, *args[1:], **kwargs))
+        for rule in self.rules:
+            gate = replace(gate, function=functools.partial(_under, rule, gate))
+        return gate.run()
+
+
+class Guided(Rule):
+    """Guided backprop (Springenberg et al. 2015): no negative gradient passes a ReLU."""
+
+    used = False  # whether a backward pass has gone through one
+
+    def at_gate(self, gate: Gate) -> Tensor:
+        if gate.ceiling is None:
+            return gate.run()
+        is_open = (gate.inputs > 0) & (gate.inputs < gate.ceiling)
+
+        def gradient(arrived: Tensor) -> Tensor:
+            self.used = True
+            return arrived.clamp(min=0).where(is_open, 0)
+
+        return gate.run_with(gradient)
+
+
+class _Ruled(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, inputs: Tensor, function: Callable[[Tensor], Tensor], gradient: Gradient
+    ) -> Tensor:
+        ctx.gradient, result = gradient, function(inputs)
+        if result is inputs:
+            ctx.mark_dirty(inputs)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *arrived: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.gradient(arrived[0]), None, None
+
+
+def _under(rule: Rule, gate: Gate, inputs: Tensor) -> Tensor:
+    return rule.at_gate(replace(gate, inputs=inputs))
+
+
+@functools.cache
+def _ruled_name(name: str) -> str | None:
+    bare = name.strip("_")
+    return bare if bare in _SUMS or _GATE.fullmatch(bare) else None
+
+
+def _is_live(value: object) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def _ceiling(name: str, args: Any, kwargs: Any) -> float | None:
+    """A clamp to 0..1 is preprocessing, not a ReLU."""
+
+    def pair(first: str, second: str) -> tuple[Any, ...]:
+        values = argument(args, kwargs, 1, first), argument(args, kwargs, 2, second)
+        return () if any(isinstance(value, Tensor) for value in values) else values
+
+    bounds = pair("min_val", "max_val") if name == "hardtanh" else pair("min", "max")
+    clamps = name in ("clamp", "clip", "clamp_min", "hardtanh")
+    if name == "relu6" or (clamps and bounds == (0, 6)):
+        return 6
+    is_threshold = name == "threshold" and pair("threshold", "value") == (0, 0)
+    return math.inf if name == "relu" or is_threshold or (clamps and bounds == (0, None)) else None

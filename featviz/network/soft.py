@@ -1,0 +1,102 @@
+"""A soft gradient: one that describes the neighbourhood of a picture, and not just the picture.
+
+A ReLU passes some gradient even while it is just off, as in Semantic Pullbacks (Satkiewicz 2025).
+A residual branch passes less than the skip connection beside it, as in the Skip Gradient Method
+(Wu et al. 2020), since the longest paths carry the most noise.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from featviz.network.gates import nodes_under
+from featviz.network.network import Network
+from featviz.network.probe import Layer, probe_pictures
+from featviz.network.rules import BackwardRules, Gate, Rule
+
+_WEIGHTED = re.compile(r"\w*(Convolution|Addmm|Mm|Linear)Backward")
+_SAMPLE = 4096
+_QUARTILES_APART = 1.35  # in deviations of a normal distribution
+# Past this, a gate counts as fully open or shut. Shutting it further would make denormal numbers,
+# on which some CPUs are a hundred times slower.
+_SATURATED = 20
+
+
+@dataclass(frozen=True)
+class Anatomy(Rule):
+    """The ReLUs and sums on the way to some layers, in call order.
+
+    It is measured once, on fixed pictures, so that no picture depends on its batch neighbours.
+    """
+
+    spreads: list[float] = field(default_factory=list)  # of each ReLU's input
+    branches: list[int | None] = field(default_factory=list)  # which side of a sum is residual
+
+    @classmethod
+    def of(cls, net: Network, layers: Sequence[Layer]) -> Anatomy:
+        anatomy = cls()
+        inputs = net.normalize(probe_pictures(net.shape)).requires_grad_()
+        with BackwardRules(anatomy):
+            net.reader.activations(inputs, layers)
+        return anatomy
+
+    def at_gate(self, gate: Gate) -> Tensor:
+        if gate.ceiling is not None:
+            self.spreads.append(_spread(gate.inputs.detach()))
+        return gate.run()
+
+    def before_sum(self, left: Tensor, right: Tensor) -> None:
+        under = [set(nodes_under(left)), set(nodes_under(right))]
+        residual = (
+            side
+            for side, skip in enumerate((right, left))
+            if skip.grad_fn in under[side]
+            and any(_WEIGHTED.match(node.name()) for node in under[side] - under[1 - side])
+        )
+        self.branches.append(next(residual, None))
+
+
+class SoftGates(Rule):
+    """For one pass: a ReLU's slope becomes `sigmoid(input / (softness * spread))`."""
+
+    def __init__(self, anatomy: Anatomy, softness: Tensor, spreads: Tensor) -> None:
+        """`spreads` are the anatomy's, on the model's device."""
+        gates = zip(anatomy.spreads, (softness * spreads).reciprocal().unbind(), strict=True)
+        self._gates = itertools.cycle(gates)
+
+    def at_gate(self, gate: Gate) -> Tensor:
+        ceiling = gate.ceiling
+        spread, sharpness = (0, None) if ceiling is None else next(self._gates, (0, None))
+        if ceiling is None or sharpness is None or not spread:
+            return gate.run()
+        inputs = gate.inputs.detach()
+        if ceiling < math.inf:  # the nearer of its two bends decides
+            inputs = torch.minimum(inputs, ceiling - inputs)
+        scaled = (inputs * sharpness).clamp_min_(-_SATURATED)
+        return gate.run_with(lambda g: torch.ops.aten.softplus_backward(g, scaled, 1, _SATURATED))
+
+
+class QuietBranches(Rule):
+    """For one pass: the gradient into each residual branch is multiplied by `weight`."""
+
+    def __init__(self, anatomy: Anatomy, weight: Tensor) -> None:
+        self._sides, self._weight = itertools.cycle(anatomy.branches), weight
+
+    def before_sum(self, left: Tensor, right: Tensor) -> None:
+        side = next(self._sides, None)
+        if side is not None:
+            (left, right)[side].register_hook(self._weight.mul)
+
+
+def _spread(values: Tensor) -> float:
+    """A deviation from the quartiles, which one far-off channel can't inflate. 0 if unknown."""
+    sample = values.flatten()[:: values.numel() // _SAMPLE | 1].cpu().float()
+    low, high = sample.nanquantile(torch.tensor([0.25, 0.75])).tolist() if len(sample) else (0, 0)
+    return (high - low) / _QUARTILES_APART if math.isfinite(high - low) else 0.0

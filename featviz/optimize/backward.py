@@ -1,0 +1,78 @@
+"""The backward rules that a recipe asks for, step by step through one stage."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from featviz.network import Layer
+from featviz.network.rules import BackwardRules, Rule
+from featviz.network.soft import QuietBranches, SoftGates
+from featviz.optimize.plan import Plan
+
+_HARDEST = 1e-4
+
+
+class Backward:
+    """`progress` is `(steps,)`: how far through the whole run each step lies, in 0..1."""
+
+    def __init__(self, plan: Plan, progress: Tensor) -> None:
+        recipe = plan.recipe
+        self.plan, self.anatomy = plan, plan.anatomy
+        self.soft = any(recipe.soft_gates) and bool(self.anatomy.spreads)
+        self.quiet = set(recipe.branches) != {1} and bool(self.anatomy.branches)
+        softness = _ramp(recipe.soft_gates, progress).clamp(min=_HARDEST)
+        self._table = torch.stack([softness, _ramp(recipe.branches, progress)], 1).to(plan.device)
+        self._spreads = torch.tensor(self.anatomy.spreads).to(plan.device)
+        self._centred = _last_map(plan) if recipe.centre else None
+        self._bells: dict[torch.Size, Tensor] = {}
+
+    @contextlib.contextmanager
+    def at(self, step: Tensor, others: Sequence[Rule]) -> Iterator[None]:
+        """Wrap the forward pass of the step whose index is in `step`. `others` apply as well."""
+        rules: list[Rule] = []
+        if self.soft or self.quiet:
+            softness, weight = self._table.index_select(0, step)[0]
+            if self.soft:
+                rules.append(SoftGates(self.anatomy, softness, self._spreads))
+            if self.quiet:
+                rules.append(QuietBranches(self.anatomy, weight))
+        with contextlib.ExitStack() as stack:
+            if self._centred:
+                stack.enter_context(self.plan.net.reader.editing(self._centred, self._centre))
+            if rules or others:
+                stack.enter_context(BackwardRules(*rules, *others))
+            yield
+
+    def _centre(self, layer: Layer, output: Tensor) -> Tensor:
+        """Weigh the gradient at each position by a Gaussian."""
+        assert layer.layout is not None
+        if output.shape not in self._bells:
+            bell = torch.ones([1] * output.ndim)
+            for axis in layer.layout.positions:
+                length = output.shape[axis]
+                away = ((torch.arange(length) + 0.5) / length - 0.5) / self.plan.recipe.centre
+                along = (-away.square() / 2).softmax(0) * length
+                bell = bell * along.view(-1, *[1] * (output.ndim - 1 - axis))
+            self._bells[output.shape] = bell.to(output)
+        if output.requires_grad:
+            output.register_hook(self._bells[output.shape].mul)
+        return output
+
+
+def _ramp(ends: Sequence[float], progress: Tensor) -> Tensor:
+    return ends[0] + (ends[-1] - ends[0]) * progress
+
+
+def _last_map(plan: Plan) -> Layer | None:
+    """The last layer on the way to the unit that has positions, if they are the picture's axes."""
+    layers = list(plan.net.probe.layers.values())
+    names = [layer.name for layer in layers]
+    on_the_way = layers[: names.index(plan.target.name) + 1]
+    maps = [x for x in on_the_way if x.spatial and x.place[0] and x.mark and x.main]
+    if not maps or maps[-1].layout is None or maps[-1].windows > 1:
+        return None
+    return maps[-1] if len(maps[-1].layout.positions) == len(plan.net.shape) - 1 else None

@@ -1,0 +1,187 @@
+"""Soft gradients and priors change the way to a picture, and not whose picture it is."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import featviz as fv
+from featviz.methods.canvas import frequencies
+from featviz.network.statistics import early_statistics
+from featviz.objectives.priors import Natural
+from featviz.objectives.terms import Placed
+from tests.nets import Made, Small, colours, draw, output_of, wrap
+
+BEST = torch.tensor([0.8, 0.3, 0.55])
+
+
+def peaked():
+    """Minus each pixel's L1 distance from the colour BEST, from ReLUs and a residual sum."""
+    away, total, twice = nn.Conv2d(3, 6, 1), nn.Conv2d(6, 1, 1), nn.Conv2d(1, 1, 1)
+    away.weight.data = torch.cat([torch.eye(3), -torch.eye(3)])[..., None, None]
+    away.bias.data = torch.cat([-BEST, BEST])
+    total.weight.data.fill_(-1)
+    twice.weight.data.fill_(1)
+
+    def run(m, x):
+        x = m.total(m.away(x).relu_())
+        return m.out(x + m.twice(x))
+
+    return Made(run, away=away, total=total, twice=twice, out=nn.Identity())
+
+
+@pytest.mark.parametrize("method", ["pyramid", "pyramid_v1"])
+@pytest.mark.parametrize("side", [32, 112])
+def test_soft_gates_find_the_optimum_that_the_true_gradient_does(method, side):
+    result = draw(wrap(peaked(), (3, side, side)), "out", steps=None, method=method)
+    inner = result.image[:, 4:-4, 4:-4]  # the warps seldom show the rim
+    assert (inner - BEST[:, None, None]).abs().mean() < 0.02
+
+
+def test_soft_gates_reach_a_better_optimum_behind_a_shut_gate():
+    """Blue is worth 1 at once, but red is worth more once it passes 0.6."""
+    conv, total = nn.Conv2d(3, 2, 1), nn.Conv2d(2, 1, 1)
+    conv.weight.data = torch.tensor([[1.0, 0, 0], [0, 0, 1]])[..., None, None]
+    conv.bias.data = torch.tensor([-0.6, 0])
+    total.weight.data = torch.tensor([8.0, 1]).view(1, 2, 1, 1)
+    net = wrap(nn.Sequential(conv, nn.ReLU(), total))
+    plain = {"canvas": "pixels", "start": [120, 130], "clip": True, "steps": 40, "rate": 0.03}
+    reds = [draw(net, "2", steps=None, method=plain, soft_gates=x).image[0] for x in (0, 0.3)]
+    assert reds[0].max() < 0.55
+    assert reds[1].min() > 0.95
+
+
+@pytest.mark.parametrize("method", ["pyramid", "natural"])
+def test_the_verdict_is_the_plain_models_and_no_picture_depends_on_its_batch(small, method):
+    together = fv.render(small, fv.channel("conv2", "0-2"), method, steps=20)
+    alone = draw(small, "conv2", 1, steps=20, method=method)
+    assert (alone.image - together[1].image).abs().mean() < 0.005
+    wanted = output_of(small.module, "conv2", alone.input[None])[0, 1].mean()
+    assert alone.activation == pytest.approx(float(wanted), rel=1e-5)
+
+
+@pytest.mark.parametrize("method", ["fourier", "classic", "pyramid_v1"])
+def test_methods_that_copy_a_source_keep_the_true_gradient(method):
+    loaded = fv.methods.load(method)
+    recipes = [loaded.choose_recipe(case) for case in ("shallow", "middle", "deep", "patches")]
+    assert all(x.true_gradient and not (x.centre or x.natural) for x in recipes)
+
+
+def test_centre_weighs_positions_by_a_gaussian():
+    model = Made(lambda m, x: m.fc(m.conv(x).mean((2, 3))), conv=colours(), fc=nn.Linear(3, 1))
+    method = {"canvas": "pixels", "steps": 1, "rate": 0.01, "transparency": True, "centre": 0.25}
+    weights = draw(wrap(model), "fc", steps=1, method=method).transparency[0]
+    away = torch.tensor([7.5, 3.5]) / 16 / 0.25
+    wanted = (-away.square() / 2).exp()
+    assert float(weights[0] / weights[4]) == pytest.approx(float(wanted[0] / wanted[1]), rel=1e-3)
+
+
+def test_the_natural_prior_matches_its_formula_and_scores_each_image_alone():
+    values = (torch.randn(4, 3, 5, 5) * torch.tensor([0.1, 1, 3])[:, None, None]).requires_grad_()
+    standard = torch.tensor([[0.5, 0, -1], [2, 1, 0.5]])
+    got = Natural(("x",), 1, 0, {"x": Placed(standard)}).penalty({"x": values}, {}, 1)
+    scores = (values.flatten(2) - standard[0, :, None]) / standard[1, :, None]
+    excess = (scores.std(2, correction=0) - 0.7).relu()
+    wanted = (scores.mean(2) ** 2 + excess**2).mean(1).sqrt()
+    assert torch.allclose(got, wanted, atol=1e-5)
+    gradients = [torch.autograd.grad(x[1], values)[0] for x in (got, wanted)]
+    assert torch.allclose(*gradients, atol=1e-5)
+
+
+def test_statistics_from_photos_are_those_that_a_batch_norm_would_remember():
+    model, pictures = Small(), torch.rand(20, 3, 16, 16) * torch.rand(20, 1, 1, 1)
+    model.block.norm.momentum = 1.0
+    model.train()(pictures)
+    net = wrap(model)
+    with net.borrow():
+        found = [early_statistics(net, net.catalog.layer("fc"), x) for x in (None, pictures)]
+    assert list(found[0]) == list(found[1]) == ["block.conv"]
+    assert torch.allclose(found[0]["block.conv"], found[1]["block.conv"], atol=1e-4)
+
+
+def test_natural_needs_images_where_there_is_no_batch_norm(photos, tmp_path):
+    net = wrap(nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 2, 3)))
+    with pytest.raises(fv.FeatvizError, match=r"no batch norms(.|\n)*images="):
+        draw(net, "2", method="natural")
+    runs = [
+        fv.survey(net, fv.channel("2", 0), tmp_path, "natural", steps=8, images=images)
+        for images in (photos, photos, photos / "coffee.png")
+    ]
+    assert [run.drawn for run in runs] == [1, 0, 1]
+    assert [result.key for result in fv.read_results(tmp_path)] == ["0000", "0000"]
+
+
+def smooth_pictures(count):
+    """Gray clouds, as the real images of a made-up world."""
+    spectrum = torch.fft.rfft2(torch.randn(count, 1, 32, 32)) / frequencies((32, 32)).clamp(0.03)
+    clouds = torch.fft.irfft2(spectrum)
+    return (0.5 + 0.1 * clouds / clouds.std()).repeat(1, 3, 1, 1)
+
+
+@pytest.fixture(scope="module")
+def cued():
+    """Trained to tell classes apart that differ only by a small magenta or green square."""
+    torch.manual_seed(0)
+    blocks = [
+        part
+        for widths in ((3, 8), (8, 16), (16, 16))
+        for part in (nn.Conv2d(*widths, 3, 2, 1), nn.BatchNorm2d(widths[1]), nn.ReLU())
+    ]
+    model = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 3))
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    cues = torch.tensor([[1.0, 0, 1], [0, 1, 0]])[..., None, None]
+    for _ in range(120):
+        pictures, classes = smooth_pictures(24), torch.arange(24) % 3
+        for picture, kind, (y, x) in zip(
+            pictures, classes, torch.randint(26, (24, 2)), strict=True
+        ):
+            if kind < 2:
+                picture[:, y : y + 6, x : x + 6] = cues[kind]
+        optimizer.zero_grad()
+        F.cross_entropy(model(pictures), classes).backward()
+        optimizer.step()
+    return wrap(model.eval(), (3, 32, 32))
+
+
+def test_natural_still_shows_a_planted_colour_cue(cued):
+    results = fv.render(cued, fv.channel("output", [0, 1]), "natural")
+    magenta, green = ((r.image[0] + r.image[2]) / 2 - r.image[1] for r in results)
+    assert (magenta > 0.4).float().mean() > 36 / 32**2
+    assert (green < -0.4).float().mean() > 36 / 32**2
+    assert magenta.mean() > 0 > green.mean()
+
+
+def test_the_prior_brings_early_layers_nearer_to_real_images(cued):
+    def distance(weight):
+        picture = draw(cued, "output", steps=60, method="natural", natural=weight).input[None]
+        norm = cued.module[1]
+        values = output_of(cued.module, "0", picture)[0].flatten(1)
+        return (values.std(1) / norm.running_var.sqrt() - 0.7).relu().norm()
+
+    assert distance(1.0) < 0.8 * distance(0)
+
+
+def test_a_large_natural_picture_is_seen_at_the_models_own_size(small):
+    sides = set()
+    small.layers()
+    small.module.register_forward_pre_hook(
+        lambda _, x: sides.add((x[0].requires_grad, x[0].shape[-1]))
+    )
+    assert draw(small, "fc", method="natural", size=48).image.shape == (3, 48, 48)
+    assert max(side for in_a_step, side in sides if in_a_step) == 16
+
+
+@pytest.mark.parametrize("method", fv.methods.names())
+def test_every_method_fades_what_the_unit_ignores(method):
+    left = Made(lambda m, x: m.conv(x[..., : x.shape[-1] // 3]).relu(), conv=colours(bias=1))
+    options = {"images": torch.rand(3, 32, 32)} if fv.methods.load(method).photo != "none" else {}
+    if method == "natural":
+        options["images"] = torch.rand(4, 3, 32, 32)
+    if method.startswith("maco"):  # its own crops would carry the unit all over the picture
+        options |= {"crop": [1, 1], "views": 4}
+    objective = fv.layer("output") if method == "invert" else fv.channel("output", 0)
+    net = wrap(left, (3, 32, 32))
+    (result,) = fv.render(net, objective, method, 32, 9, transparency=True, **options)
+    assert result.transparency.shape == (32, 32)
+    assert 0 <= result.transparency.min() <= result.transparency.max() <= 1
+    assert result.transparency[:, 2:8].mean() > 0.5 > 0.1 > result.transparency[:, -8:].mean()
