@@ -77,15 +77,13 @@ def test_gradients_resume_in_the_folder_of_their_release(old, cli):
     assert {r["path"]: r["path"].stat().st_mtime_ns for r in records(old, "gradients-*")} == stamps
 
 
-def test_the_first_default_still_draws_its_pictures_and_resumes_its_folder(old):
-    folder = old / "glyphs/pyramid-cc75686c1a"
-    settings = json.loads((folder / "run.json").read_bytes())["settings"]
-    options = {key: settings[key] for key in ("size", "steps", "seed")}
-    net = fv.load("glyphs", device="cpu", precision=settings["precision"])
-    summary = fv.survey(net, fv.channel("fc2", 7), old, "pyramid_v1", **options)
-    assert (summary.folder, summary.drawn) == (folder, 0)
-    (again,) = fv.render(net, fv.channel("fc2", 7), "pyramid_v1", **options)
-    assert (again.image - fv.read_results(folder, "fc2")[0].image).abs().mean() < 0.02
+def test_the_first_default_still_draws_its_pictures_and_resumes_its_folder(tmp_path):
+    out = shutil.copytree(STORED / "first-default", tmp_path / "outputs")
+    (released,) = fv.read_results(out)
+    net, unit = fv.load("glyphs", device="cpu", precision="fp32"), fv.channel("conv3", 7)
+    assert fv.survey(net, unit, out, "pyramid_v1", steps=12).skipped == 1
+    (again,) = fv.render(net, unit, "pyramid_v1", steps=12)
+    assert (again.image - released.image).abs().mean() < 0.002
 
 
 def test_units_keep_their_random_numbers(tmp_path):

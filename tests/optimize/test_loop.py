@@ -59,20 +59,22 @@ GATES = {
 }
 
 
+@pytest.mark.parametrize("method", ["pyramid", "pyramid_v1"])
 @pytest.mark.parametrize("gate", GATES)
-def test_a_silent_unit_is_rescued(gate, monkeypatch):
+def test_a_silent_unit_is_rescued(gate, method, monkeypatch):
     model = Made(
         lambda m, x: m.out(m.gate(m.conv(x))),
         conv=colours(-0.6),
         gate=GATES[gate],
         out=nn.Identity(),
     )
-    result = draw(wrap(model), "out", steps=40)
+    result = draw(wrap(model), "out", steps=40, method=method)
     assert result.status == "ok"
     assert result.activation > result.baseline + 0.1
     for name in ("open_blocked_gates", "straighten_own_dip"):
         monkeypatch.setattr(gates, name, lambda *args, **kwargs: None)
-    assert draw(wrap(model), "out", steps=40).activation < max(result.baseline, 0) + 0.01
+    unaided = draw(wrap(model), "out", steps=40, method=method, soft_gates=0)
+    assert unaided.activation < max(result.baseline, 0) + 0.01
 
 
 @pytest.mark.parametrize("side", [16, 64, 128])
