@@ -129,6 +129,9 @@ class Recipe(Distortions):
         0.0, "The share of the last stage over which the rate falls to a tenth", le=1
     )
     normalize: Flag = _key(True, "Scale each gradient to a mean magnitude of 1")
+    spread: Amount = _key(
+        0.0, "Even the gradient out over the picture: 1 gives every region the same share", le=1
+    )
     spike_cap: Amount = _key(0.0, "Then cap its values at this")
     minimize: Flag = _key(False, "Lower the score")
 

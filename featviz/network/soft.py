@@ -1,6 +1,6 @@
 """A soft gradient: one that describes the neighbourhood of a picture, and not just the picture.
 
-A ReLU passes some gradient even while it is just off, as in Semantic Pullbacks (Satkiewicz 2025).
+A ReLU passes some gradient even while it is just off, as in Semantic Pullbacks (314 Foundation).
 A residual branch passes less than the skip connection beside it, as in the Skip Gradient Method
 (Wu et al. 2020), since the longest paths carry the most noise.
 """

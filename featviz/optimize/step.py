@@ -26,6 +26,7 @@ from featviz.optimize.plan import Plan
 from featviz.optimize.rescue import Rescue
 
 _VANISHED = 1e-36
+_REGIONS = 14  # along each side, for evening out the gradient
 _FP16_LOSS_SCALE = 256.0
 
 
@@ -107,10 +108,11 @@ class Step:
         divisor = size if plan.recipe.normalize else torch.full_like(size, self.loss_scale)
         factor = divisor.reciprocal().where(sound & (size > _VANISHED), 0)
         gradient = _scaled(gradient, factor)
-        if plan.recipe.spike_cap:
-            gradient.clamp_(-plan.recipe.spike_cap, plan.recipe.spike_cap)
         if plan.recipe.transparency:
-            self.attention += gradient.abs().sum(1)
+            self.attention += _capped(gradient.clone(), plan.recipe).abs().sum(1)
+        if plan.recipe.spread:
+            gradient = _evened(gradient, plan.recipe.spread)
+        gradient = _capped(gradient, plan.recipe)
         for pull in pulls:
             gradient -= _scaled(pull, size * factor)
         return gradient
@@ -139,6 +141,18 @@ def _size(gradient: Tensor) -> Tensor:
 
 def _scaled(gradient: Tensor, factors: Tensor) -> Tensor:
     return gradient.mul(factors.view(-1, *[1] * (gradient.ndim - 1))).nan_to_num_(0, 0, 0)
+
+
+def _capped(gradient: Tensor, recipe: Recipe) -> Tensor:
+    return gradient.clamp_(-recipe.spike_cap, recipe.spike_cap) if recipe.spike_cap else gradient
+
+
+def _evened(gradient: Tensor, power: float) -> Tensor:
+    """Strengthen the regions that attention passes over, at the same mean magnitude."""
+    sizes, space = gradient.abs().mean(1, keepdim=True), gradient.shape[2:]
+    local = resize(resize(sizes, [min(length, _REGIONS) for length in space]), space)
+    evened = gradient * local.pow(-power).nan_to_num_(0, 0, 0)
+    return _scaled(evened, _size(gradient) / _size(evened))
 
 
 def _high_pass(space: tuple[int, ...], cutoff: float) -> Tensor:
