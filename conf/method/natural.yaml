@@ -64,15 +64,17 @@ when:
   patches:
     natural: 0.15
     views: 2
-    steps: [0, 30, 60]
-    growth: 1.4
-    rate: 0.1
-    decay: 1.0
+    steps: [0, 26, 50]
+    growth: 2
+    rate: 0.08
+    branches: [0.28, 0.55]
+    spread: 0.8
+    decay: 1.15
     knee: 0.01
     rolloff: 0.2
     chroma: 1.5
     jitter: 32
-    scale: 0.15
+    scale: 0.25
     rotate: 10
     colour_shift: 0.15
     noise: 0.4
@@ -86,6 +88,7 @@ when:
     soft_gates: [0.2, 0.02]
     branches: [0.7, 1]
     centre: 0
+    spread: 0
     decay: 1.2
     jitter: 20
     scale: 0.1
@@ -95,6 +98,7 @@ when:
     spike_cap: 0
   neuron:
     jitter: 3
+    spread: 0
     zoom: 1
     spike_cap: 0
   retry:
@@ -113,5 +117,6 @@ when:
     l2: 0
     soft_gates: 0
     branches: 1
+    spread: 0
     centre: 0
     natural: 0

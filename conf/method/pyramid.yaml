@@ -14,11 +14,10 @@ when:
     rate: 0.08
     l2: 0.7
   shallow:  # textures, which settle in few steps
-    steps: [0, 6, 48]
-    soft_gates: [0.3, 0.1]
+    steps: [0, 6, 56]
     growth: 1.2
-    rate: 0.38
-    decay: 0.8
+    rate: 0.55
+    decay: 0.65
     knee: 0.01
     chroma: 4
     jitter: 8
@@ -30,13 +29,13 @@ when:
     rate: [0.09, 0.125, 0.22]
     soft_gates: [0.35, 0.1]
     branches: [0.6, 1]
-    decay: 0.8
+    decay: 0.9
     knee: 0.02
     chroma: 2
     jitter: 10
     scale: 0.06
     rotate: 6
-    tv: 0.015
+    tv: 0.035
     spike_cap: 3
   deep:     # fewer steps under wider warps, which keep out the clutter
     steps: [16, 24, 60]
@@ -54,15 +53,17 @@ when:
     tv: 0.09
     spike_cap: 3
   patches:  # after Ghiasi et al. 2022; the jitter spans two patches, so that no grid forms
-    steps: [0, 30, 60]
-    growth: 1.4
-    rate: 0.1
-    decay: 1.0
+    steps: [0, 26, 50]
+    growth: 2
+    rate: 0.08
+    branches: [0.28, 0.55]
+    spread: 0.8
+    decay: 1.15
     knee: 0.01
     rolloff: 0.2
     chroma: 1.5
     jitter: 32
-    scale: 0.15
+    scale: 0.25
     rotate: 10
     colour_shift: 0.15
     noise: 0.4  # LayerNorm hides contrast, so only heavy noise makes bold shapes pay
@@ -76,6 +77,7 @@ when:
     soft_gates: [0.2, 0.02]
     branches: [0.7, 1]
     centre: 0
+    spread: 0
     decay: 1.2
     jitter: 20
     scale: 0.1
@@ -85,6 +87,7 @@ when:
     spike_cap: 0
   neuron:   # a shift would move the pattern off its one position
     jitter: 3
+    spread: 0
     zoom: 1
     spike_cap: 0
   retry:    # for a unit that moved but didn't rise: plain, careful ascent
@@ -103,4 +106,5 @@ when:
     l2: 0
     soft_gates: 0
     branches: 1
+    spread: 0
     centre: 0

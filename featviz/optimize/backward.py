@@ -14,6 +14,9 @@ from featviz.network.soft import QuietBranches, SoftGates
 from featviz.optimize.plan import Plan
 
 _HARDEST = 1e-4
+# A recipe's `branches` holds for this many in a row, as in ResNet-18. With more, each is quieted
+# less, or the paths that matter would be lost.
+_FEW_BRANCHES = 5
 
 
 class Backward:
@@ -25,7 +28,9 @@ class Backward:
         self.soft = any(recipe.soft_gates) and bool(self.anatomy.spreads)
         self.quiet = set(recipe.branches) != {1} and bool(self.anatomy.branches)
         softness = _ramp(recipe.soft_gates, progress).clamp(min=_HARDEST)
-        self._table = torch.stack([softness, _ramp(recipe.branches, progress)], 1).to(plan.device)
+        depth = max(sum(side is not None for side in self.anatomy.branches) / _FEW_BRANCHES, 1)
+        weights = _ramp(recipe.branches, progress) ** depth**-0.5
+        self._table = torch.stack([softness, weights], 1).to(plan.device)
         self._spreads = torch.tensor(self.anatomy.spreads).to(plan.device)
         self._centred = _last_map(plan) if recipe.centre else None
         self._bells: dict[torch.Size, Tensor] = {}
