@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow bench
+.PHONY: demo test test-slow bench gpu-check
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -26,6 +26,9 @@ test: .venv/has-test
 
 test-slow: .venv/has-test .venv/has-submitit .venv/has-ray
 	$(BIN)/python -m pytest -m slow
+
+gpu-check: .venv/has-test
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.compare $(ARGS)

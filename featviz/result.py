@@ -30,6 +30,7 @@ class Result:
     title: str = field(repr=False)
     label: str | None = field(default=None, repr=False)
     precision: str = field(repr=False)
+    fast_paths: list[str] = field(default_factory=list, repr=False)
     curve: list[float | None] = field(repr=False)
     steps: int = field(repr=False)
     image: Tensor = field(repr=False)

@@ -31,7 +31,7 @@ when:
   middle:
     natural: 0.25
     views: 2
-    steps: [16, 24, 50]
+    steps: [16, 22, 46]
     growth: 1.3
     rate: [0.05, 0.08, 0.12]
     soft_gates: [0.3, 0.15]
@@ -47,7 +47,7 @@ when:
   deep:
     natural: 0.25
     views: 2
-    steps: [16, 24, 50]
+    steps: [16, 22, 46]
     growth: 1.4
     rate: [0.05, 0.08, 0.12]
     soft_gates: 0.2

@@ -58,8 +58,12 @@ def exchange(model: nn.Module, name: str, new: nn.Module) -> None:
     model.get_submodule(parent)._modules[child] = new
 
 
-def fold_norms(model: nn.Module, pairs: dict[str, str], watched: Collection[str]) -> None:
-    """Fold batch norms into their convolutions, except where that would change a watched output."""
+def fold_norms(model: nn.Module, pairs: dict[str, str], watched: Collection[str]) -> int:
+    """Fold batch norms into their convolutions, except where that would change a watched output.
+
+    Returns how many were folded.
+    """
+    folded = 0
     for conv_name, norm_name in pairs.items():
         conv: Any = model.get_submodule(conv_name)
         norm: Any = model.get_submodule(norm_name)
@@ -80,6 +84,8 @@ def fold_norms(model: nn.Module, pairs: dict[str, str], watched: Collection[str]
             norm.bias,
         )
         exchange(model, norm_name, nn.Identity())
+        folded += 1
+    return folded
 
 
 class Narrowed(nn.Module):

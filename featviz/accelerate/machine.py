@@ -19,6 +19,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _LARGEST_MMAP_THRESHOLD = 32 << 20
 _CPU_POSITIONS = 8 * 224 * 224  # a CPU gains nothing from more in one batch
 _LARGEST_CPU_BATCH, _LARGEST_GPU_BATCH = 32, 256
+_MOST_WRITERS = 16
 
 
 @contextlib.contextmanager
@@ -46,6 +47,11 @@ def respect_cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> None:
             quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
             if quota > 0:
                 torch.set_num_threads(min(torch.get_num_threads(), math.ceil(quota / period)))
+
+
+def writer_threads() -> int:
+    """How many results to store at once: one for each core, and as many that wait for the disk."""
+    return min(2 * (os.cpu_count() or 1), _MOST_WRITERS)
 
 
 def batch_size(net: Network, last: Layer, space: tuple[int, ...], views: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from featviz.network import Layer, Network
 from featviz.network.depth import Response, measure_response
 from featviz.network.devices import PRECISION_NAMES, choose_dtype, is_host
 from featviz.network.probe import probe_pictures
+from featviz.schema import choice
 
 # The largest relative error of a layer's values and of its gradient. One ReLU that rounding
 # flips changes a gradient far more than it changes a value.
@@ -26,6 +28,7 @@ _FULL_TOLERANCE, _REDUCED_TOLERANCE = (2e-3, 0.1), (0.1, 0.7)
 class Tuned:
     net: Network
     narrowed: Narrowed | None = None
+    paths: Sequence[str] = ()  # the fast paths that it takes, as docs/gpu.md names them
 
     @property
     def precision(self) -> str:
@@ -37,23 +40,30 @@ class Tuned:
             self.narrowed.choose(channels)
 
 
+def allowed_paths() -> str:
+    """Which fast paths the environment allows: `none`, `tuned`, or `graphs` as well."""
+    name = "FEATVIZ_FAST_PATHS"
+    return choice(name, os.environ.get(name) or "tuned", ["none", "tuned", "graphs"])
+
+
 def tune(net: Network, responses: Sequence[Response], *, channels_only: bool) -> Tuned:
     """`responses` are the original's, for the layers that will be read."""
-    wanted = choose_dtype(net.precision, net.device)
-    layers = [response.layer for response in responses]
-    tuned = None
-    for dtype, rewrite, narrow in _ladder(wanted, channels_only and len(layers) == 1):
+    wanted = choose_dtype(net.precision, net.weight.device)
+    layers, tuned = [response.layer for response in responses], Tuned(net)
+    ladder = _ladder(wanted, channels_only and len(layers) == 1)
+    for dtype, rewrite, narrow in () if allowed_paths() == "none" else ladder:
+        tried = "narrowed" if narrow else "rewritten" if rewrite else "frozen"
         try:
-            tuned = _build(net, layers, dtype, rewrite=rewrite, narrow=narrow)
-            if all(_agrees(tuned, response, net.weight.dtype) for response in responses):
+            copy = _build(net, layers, dtype, rewrite=rewrite, narrow=narrow)
+            if all(_agrees(copy, response, net.weight.dtype) for response in responses):
+                tuned = copy
                 break
+            reason = "its values or gradient differ from the model's"
         except Exception as error:
-            log.debug("a fast path failed: %s", brief(error))
-        tuned = None
-    if tuned is None:
-        tuned = Tuned(net)
-        if not is_host(net.device) and net.weight.device != net.device:
-            net.say(f"{net.name} can't be copied, so it runs on {net.weight.device}.", warning=True)
+            reason = brief(error)
+        log.debug(f"dropped the {tried} copy in {PRECISION_NAMES[dtype]}: {reason}")
+    paths = ", ".join(tuned.paths) or "none"
+    log.debug(f"fast paths for {layers[-1].name}, in {tuned.precision}: {paths}")
     if net.precision not in ("auto", tuned.precision):
         net.say(
             f"{net.name} gives other results in {net.precision}, so it runs in {tuned.precision}.",
@@ -73,14 +83,18 @@ def _ladder(wanted: torch.dtype, narrow: bool) -> Iterator[tuple[torch.dtype, bo
 def _build(
     net: Network, layers: Sequence[Layer], dtype: torch.dtype, *, rewrite: bool, narrow: bool
 ) -> Tuned:
+    device, paths = net.weight.device, ["frozen"]
     if not rewrite:
-        return Tuned(net.twin(frozen_copy(net.module, net.device, dtype, channels_last=False)))
+        model = frozen_copy(net.module, device, dtype, channels_last=False)
+        return Tuned(net.twin(model), paths=paths)
     order = [layer.place[0] for layer in net.probe.layers.values()]
     path = order[: list(net.probe.layers).index(layers[-1].name) + 1]
-    model = frozen_copy(net.module, net.device, torch.float32, channels_last=False)
+    model = frozen_copy(net.module, device, torch.float32, channels_last=False)
     pairs = {conv: norm for conv, norm in net.probe.conv_norms.items() if norm in path}
-    fold_norms(model, pairs, {layer.place[0] for layer in layers} - {""})
-    model = frozen_copy(model, net.device, dtype, channels_last=True)
+    if fold_norms(model, pairs, {layer.place[0] for layer in layers} - {""}):
+        paths.append("folded")
+    model = frozen_copy(model, device, dtype, channels_last=True)
+    paths.append("channels_last")
     parts: dict[str, Any] = {name: model.get_submodule(name) for name in path if name}
     parts = {name: part for name, part in parts.items() if type(part) in (nn.Conv2d, nn.Linear)}
     narrowed = None
@@ -90,10 +104,12 @@ def _build(
         if not (whole and is_plain(last)):
             raise ValueError("the last layer doesn't make the target's channels")
         exchange(model, name, narrowed := Narrowed(last))
+        paths.append("narrowed")
     for name, part in parts.items():
-        if is_host(net.device) and is_plain(part):
-            exchange(model, name, faster(part))
-    return Tuned(net.twin(model), narrowed)
+        if is_host(device) and is_plain(part) and (fast := faster(part)) is not part:
+            exchange(model, name, fast)
+            paths.append("cpu_kernels")
+    return Tuned(net.twin(model), narrowed, list(dict.fromkeys(paths)))
 
 
 def _agrees(tuned: Tuned, original: Response, own: torch.dtype) -> bool:

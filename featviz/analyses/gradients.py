@@ -15,9 +15,11 @@ from torch import Tensor, nn
 from featviz import limits
 from featviz.errors import FeatvizError, brief, log, out_of_memory
 from featviz.network import Layer, Network
+from featviz.network.borrow import unwrap
 from featviz.network.depth import no_gradient
 from featviz.network.devices import is_host
 from featviz.network.outputs import WHOLE, floats_in
+from featviz.network.placement import StraysMoved
 from featviz.network.rules import BackwardRules, Guided
 from featviz.objectives.channels import Channels, select
 from featviz.objectives.terms import channel_means
@@ -145,7 +147,11 @@ def _reading(
             "inputs must be a floating-point tensor with a batch axis, as the model receives it.",
             "For one image, pass image[None].",
         )
-    net = model if isinstance(model, Network) else Network(model, inputs.shape[1:])
+    if isinstance(model, Network):
+        net = model
+    else:  # a bare module stays where its user put it
+        home = next(unwrap(model).parameters(), inputs).device
+        net = Network(model, inputs.shape[1:], device=home)
     with net.borrow():
         read = net.catalog.layer(net.names.output_name if layer is None else layer)
         if inputs.ndim != len(net.shape) + 1 or inputs.shape[1] != net.shape[0]:
@@ -211,7 +217,8 @@ def _gradient(
 
 def _scores(net: Network, read: Layer, output: Any, target: Explained, count: int) -> Tensor:
     if callable(target):
-        scores = target(output)
+        with StraysMoved(net.weight.device):
+            scores = target(output)
         if not isinstance(scores, Tensor) or scores.numel() not in (1, count):
             got = list(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
             raise FeatvizError(

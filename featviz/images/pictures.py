@@ -33,8 +33,9 @@ def to_image(picture: Tensor) -> Image.Image:
         return _plot(picture)
     if not fits_png(picture.shape):
         picture = _tile(picture)
-    pixels = (picture.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).squeeze(2)
-    return Image.fromarray(pixels.cpu().contiguous().numpy())
+    # In NumPy, since torch would start a team of threads for each thread that stores pictures.
+    levels = (picture.numpy(force=True).clip(0, 1) * 255).round().astype(np.uint8)
+    return Image.merge("RGB" if len(levels) == 3 else "L", [Image.fromarray(x) for x in levels])
 
 
 def from_image(image: Image.Image) -> Tensor:

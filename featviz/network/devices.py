@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
-from featviz.errors import FeatvizError
+from featviz.errors import FeatvizError, brief, warn
+from featviz.network.placement import MissingKernelsOnHost
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISION_NAMES = {dtype: name for name, dtype in PRECISIONS.items()} | {torch.float64: "fp64"}
+_OTHER_BUILD = "Install a build of PyTorch that supports the GPU, or set device=cpu."
 
 
 def choose_device(wanted: str | torch.device) -> torch.device:
@@ -30,11 +35,18 @@ def choose_device(wanted: str | torch.device) -> torch.device:
     if (device.index or 0) >= counts[device.type]:
         raise FeatvizError(
             f"device={wanted} was asked for, but PyTorch finds no such GPU on this machine.",
+            _why_no_cuda(),
             f"Use device=auto, or one of: {', '.join(present)}",
         )
-    if device.type == "cuda" and device.index is None:
-        return torch.device("cuda", torch.cuda.current_device())
-    return device
+    if device.type != "cpu" and device.index is None:
+        index = torch.cuda.current_device() if device.type == "cuda" else 0
+        device = torch.device(device.type, index)
+    fault = _fault(device) or (wanted == "auto" and is_host(device) and _why_no_cuda())
+    if fault and wanted != "auto":
+        raise FeatvizError(fault, _OTHER_BUILD)
+    if fault:
+        warn(f"running on the CPU. {fault} {_OTHER_BUILD}")
+    return torch.device("cpu") if fault else device
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
@@ -58,10 +70,6 @@ def has_graphs(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def has_fused_adam(device: torch.device) -> bool:
-    return device.type in ("cpu", "cuda")
-
-
 def free_memory(device: torch.device) -> int | None:
     """In bytes, for a device with memory of its own."""
     if device.type != "cuda":
@@ -76,6 +84,53 @@ def share_gpus(job: int) -> str:
     return f"cuda:{job % count}" if count else "auto"
 
 
-def current(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    """Make this the GPU that streams and graphs belong to."""
-    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
+@contextlib.contextmanager
+def current(device: torch.device) -> Iterator[None]:
+    """Compute on this device, in true float32, and leave PyTorch's settings as they were."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_true_float32())
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        if device.type == "mps":
+            stack.enter_context(MissingKernelsOnHost())
+        yield
+
+
+@contextlib.contextmanager
+def _true_float32() -> Iterator[None]:
+    """Switch off TF32, whose 10 bits would fail the checks that float32 values must pass."""
+    cudnn = torch.backends.cudnn
+    # PyTorch 2.9 added a switch for each operation. The older two set them all, but can't be read
+    # once a program has set the newer ones apart.
+    owners: list[Any] = [torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)]
+    owners += [getattr(cudnn, name, None) for name in ("conv", "rnn")]
+    newer = [owner for owner in owners if hasattr(cudnn, "conv")]
+    with contextlib.ExitStack() as stack:
+        for owner in newer:
+            stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+        with contextlib.suppress(RuntimeError):
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        with contextlib.suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for owner in newer:
+            owner.fp32_precision = "ieee"
+        yield
+
+
+def _fault(device: torch.device) -> str | None:
+    """Why the device can't compute. PyTorch lists cards that its build has no kernels for."""
+    try:
+        torch.ones(2, device=device).sum().item()
+    except RuntimeError as error:
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+        return f"PyTorch {torch.__version__} can't run on this GPU, {name} ({brief(error)})."
+    return None
+
+
+def _why_no_cuda() -> str:
+    """A line for a machine that has NVIDIA's driver, while PyTorch was built without CUDA."""
+    if torch.backends.cuda.is_built() or not shutil.which("nvidia-smi"):
+        return ""
+    return f"This machine has NVIDIA's driver, but PyTorch {torch.__version__} is a CPU-only build."

@@ -45,5 +45,8 @@ def listening(module: nn.Module, names: Iterable[str], listener: Listener) -> It
             except AttributeError:  # a dot within one module's own name
                 part = hookable(module)[name]
             stack.enter_context(part.register_forward_hook(functools.partial(hook, name)))
-        with contextlib.suppress(Reached):
+        try:
             yield
+        except Reached as reached:
+            # From Python 3.12 its frames form a cycle, which would keep this whole pass alive.
+            reached.__traceback__ = None

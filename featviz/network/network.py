@@ -12,13 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from featviz.digest import digest
-from featviz.errors import FeatvizError, Notices, closest, running
+from featviz.errors import FeatvizError, Notices, brief, closest, running
 from featviz.images.photos import Preparation
 from featviz.network.borrow import borrowed, plain_torch, unwrap
 from featviz.network.catalog import Catalog
 from featviz.network.devices import PRECISIONS, choose_device, current
 from featviz.network.inputs import Normalization, PerInput, check_shape, guess_shape
 from featviz.network.names import LayerTable, Names
+from featviz.network.placement import placed
 from featviz.network.probe import Probe, probe, probe_pictures
 from featviz.network.reader import Reader
 from featviz.schema import choice
@@ -76,6 +77,7 @@ class Network:
         self._probe: Probe | None = None
         self._structure: list[object] = []
         self._accepted: dict[object, bool] = {}
+        self._movable: bool | None = None
         self.say = Notices()
         self._borrowed = False
         with plain_torch():
@@ -109,12 +111,35 @@ class Network:
         structure += [p.shape for p in self.module.parameters() if not nn.parameter.is_lazy(p)]
         if structure != self._structure:  # the user has swapped a layer since the last call
             self._structure, self._probe, self._accepted = structure, None, {}
+            self._movable = None
         self._borrowed = True
         try:
-            with current(self.device), borrowed(self.module):
+            with current(self.device), borrowed(self.module), contextlib.ExitStack() as stack:
+                if self.weight.device != self.device and self._can_move():
+                    stack.enter_context(placed(self.module, self.device))
                 yield
         finally:
             self._borrowed = False
+
+    def _can_move(self) -> bool:
+        """Whether a module that lies on another device runs on the chosen one."""
+        if self._movable is None and hasattr(self, "normalize"):  # not while guessing the shape
+            inputs = self.normalize(probe_pictures(self.shape)[:1]).to(self.weight)
+            faults = []
+            for device in (inputs.device, self.device):  # the first makes lazy weights
+                try:
+                    with torch.no_grad(), placed(self.module, device):
+                        self._call(inputs.to(device, copy=True))
+                except Exception as error:
+                    faults.append(brief(error))
+            self._movable = len(faults) != 1  # what fails on both is for the probe to explain
+            if not self._movable:
+                self.say(
+                    f"{self.name} fails on {self.device} ({faults[0]}), so it runs on "
+                    f"{inputs.device}. Make its own tensors on the device of its input.",
+                    warning=True,
+                )
+        return bool(self._movable)
 
     @property
     def probe(self) -> Probe:
@@ -149,7 +174,8 @@ class Network:
     def weight(self) -> Tensor:
         """A tensor with the module's own dtype and device."""
         tensors = itertools.chain(self.module.parameters(), self.module.buffers())
-        return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
+        found = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+        return torch.empty(0, device=self.device) if found is None else found
 
     def settings(self) -> dict[str, Any]:
         """All that changes what the module computes for a picture."""

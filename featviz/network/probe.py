@@ -75,6 +75,7 @@ class Probe:
     smallest_batch: int
     dropout: bool
     cut_into_patches: bool
+    functions: set[str]  # the names of those that the input goes through
 
 
 @dataclass
@@ -140,6 +141,7 @@ def probe(module: nn.Module, forward: Callable[[Tensor], Any], inputs: Tensor) -
         smallest,
         single.dropout.found,
         single.tracer.cut_into_patches,
+        single.tracer.called,
     )
 
 

@@ -15,7 +15,7 @@ from featviz.errors import FeatvizError, out_of_memory
 from featviz.images.resampling import resize
 from featviz.network.hooks import Reached, listening
 from featviz.network.inputs import Normalization
-from featviz.network.modes import NoDropout
+from featviz.network.modes import RECURRENT, NoDropout, RecurrentWithoutCudnn
 from featviz.network.outputs import WHOLE, floats_in, with_tensor
 from featviz.network.probe import Layer, Probe
 
@@ -64,8 +64,11 @@ class Reader:
             return output
 
         hooked = {layer.place[0] for layer in wanted.values()} - {""}
-        no_dropout = NoDropout() if self.probe.dropout else contextlib.nullcontext()
-        with listening(self.module, hooked, listen), no_dropout:
+        with listening(self.module, hooked, listen), contextlib.ExitStack() as modes:
+            if self.probe.dropout:
+                modes.enter_context(NoDropout())
+            if self.probe.functions & RECURRENT:
+                modes.enter_context(RecurrentWithoutCudnn())
             # The copy is for models that normalize their input in place.
             listen("", 0, (), self.call(inputs.to(self.weight).clone()))
         if required and (missed := wanted.keys() - kept.keys()):

@@ -19,15 +19,14 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from featviz.network.modes import argument
+from featviz.network.modes import RECURRENT, argument
 from featviz.network.outputs import tensors_in
 
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as"}
 _RESHAPES |= {"reshape_as"}
 _COPIES = {"clone", "contiguous", "to", "float", "double", "half", "bfloat16", "type", "type_as"}
 _REDUCTIONS = {"mean", "sum", "amax", "amin", "max", "min", "norm", "std", "var", "logsumexp"}
-_LAST_AXIS_MAKERS = {"linear", "addmm", "multi_head_attention_forward", "lstm", "gru", "rnn_tanh"}
-_LAST_AXIS_MAKERS |= {"rnn_relu", "embedding"}
+_LAST_AXIS_MAKERS = {"linear", "addmm", "multi_head_attention_forward", "embedding", *RECURRENT}
 _PRODUCTS = {"matmul", "rmatmul", "bmm", "mm", "baddbmm"}
 _CHANNEL_NORMS = {"batch_norm", "group_norm", "instance_norm"}
 _ASSUMED = sys.maxsize  # the age of the input's axis, which any layer's evidence overrules
@@ -61,6 +60,7 @@ class Tracer(TorchFunctionMode):
         # where some lie in the middle.
         self.special_tokens: dict[int, tuple[int, int] | None] = {}
         self.cut_into_patches = False
+        self.called: set[str] = set()  # the functions that the input went through
         self.paused = False
         self._clock = itertools.count(1)
 
@@ -82,6 +82,7 @@ class Tracer(TorchFunctionMode):
         result = func(*args, **kwargs)
         outputs = [out for _, out in tensors_in(args[0] if name == "setitem" else result)]
         if known and outputs:
+            self.called.add(name)
             self.uses.update(mark.values for _, mark in known)
             for out in outputs:
                 self.marks[out] = self._follow(name, args, kwargs, known, before[0], out)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from featviz.objectives.scorer import Activations
-from featviz.objectives.terms import Placed, mismatch, widened
+from featviz.objectives.terms import mismatch, widened
 
 # Real pictures vary most between each other, so one alone should vary less than all together.
 _ALLOWED_DEVIATION = 0.7
@@ -77,13 +77,13 @@ class Natural(Balanced):
     prior that also asked for more contrast would invent objects to supply it.
     """
 
-    standards: Mapping[str, Placed]  # for each layer, `(2, channels)`: the means and deviations
+    standards: Mapping[str, Tensor]  # for each layer, `(2, channels)`: the means and deviations
 
     def penalty(self, activations: Activations, photos: Activations, views: int) -> Tensor:
         distances = []
         for layer in self.layers:
             values = activations[layer]
-            mean, square = _Moments.apply(values, self.standards[layer].on(values))
+            mean, square = _Moments.apply(values, self.standards[layer])
             deviation = (square - mean.square()).clamp(min=1e-8).sqrt()
             excess = (deviation - _ALLOWED_DEVIATION).clamp(min=0)
             distances.append(((mean.square() + excess.square()).mean(1) + 1e-8).sqrt())

@@ -42,7 +42,7 @@ class Scorer:
     ) -> None:
         self.views, self.form = views, units[0].terms
         columns = zip(*(unit.terms for unit in units for _ in range(views)), strict=True)
-        self._readers = [type(c[0]).reader(c, grids[c[0].layer]) for c in columns]
+        self._readers = [type(c[0]).reader(c, grids[c[0].layer], device) for c in columns]
         self._lengths = [len(product) for _, product in units[0].parts]
         weights = torch.tensor([[weight for weight, _ in unit.parts] for unit in units])
         self._weights = weights.to(device)
@@ -66,4 +66,4 @@ class Scorer:
             for other in others:
                 product = product * other
             products.append(product)
-        return (torch.stack(products, 1) * self._weights.to(terms.device)).sum(1)
+        return (torch.stack(products, 1) * self._weights).sum(1)

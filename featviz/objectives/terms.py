@@ -14,6 +14,7 @@ from torch import Tensor
 from featviz.digest import Identified
 from featviz.errors import FeatvizError, running
 from featviz.network.layout import at_position
+from featviz.network.placement import StraysMoved
 
 # Activations `(batch, channels, *positions)` -> `(batch,)`.
 Reader = Callable[[Tensor], Tensor]
@@ -53,7 +54,7 @@ class Term(Identified):
 
     @classmethod
     @abstractmethod
-    def reader(cls, terms: Sequence[Any], grid: tuple[int, ...]) -> Reader:
+    def reader(cls, terms: Sequence[Any], grid: tuple[int, ...], device: torch.device) -> Reader:
         """Read `terms[i]` from image `i`. `grid` is the layer's size on the finished picture."""
 
     def __str__(self) -> str:
@@ -73,9 +74,11 @@ class Channel(Term):
         return channel_means(activations)
 
     @classmethod
-    def reader(cls, terms: Sequence[Channel], grid: tuple[int, ...]) -> Reader:
-        indices = Placed(torch.tensor([[term.index] for term in terms]))
-        return lambda values: terms[0].rivals(values, grid).gather(1, indices.on(values))[:, 0]
+    def reader(
+        cls, terms: Sequence[Channel], grid: tuple[int, ...], device: torch.device
+    ) -> Reader:
+        indices = torch.tensor([[term.index] for term in terms]).to(device)
+        return lambda values: terms[0].rivals(values, grid).gather(1, indices)[:, 0]
 
     def __str__(self) -> str:
         return f"channel({self.layer}, {self.index})"
@@ -118,7 +121,7 @@ class WholeLayer(Term):
     kind = "layer"
 
     @classmethod
-    def reader(cls, terms: Sequence[Term], grid: tuple[int, ...]) -> Reader:
+    def reader(cls, terms: Sequence[Term], grid: tuple[int, ...], device: torch.device) -> Reader:
         return lambda values: channel_means(widened(values).square()).mean(1)
 
 
@@ -139,12 +142,14 @@ class Direction(Term):
         return self.power
 
     @classmethod
-    def reader(cls, terms: Sequence[Direction], grid: tuple[int, ...]) -> Reader:
-        stacked, power = Placed(torch.stack([term.vector for term in terms])), terms[0].power
+    def reader(
+        cls, terms: Sequence[Direction], grid: tuple[int, ...], device: torch.device
+    ) -> Reader:
+        vectors = torch.stack([term.vector for term in terms]).to(device)[..., None]
+        power = terms[0].power
 
         def read(values: Tensor) -> Tensor:
             values = widened(values).reshape(*values.shape[:2], -1)
-            vectors = stacked.on(values)[..., None]
             dots = (values * vectors).sum(1)
             if not power:
                 return dots.mean(1)
@@ -170,9 +175,9 @@ class Custom(Term):
         return id(self.function)
 
     @classmethod
-    def reader(cls, terms: Sequence[Custom], grid: tuple[int, ...]) -> Reader:
+    def reader(cls, terms: Sequence[Custom], grid: tuple[int, ...], device: torch.device) -> Reader:
         def read_one(values: Tensor) -> Tensor:
-            with running(str(terms[0])):
+            with running(str(terms[0])), StraysMoved(device):
                 score = terms[0].function(widened(values).clone())
             if not isinstance(score, Tensor) or score.numel() != 1:
                 got = f"shape {list(score.shape)}" if isinstance(score, Tensor) else repr(score)
@@ -182,7 +187,7 @@ class Custom(Term):
                 )
             if values.requires_grad and not score.requires_grad:
                 raise FeatvizError(f"{terms[0]} has no gradient.", "Compute it with torch alone.")
-            return score.reshape(1)
+            return score.reshape(1).to(values.device)
 
         # One at a time, so that a function that averages the batch can't couple its images.
         return lambda values: torch.cat([read_one(one) for one in values.split(1)])
@@ -198,18 +203,5 @@ class Match(Term):
     kind = "match"
 
     @classmethod
-    def reader(cls, terms: Sequence[Term], grid: tuple[int, ...]) -> Reader:
+    def reader(cls, terms: Sequence[Term], grid: tuple[int, ...], device: torch.device) -> Reader:
         return lambda values: -mismatch(*values.chunk(2))
-
-
-class Placed:
-    """A constant that is copied to a device once, not at every step."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._copies = {tensor.device: tensor}
-        self._tensor = tensor
-
-    def on(self, other: Tensor) -> Tensor:
-        if other.device not in self._copies:
-            self._copies[other.device] = self._tensor.to(other.device)
-        return self._copies[other.device]

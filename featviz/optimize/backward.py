@@ -56,10 +56,11 @@ class Backward:
         """Weigh the gradient at each position by a Gaussian."""
         assert layer.layout is not None
         if output.shape not in self._bells:
-            bell = torch.ones([1] * output.ndim)
+            bell = torch.ones([1] * output.ndim, device=output.device)
             for axis in layer.layout.positions:
                 length = output.shape[axis]
-                away = ((torch.arange(length) + 0.5) / length - 0.5) / self.plan.recipe.centre
+                places = (torch.arange(length, device=output.device) + 0.5) / length
+                away = (places - 0.5) / self.plan.recipe.centre
                 along = (-away.square() / 2).softmax(0) * length
                 bell = bell * along.view(-1, *[1] * (output.ndim - 1 - axis))
             self._bells[output.shape] = bell.to(output)

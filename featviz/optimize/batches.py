@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from featviz.accelerate import machine
-from featviz.accelerate.tuning import tune
+from featviz.accelerate.graphs import Graphs
+from featviz.accelerate.tuning import allowed_paths, tune
 from featviz.errors import FeatvizError, brief, culprit_of, log, out_of_memory
+from featviz.network.devices import has_graphs
 from featviz.network.soft import Anatomy
 from featviz.objectives import Unit
 from featviz.objectives.priors import Natural
@@ -61,6 +63,8 @@ class Batches:
         if not plan.recipe.true_gradient:
             plan = replace(plan, anatomy=Anatomy.of(request.net, plan.layers))
         self.request, self.plan = request, replace(plan, net=self.tuned.net)
+        replays = allowed_paths() == "graphs" and has_graphs(self.plan.device)
+        self.graphs = Graphs(request.net) if replays else None
 
     @property
     def size(self) -> int:
@@ -102,8 +106,10 @@ class Batches:
         return [result for group in alone for result in self.attempt(group, advance) or []]
 
     def _draw(self, plan: Plan, units: Group, advance: Advance) -> list[Result]:
-        outcome = optimize(plan, units, advance)
-        return judge(self.request.net, plan, units, outcome, self.tuned.precision)
+        outcome = optimize(plan, units, advance, self.graphs)
+        results = judge(self.request.net, plan, units, outcome, self.tuned.precision)
+        paths = [*self.tuned.paths, *(["graphs"] if self.graphs and self.graphs.used else [])]
+        return [replace(result, fast_paths=paths) for result in results]
 
     def _retried(self, units: Group, results: list[Result]) -> list[Result]:
         """A unit that moved but didn't rise gets the method's gentler settings before it is dead.

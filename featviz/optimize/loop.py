@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from featviz.accelerate.graphs import capture_cuda, repeat
+from featviz.accelerate.graphs import Graphs
 from featviz.images.resampling import grow, resize
 from featviz.methods import Stage
 from featviz.methods.views import Views
-from featviz.network.devices import has_graphs
 from featviz.objectives import Unit
+from featviz.optimize.pace import take_steps
 from featviz.optimize.plan import Plan
 from featviz.optimize.step import Step
 from featviz.progress import Advance
@@ -35,14 +35,15 @@ class Outcome:
     frames: Tensor | None
 
 
-def optimize(plan: Plan, units: Sequence[Unit], advance: Advance) -> Outcome:
+def optimize(
+    plan: Plan, units: Sequence[Unit], advance: Advance, graphs: Graphs | None = None
+) -> Outcome:
     """Draw a batch of units. `advance` is told each step's share of the whole work."""
     recipe, final = plan.recipe, plan.stages[-1].space
     stages = [stage for stage in plan.stages[:-1] if stage.steps] + plan.stages[-1:]
     generators, photos = plan.generators(units, "optimize"), plan.photos(units)
     keeps_photo = photos is not None and (recipe.photo == "start" or not plan.steps)
     work = sum(stage.steps * math.prod(plan.view_space(stage.space)) for stage in stages)
-    capture = capture_cuda if has_graphs(plan.device) else None
 
     def base(space: tuple[int, ...]) -> Tensor | float:
         """The photo's field. Only what was added to it is upsampled, so it keeps its detail."""
@@ -79,15 +80,15 @@ def optimize(plan: Plan, units: Sequence[Unit], advance: Advance) -> Outcome:
         rates = _rates(stage, recipe.cooldown if stage is stages[-1] else 0)
         references = None if photos is None else resize(photos, stage.space)
         step = Step(plan, units, canvas, field, views, rates, references)
-        for _ in repeat(step, stage.steps, step.state, capture):
-            taken += 1
-            advance(math.prod(views.space) / work)
+        for count in take_steps(step, stage.steps, graphs, singly=plan.animate):
+            taken += count
+            advance(count * math.prod(views.space) / work)
             if plan.animate and (
                 taken % math.ceil(plan.steps / _FRAMES) == 0 or taken == plan.steps
             ):
-                frames.append(shown(canvas.field(step.leaf.detach())).cpu())
-        field, attention = canvas.field(step.leaf.detach()), step.attention
-        curves.append(step.curve)
+                frames.append(shown(canvas.field(step.leaf)).cpu())
+        field, attention = canvas.field(step.leaf), step.attention
+        curves.append(step.curve.clone())  # a later stage may reuse a graph, and its memory
 
     alpha = _transparency(attention) if recipe.transparency and attention is not None else None
     animation = torch.stack(frames, 1) if frames else None

@@ -19,7 +19,7 @@ from featviz.network.statistics import early_statistics
 from featviz.objectives import Unit
 from featviz.objectives.priors import Diversity, Natural, Preserve, Prior
 from featviz.objectives.scorer import Activations, Scorer, layers_named
-from featviz.objectives.terms import Match, Neuron, Placed
+from featviz.objectives.terms import Match, Neuron
 from featviz.optimize.request import Request
 
 _SMALL = 96  # the longest side up to which a method's `small` settings apply
@@ -154,7 +154,7 @@ def _priors(request: Request, unit: Unit, recipe: Recipe, first_scored: Layer) -
     if series and unit.together > 1:
         priors.append(Diversity((series.layer,), series.diversity, series.count))
     if recipe.natural and (found := early_statistics(net, first_scored, request.real_images)):
-        standards = {name: Placed(values) for name, values in found.items()}
+        standards = {name: values.to(net.weight.device) for name, values in found.items()}
         priors.append(Natural(tuple(found), recipe.natural, recipe.natural_cutoff, standards))
     return priors
 
@@ -180,8 +180,9 @@ def _try_objective(
             activations = net.reader.activations(net.normalize(gray), layers)
     grids = {name: tuple(values.shape[2:]) for name, values in activations.items()}
     try:
-        trial = {name: x.detach().cpu().requires_grad_() for name, x in activations.items()}
-        Scorer([unit], 1, grids, trial[unit.layer].device).terms(trial, trial)
+        device = net.weight.device
+        trial = {name: x.detach().to(device).requires_grad_() for name, x in activations.items()}
+        Scorer([unit], 1, grids, device).terms(trial, trial)
     except Exception as error:
         if isinstance(error, FeatvizError) or out_of_memory(error):
             raise

@@ -1,4 +1,4 @@
-"""Decide at each step which units are silent, without asking the device."""
+"""Decide at each step which units are silent, and help them."""
 
 from __future__ import annotations
 
@@ -22,13 +22,15 @@ class Rescue:
         self.form, self.signs = scorer.form, scorer.signs * plan.sign
         self.floors = torch.zeros_like(self.signs)
         self.batch_first = all(layer.batch_axis in (0, None) for layer in plan.layers)
-        # A CPU can look for free whether any unit needs help. A GPU would have to wait for it.
-        self.looks = is_host(plan.device)
         self.in_need = torch.ones(len(self.signs), dtype=torch.bool, device=plan.device)
+        # A CPU can look for free whether any unit needs help. A GPU would have to wait for it, so
+        # there the caller switches `helping`, and `needed` shows afterwards who has lacked it.
+        self.looks = self.helping = is_host(plan.device)
+        self.needed = torch.zeros_like(self.in_need)
 
     def rules(self) -> list[Rule]:
         """What the forward pass must run under: nothing, once every unit fires."""
-        idle = self.looks and not self.in_need.any()
+        idle = not self.in_need.any() if self.looks else not self.helping
         return [] if idle else [gates.RememberGateInputs()]
 
     def steer(self, gain: Tensor, terms: Tensor, activations: Activations, step: Tensor) -> Tensor:
@@ -40,9 +42,11 @@ class Rescue:
             if isinstance(term, Channel) and gates.own_dip(activations[term.layer]):
                 below = (values[:, column] <= 0) & wants_more[:, column]
                 self.in_need |= below
-                surrogate = gates.Surrogate(below, informed, self.batch_first)
-                gates.straighten_own_dip(activations[term.layer], surrogate)
-        if self.looks and not silent.any():
+                if self.helping:
+                    surrogate = gates.Surrogate(below, informed, self.batch_first)
+                    gates.straighten_own_dip(activations[term.layer], surrogate)
+        self.needed |= self.in_need
+        if not self.helping or (self.looks and not silent.any()):
             return gain
         if len(self.form) > 1:
             # In a sum, the other terms' gradient would hold the gate open. The silent terms get

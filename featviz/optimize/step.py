@@ -7,7 +7,7 @@ never waits for the host, and it can be replayed as a graph.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from featviz.images.resampling import box_blur, resize
 from featviz.methods import Recipe
 from featviz.methods.canvas import Canvas, frequencies
 from featviz.methods.views import Views
-from featviz.network.devices import has_fused_adam, has_graphs
+from featviz.network.devices import has_graphs
 from featviz.objectives import Unit
 from featviz.objectives.priors import Balanced
 from featviz.objectives.scorer import Scorer
@@ -52,7 +52,7 @@ class Step:
         ]
         self.scorer = Scorer(units, recipe.views, plan.grids, device)
         self.rescue = Rescue(plan, self.scorer)
-        self.leaf = canvas.leaf(field).detach().contiguous().clone().requires_grad_()
+        self.leaf = canvas.leaf(field).detach().contiguous().clone()
         self.rates, self.rate = rates.to(device), rates[0].clone().to(device)
         self.optimizer = _optimizer(recipe, self.leaf)
         self.optimizer.param_groups[0]["lr"] = self.rate
@@ -60,23 +60,42 @@ class Step:
         self.curve = torch.zeros(len(rates), len(units), device=device)  # NaN where a unit broke
         self.attention = torch.zeros(len(units), *canvas.space, device=device)
         self.loss_scale = _FP16_LOSS_SCALE if plan.net.weight.dtype == torch.float16 else 1.0
+        # These copy their constants to the device at the first call, which must not be in a step.
+        canvas.picture(canvas.field(self.leaf[:1]))
+        plan.net.normalize(field.new_empty(0, plan.net.shape[0], *views.space))
 
     def state(self) -> list[Tensor]:
+        """All that a step changes, the leaf first."""
         moments = self.optimizer.state[self.leaf].values()
-        rescue = self.rescue.floors, self.rescue.in_need
+        rescue = self.rescue.floors, self.rescue.in_need, self.rescue.needed
         return [self.leaf, self.index, self.curve, self.attention, *rescue, *moments]
 
+    def snapshot(self) -> Callable[[], None]:
+        """A function that takes back every step from now on."""
+        saved = [(tensor, tensor.clone()) for tensor in self.state()]
+        is_first = not self.optimizer.state[self.leaf]
+
+        def restore() -> None:
+            for tensor, value in saved:
+                tensor.copy_(value)
+            if is_first:
+                self.optimizer.state.clear()
+
+        return restore
+
     def __call__(self) -> None:
-        picture = self.canvas.picture(self.canvas.field(self.leaf))
+        leaf = self.leaf.detach().requires_grad_()  # no node of autograd's lasts to the next step
+        picture = self.canvas.picture(self.canvas.field(leaf))
         ascent = self._ascent(picture.detach().requires_grad_())
         descent = _regularized(-ascent, picture.detach(), self.plan.recipe)
-        (gradient,) = torch.autograd.grad(picture, self.leaf, descent)
+        (gradient,) = torch.autograd.grad(picture, leaf, descent)
         self.leaf.grad = gradient.contiguous()
         with torch.no_grad():
             self.rate.copy_(self.rates.index_select(0, self.index)[0])
             self.optimizer.step()
             self.canvas.confine(self.leaf)
             self.index += 1
+        self.leaf.grad = None
 
     def _ascent(self, picture: Tensor) -> Tensor:
         """The gradient to follow. It is zero for a unit that broke, so its neighbours go on."""
@@ -165,8 +184,7 @@ def _optimizer(recipe: Recipe, leaf: Tensor) -> torch.optim.Optimizer:
     graphs = has_graphs(leaf.device)
     if recipe.optimizer == "nadam":
         return torch.optim.NAdam([leaf], betas=betas, weight_decay=decay, capturable=graphs)
-    fused = has_fused_adam(leaf.device)
-    return torch.optim.Adam([leaf], betas=betas, weight_decay=decay, fused=fused, capturable=graphs)
+    return torch.optim.Adam([leaf], betas=betas, weight_decay=decay, fused=True, capturable=graphs)
 
 
 def _regularized(descent: Tensor, picture: Tensor, recipe: Recipe) -> Tensor:

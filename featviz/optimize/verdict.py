@@ -31,8 +31,8 @@ def judge(
     original: Network, plan: Plan, units: Sequence[Unit], outcome: Outcome, precision: str
 ) -> list[Result]:
     own = replace(plan, net=original)
-    pictures, scores = as_saved(outcome.pictures).cpu(), _scoring(own, units)
-    baselines = scores(own.read(as_saved(outcome.starts).cpu()))
+    pictures, scores = as_saved(outcome.pictures), _scoring(own, units)
+    baselines = scores(own.read(as_saved(outcome.starts)))
     activations = own.read(pictures)
     values, warped = scores(activations), _under_warps(plan, units, pictures)
     # Rounding error grows with the numbers that were summed, even where their sum is 0.
@@ -40,7 +40,8 @@ def judge(
     sizes = scores({name: x.abs() for name, x in activations.items()}) if is_sum else values
     rounding = max(_ROUNDING, torch.finfo(original.weight.dtype).eps)
     inputs = original.reader.inputs_for(plan.layers, pictures).to(original.weight.dtype)
-    curves = outcome.curves.cpu()
+    pictures, inputs, curves = pictures.cpu(), inputs.cpu(), outcome.curves.cpu()
+    ranks = _ranks(plan, units, activations)
 
     results = []
     for row, unit in enumerate(units):
@@ -60,7 +61,7 @@ def judge(
                 robustness=_finite((warped[row] - baseline) / (value - baseline))
                 if measured
                 else None,
-                selectivity=_rank(plan, unit, activations, row) if status == "ok" else None,
+                selectivity=ranks[row] if status == "ok" else None,
                 key=unit.key,
                 title=unit.title,
                 label=unit.label,
@@ -140,15 +141,16 @@ def _under_warps(plan: Plan, units: Sequence[Unit], pictures: Tensor) -> list[fl
     return torch.stack(scores).mean(0).tolist()
 
 
-def _rank(plan: Plan, unit: Unit, activations: Activations, row: int) -> int | None:
-    """1 if no other channel of the layer responds more to this picture."""
-    term = unit.only
-    if not isinstance(term, Channel):
-        return None
-    rivals = (
-        plan.sign * term.rivals(activations[term.layer][row : row + 1], plan.grids[term.layer])[0]
-    )
-    return 1 + int((rivals > rivals[term.index]).sum())
+def _ranks(plan: Plan, units: Sequence[Unit], activations: Activations) -> list[int | None]:
+    """For each unit, 1 if no other channel of the layer responds more to its picture."""
+    first = units[0].terms[0]
+    if not isinstance(first, Channel):
+        return [None] * len(units)
+    rivals = plan.sign * first.rivals(activations[first.layer], plan.grids[first.layer]).cpu()
+    return [
+        None if unit.channel is None else 1 + int((row > row[unit.channel]).sum())
+        for unit, row in zip(units, rivals, strict=True)
+    ]
 
 
 def _thinned(curve: Tensor) -> list[float | None]:

@@ -68,6 +68,7 @@ class PictureRecord(Record):
     selectivity: int | None
     fragile: bool
     precision: str
+    fast_paths: list[str] = []
     curve: list[FiniteFloat | None]
     steps: int
     input_shape: list[int]

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from featviz import gallery, limits
-from featviz.accelerate.machine import keeping_memory
+from featviz.accelerate.machine import keeping_memory, writer_threads
 from featviz.errors import Terminated, log, plural
 from featviz.progress import progress_bar
 from featviz.schema import Flag, checked
@@ -115,7 +115,7 @@ class _Writer:
         self._layouts: dict[str, str] = {}
         self._touched: set[str] = set()
         self._unsaved: deque[Future[None]] = deque()
-        self._pool = ThreadPoolExecutor(1)
+        self._pool = ThreadPoolExecutor(writer_threads())
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:

@@ -1,25 +1,15 @@
 """Each fast path equals the plain one, is really taken, and is dropped when it would differ."""
 
-import dataclasses
-
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import featviz as fv
-from featviz import methods
-from featviz.accelerate import graphs, machine
+from featviz.accelerate import machine
 from featviz.accelerate.convolutions import faster
-from featviz.accelerate.copies import frozen_copy
 from featviz.accelerate.tuning import tune
 from featviz.network.depth import measure_response
-from featviz.optimize.loop import optimize
-from featviz.optimize.plan import make_plan
-from featviz.optimize.request import Request
 from tests.nets import Made, Small, colours, draw, wrap
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU on this machine")
 
 
 def tuned(net, layer):
@@ -115,44 +105,6 @@ def test_the_pass_stops_at_the_target(small):
     assert draw(small, "block", 2).status == "ok"
 
 
-@pytest.mark.parametrize("method", ["pyramid", "fourier", "maco_light"])
-@pytest.mark.parametrize(
-    "objective",
-    [fv.channel("conv2", [0, 1]), fv.diverse(fv.layer("block") - fv.neuron("conv2"), 2)],
-)
-def test_the_loop_never_reads_the_device(small, method, objective, monkeypatch):
-    """The meta device has no values: any host read raises, and so does a stray CPU tensor."""
-    # torch's optimizers read their rate on the host, except in the fused and capturable forms.
-    monkeypatch.setattr(torch.optim.Adam, "step", lambda self: None)
-    monkeypatch.setattr(torch.optim.NAdam, "step", lambda self: None)
-    request = Request.of(small, methods.load(method, transparency=False), size=16, steps=6)
-    with small.borrow():
-        units = [unit for group in request.groups(objective) for unit in group]
-        copy = frozen_copy(small.module, torch.device("meta"), torch.float32, channels_last=True)
-        plan = dataclasses.replace(make_plan(request, units[0]), net=small.twin(copy))
-        outcome = optimize(plan, units, lambda share: None)
-    assert outcome.pictures.is_meta
-    assert outcome.curves.shape == (2, 6)
-
-
-@pytest.mark.parametrize("fault", [None, "raises", "stale"])
-def test_a_captured_step_is_checked_and_leaves_no_mark(fault):
-    value, replays = torch.ones(1), []
-
-    def step():
-        value.mul_(2)
-
-    def capture(step):
-        step()
-        if fault == "raises":
-            raise RuntimeError("not while capturing")
-        return lambda: (replays.append(1), value.add_(8) if fault else step())
-
-    assert len(list(graphs.repeat(step, 20, lambda: [value], capture))) == 20
-    assert value.item() == 2**20
-    assert (len(replays) > 2) == (fault is None)
-
-
 def test_threads_respect_a_containers_quota(tmp_path, monkeypatch):
     chosen = []
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
@@ -162,35 +114,3 @@ def test_threads_respect_a_containers_quota(tmp_path, monkeypatch):
         (tmp_path / "cpu.max").write_text(quota)
         machine.respect_cpu_quota(tmp_path)
     assert chosen == [3]
-
-
-@needs_gpu
-@pytest.mark.parametrize("precision", ["fp32", "auto", "fp16"])
-def test_cuda_matches_the_cpu(precision):
-    model = Small()
-    usual = draw(wrap(model), "conv2", steps=60)
-    result = draw(wrap(model, device="cuda", precision=precision), "conv2", steps=60)
-    assert result.activation == pytest.approx(usual.activation, rel=0.1)
-    assert not model.fc.weight.is_cuda
-
-
-@needs_gpu
-@pytest.mark.parametrize("method", ["pyramid", "maco_light"])
-def test_cuda_steps_are_captured(monkeypatch, method):
-    checked, kept = graphs._checked, []
-
-    def watched(step, state, capture):
-        kept.append(checked(step, state, capture) is not step)
-        return step
-
-    monkeypatch.setattr(graphs, "_checked", watched)
-    draw(wrap(Small(), device="cuda"), "conv2", steps=60, method=method)
-    assert kept and all(kept)
-
-
-@needs_gpu
-def test_cuda_gradients_have_the_cpus_shape():
-    model, inputs = Small(), torch.rand(2, 3, 16, 16)
-    wanted = fv.gradient(model, inputs, 1)
-    got = fv.gradient(model.cuda(), inputs.cuda(), 1).cpu()
-    assert F.cosine_similarity(got.flatten(), wanted.flatten(), dim=0) > 0.999

@@ -9,7 +9,6 @@ import featviz as fv
 from featviz.methods.canvas import frequencies
 from featviz.network.statistics import early_statistics
 from featviz.objectives.priors import Natural
-from featviz.objectives.terms import Placed
 from tests.nets import Made, Small, colours, draw, output_of, wrap
 
 BEST = torch.tensor([0.8, 0.3, 0.55])
@@ -79,7 +78,7 @@ def test_centre_weighs_positions_by_a_gaussian():
 def test_the_natural_prior_matches_its_formula_and_scores_each_image_alone():
     values = (torch.randn(4, 3, 5, 5) * torch.tensor([0.1, 1, 3])[:, None, None]).requires_grad_()
     standard = torch.tensor([[0.5, 0, -1], [2, 1, 0.5]])
-    got = Natural(("x",), 1, 0, {"x": Placed(standard)}).penalty({"x": values}, {}, 1)
+    got = Natural(("x",), 1, 0, {"x": standard}).penalty({"x": values}, {}, 1)
     scores = (values.flatten(2) - standard[0, :, None]) / standard[1, :, None]
     excess = (scores.std(2, correction=0) - 0.7).relu()
     wanted = (scores.mean(2) ** 2 + excess**2).mean(1).sqrt()

@@ -1,0 +1,86 @@
+"""Bring tensors and operations to a device that they weren't written for."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
+
+
+@contextlib.contextmanager
+def placed(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """Copies on `device` stand in for the module's tensors, which are themselves not touched."""
+    tables: list[Any] = [
+        table
+        for part in module.modules()
+        for table in (part._parameters, part._buffers, vars(part))
+    ]
+    found = [
+        (table, name, tensor)
+        for table in tables
+        for name, tensor in table.items()
+        if isinstance(tensor, Tensor) and tensor.device != device
+    ]
+    copies: dict[int, Tensor] = {}  # tied weights stay tied
+    try:
+        for table, name, tensor in found:
+            if id(tensor) not in copies:
+                copy = tensor.detach().to(device)
+                is_parameter = isinstance(tensor, nn.Parameter)
+                copies[id(tensor)] = nn.Parameter(copy, False) if is_parameter else copy
+            table[name] = copies[id(tensor)]
+        yield
+    finally:
+        for table, name, tensor in found:
+            table[name] = tensor
+
+
+class StraysMoved(TorchFunctionMode):
+    """Lets a user's function mix tensors of its own with those on `device`. Each is copied once."""
+
+    _copies: ClassVar[Any] = WeakIdKeyDictionary()  # tensor -> the device and version, and its copy
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device = device
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        devices = {x.device for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}
+        if len(devices) > 1:
+            args, kwargs = tree_map_only(Tensor, self._moved, (args, kwargs))
+        return func(*args, **(kwargs or {}))
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        if tensor.device == self.device or tensor.grad_fn is not None:
+            return tensor.to(self.device)
+        wanted = self.device, tensor.data_ptr(), tensor.is_inference() or tensor._version
+        if self._copies.get(tensor, [None])[0] != wanted:
+            self._copies[tensor] = wanted, tensor.detach().to(self.device)
+        return self._copies[tensor][1]
+
+
+class MissingKernelsOnHost(TorchDispatchMode):
+    """Runs on the CPU what the device has no kernel for, as MPS has none for some gradients.
+
+    PYTORCH_ENABLE_MPS_FALLBACK does the same, but only if it is set before torch is imported.
+    """
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return func(*args, **(kwargs or {}))
+        except NotImplementedError:
+            tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+            device = next((x.device for x in tensors if x.device.type != "cpu"), None)
+            if device is None or func._schema.is_mutable:
+                raise
+        args, kwargs = tree_map_only(Tensor, lambda x: x.cpu(), (args, kwargs or {}))
+        return tree_map_only(Tensor, lambda x: x.to(device), func(*args, **kwargs))
