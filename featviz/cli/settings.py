@@ -159,7 +159,7 @@ class Settings(Schema):
     shards: Annotated[limits.Shards, _STORE] = _key(1, "How many jobs share the selection")
     redo: Annotated[Flag, _STORE] = _key(False, "Do finished units again")
     dry_run: Annotated[Flag, _STORE] = _key(False, "Only print the plan")
-    verbose: Flag = _key(False, "Say which fast paths were dropped, and show other libraries' logs")
+    verbose: Flag = _key(False, "Say which fast paths were taken or dropped, and show other libraries' logs")
 
     @model_validator(mode="before")
     @classmethod
