@@ -29,6 +29,7 @@ class Terminated(SystemExit):
 
 
 log = logging.getLogger("featviz")
+BACKWARD = "the model's backward pass"  # a culprit for `running`
 
 
 def warn(message: str) -> None:

@@ -26,6 +26,7 @@ class Result:
     reason: str | None = None
     robustness: float | None = None
     selectivity: int | None = None
+    fires: bool | None = None
     key: str = field(repr=False)
     title: str = field(repr=False)
     label: str | None = field(default=None, repr=False)

@@ -56,7 +56,8 @@ class Search:
         if checked("batch_size", batch_size, Annotated[limits.BatchSize, OR_AUTO]) == "auto":
             batch_size = 8 if is_host(net.weight.device) else 64
         if checked("workers", workers, Annotated[limits.Workers, OR_AUTO]) == "auto":
-            workers = min(8, (os.cpu_count() or 1) // 4)
+            # A user's dataset may not be safe to read from several threads.
+            workers = min(8, os.cpu_count() or 1) if isinstance(images, str | os.PathLike) else 0
         undo = net.normalize.undo if normalized else None
         source = Source(images, shape, net.preparation, is_own, undo)
         return cls(

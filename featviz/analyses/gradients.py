@@ -13,11 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from featviz import limits
-from featviz.errors import FeatvizError, brief, log, out_of_memory
+from featviz.errors import BACKWARD, FeatvizError, brief, log, out_of_memory, running
 from featviz.network import Layer, Network
 from featviz.network.borrow import unwrap
-from featviz.network.depth import no_gradient
+from featviz.network.classes import before_squashing
+from featviz.network.depth import measure_response
 from featviz.network.devices import is_host
+from featviz.network.faults import differentiating, no_gradient
+from featviz.network.gates import nodes_under
 from featviz.network.outputs import WHOLE, floats_in
 from featviz.network.placement import StraysMoved
 from featviz.network.rules import BackwardRules, Guided
@@ -60,14 +63,22 @@ def gradient(
         seed: Chooses that noise.
     """
     smooth = checked("smooth", smooth, limits.Samples)
-    with _reading(model, inputs, layer) as (net, read):
+    with _reading(model, inputs, layer, not callable(target)) as (net, read):
         cut = None if wrt is None else net.names.find(wrt)
         inputs = inputs.detach().clone()
-        if not smooth:
-            return _gradient(net, inputs, target, read, cut, guided, whole=layer is None)
-        if target is None:  # the class of the input itself, not of each noisy copy
+        signs = inputs.new_ones(len(inputs))
+        if target is None and (smooth or read.channels == 1):  # the input's own class, not a copy's
             with torch.no_grad():
-                target = net.reader.activations(inputs, [read], channel_means)[read.name].argmax(1)
+                means = net.reader.activations(inputs, [read], channel_means)[read.name]
+            target = means.argmax(1)
+            signs = top_signs(net, read, means).to(inputs)
+
+        def one(seen: Tensor) -> Tensor:
+            arguments = net, seen, target, signs, read, cut, guided, layer is None
+            return differentiating(net, lambda: _gradient(*arguments))
+
+        if not smooth:
+            return one(inputs)
         low, high = inputs.flatten(1).aminmax(dim=1)
         spread = checked("noise", noise, Real, ge=0) * (high - low).view(
             -1, *[1] * len(inputs.shape[1:])
@@ -76,7 +87,7 @@ def gradient(
         for _ in range(smooth):
             # The same draws for each input, so that none depends on its place in the batch.
             noisy = inputs + spread * torch.randn(inputs.shape[1:], generator=generator).to(inputs)
-            total = total + _gradient(net, noisy, target, read, cut, guided, whole=layer is None)
+            total = total + one(noisy)
         return total / smooth
 
 
@@ -96,19 +107,21 @@ def jacobian(model: nn.Module | Network, inputs: Tensor, *, layer: str | None = 
                 f"{_MOST_JACOBIAN_NUMBERS:,}.",
                 "Pass fewer inputs at a time, or ask fv.gradient for the outputs that you need.",
             )
+        measure_response(net, read)  # which finds out what its backward pass needs
         leaf = inputs.detach().clone().requires_grad_()
         means = net.reader.activations(leaf, [read], channel_means)[read.name]
         if not means.requires_grad:
-            raise no_gradient(read.name)
+            raise no_gradient(net, read)
         # Images don't affect each other, so one backward pass serves an output for all of them.
         totals = means.sum(0)
 
         def row(weights: Tensor) -> Tensor:
-            (found,) = torch.autograd.grad(
-                totals, leaf, weights, retain_graph=True, allow_unused=True
-            )
+            with running(BACKWARD):
+                (found,) = torch.autograd.grad(
+                    totals, leaf, weights, retain_graph=True, allow_unused=True
+                )
             if found is None:
-                raise no_gradient(read.name)
+                raise no_gradient(net, read)
             return found
 
         widest = max(math.prod(x.shape) for x in net.probe.layers.values()) * len(inputs)
@@ -135,7 +148,7 @@ def jacobian(model: nn.Module | Network, inputs: Tensor, *, layer: str | None = 
 
 @contextlib.contextmanager
 def _reading(
-    model: nn.Module | Network, inputs: Tensor, layer: str | None
+    model: nn.Module | Network, inputs: Tensor, layer: str | None, by_class: bool = True
 ) -> Iterator[tuple[Network, Layer]]:
     if not (
         isinstance(inputs, Tensor)
@@ -153,7 +166,7 @@ def _reading(
         home = next(unwrap(model).parameters(), inputs).device
         net = Network(model, inputs.shape[1:], device=home)
     with net.borrow():
-        read = net.catalog.layer(net.names.output_name if layer is None else layer)
+        read = net.catalog.layer(layer) if layer is not None else _scored_output(net, by_class)
         if inputs.ndim != len(net.shape) + 1 or inputs.shape[1] != net.shape[0]:
             raise FeatvizError(
                 f"inputs have the shape {list(inputs.shape)}, not (batch, *{list(net.shape)}).",
@@ -166,10 +179,39 @@ def _reading(
         yield net, read
 
 
+def _scored_output(net: Network, by_class: bool) -> Layer:
+    """The output that holds the class scores, as the model returns them."""
+    outputs = net.names.outputs
+    if not by_class or len(outputs) < 2:
+        return net.catalog.layer(net.names.output_name)
+    logits = net.catalog.logits()
+    own = [x for x in outputs if before_squashing(net.probe, x).name == logits.name]
+    return net.catalog.layer(own[0].name) if own else logits
+
+
+def top_signs(net: Network, read: Layer, means: Tensor) -> Tensor:
+    """-1 for each input whose top class is the one that a single logit falls for, else 1."""
+    ones, mark = means.new_ones(len(means)), read.mark
+    if read.channels != 1 or mark is None:
+        return ones
+    is_sigmoid = mark.squashed is not None and mark.squashed[0] == "sigmoid"
+    negative = means[:, 0] < (0.5 if is_sigmoid else 0)
+    if is_sigmoid or len(net.labels or net.own_labels or ()) == 2:
+        return ones.where(~negative, -1)
+    if negative.any():
+        net.say(
+            f"'{read.name}' is a single output, and below 0 here. If it is a binary logit, this "
+            "gradient explains the class that lost: negate it, or give the model two labels.",
+            warning=True,
+        )
+    return ones
+
+
 def _gradient(
     net: Network,
     inputs: Tensor,
     target: Explained,
+    signs: Tensor,
     read: Layer,
     cut: Layer | None,
     guided: bool,
@@ -196,10 +238,14 @@ def _gradient(
     scores = _scores(net, read, outputs[0] if at_once else torch.cat(outputs), target, len(inputs))
     found: Any = [None]
     if scores.requires_grad:
-        found = torch.autograd.grad(scores.sum(), leaves, allow_unused=True)
+        total = (scores.flatten() * signs[: scores.numel()].to(scores)).sum()
+        if guided:
+            _warn_of_unguided(net, total)
+        with running(BACKWARD):
+            found = torch.autograd.grad(total, leaves, allow_unused=True)
     if any(part is None for part in found):
         if cut is None:
-            raise no_gradient(read.name)
+            raise no_gradient(net, read)
         raise FeatvizError(
             f"'{read.name}' doesn't depend on '{cut.name}', so there is no gradient there.",
             "wrt must name a layer on the way to the output that is explained.",
@@ -215,9 +261,27 @@ def _gradient(
     return torch.cat(found, axis).to(inputs.device)
 
 
+def _warn_of_unguided(net: Network, total: Tensor) -> None:
+    """Guided backprop can't see into a custom Function, nor know a ReLU that is written by hand."""
+    names = {
+        node.name().removesuffix("Backward") for node in nodes_under(total) if _is_custom(node)
+    }
+    names |= {f"{name}()" for name in net.probe.functions & {"gt", "ge", "lt", "le", "maximum"}}
+    if names := names - {"_Ruled"}:
+        net.say(
+            f"guided backprop leaves {', '.join(sorted(names))} as it is. If that is a ReLU, the "
+            "result is only partly guided: write it as nn.ReLU or F.relu.",
+            warning=True,
+        )
+
+
+def _is_custom(node: object) -> bool:
+    return isinstance(node, torch.autograd.function.BackwardCFunction)
+
+
 def _scores(net: Network, read: Layer, output: Any, target: Explained, count: int) -> Tensor:
     if callable(target):
-        with StraysMoved(net.weight.device):
+        with running("the target function"), StraysMoved(net.weight.device):
             scores = target(output)
         if not isinstance(scores, Tensor) or scores.numel() not in (1, count):
             got = list(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__

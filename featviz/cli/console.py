@@ -74,6 +74,7 @@ def connected(verbose: bool) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", FeatvizWarning)
+            warnings.filterwarnings("default" if verbose else "ignore", module="PIL")
             warnings.showwarning = show_plainly  # type: ignore[assignment]
             yield
     finally:

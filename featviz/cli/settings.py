@@ -72,6 +72,9 @@ class Settings(Schema):
     weights: Annotated[Text | None, _MODEL, _PATH] = _key(
         None, "A checkpoint file, or `none` for random weights"
     )
+    weights_key: Annotated[Text | None, _MODEL, _TEXT] = _key(
+        None, "Which of the checkpoint's networks to load, such as `teacher` or `ema`"
+    )
     model_args: Annotated[dict[str, Any], _MODEL] = _key(
         {}, "The constructor's arguments, as `model_args.NAME=VALUE`"
     )
@@ -79,7 +82,7 @@ class Settings(Schema):
         False, "Let the checkpoint run code, as a whole pickled model must"
     )
     labels: Annotated[str | list[str] | None, BeforeValidator(_label_texts), _MODEL, _PATH] = _key(
-        None, "The classes' names: a text or JSON file, or a list"
+        None, "The classes' names: a file, a list, or a folder with a subfolder for each"
     )
     forward: Annotated[Text | None, _MODEL, _PATH] = _key(
         None, "A method's name, or `file.py:function`, called as `function(model, inputs)`"
@@ -139,7 +142,7 @@ class Settings(Schema):
     smooth: Annotated[limits.Samples, ReadBy(("gradients",), True)] = _key(0, "SmoothGrad samples")
     top: Annotated[limits.Top, ReadBy(("exemplars",), True)] = _key(8, "Photos kept at each end")
     workers: Annotated[limits.Workers, OR_AUTO, ReadBy(("exemplars",), True)] = _key(
-        "auto", "Processes that decode photos"
+        "auto", "Threads that decode photos"
     )
     sheet: Annotated[Flag, ReadBy(("gallery",), True)] = _key(
         False, "Also export a contact sheet of each chosen layer"
@@ -159,7 +162,9 @@ class Settings(Schema):
     shards: Annotated[limits.Shards, _STORE] = _key(1, "How many jobs share the selection")
     redo: Annotated[Flag, _STORE] = _key(False, "Do finished units again")
     dry_run: Annotated[Flag, _STORE] = _key(False, "Only print the plan")
-    verbose: Flag = _key(False, "Say which fast paths were taken or dropped, and show other libraries' logs")
+    verbose: Flag = _key(
+        False, "Say which fast paths were taken or dropped, and show other libraries' logs"
+    )
 
     @model_validator(mode="before")
     @classmethod

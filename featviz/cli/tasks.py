@@ -61,7 +61,9 @@ _TASKS: dict[str, Callable[[Settings], Task[Any]]] = {
 
 def run(settings: Settings) -> None:
     if settings.task == "layers":
-        log.info(repr(_network(settings).layers(settings.layer)))
+        net = _network(settings)
+        with net.borrow():
+            log.info(repr(net.catalog.listing(settings.layer)))
         return
     destination = Destination(
         Path(settings.out).expanduser(),
@@ -84,7 +86,16 @@ def _network(settings: Settings) -> Network:
     layouts = dict.fromkeys(settings.layers, settings.layout) if settings.layout else None
     if settings.layout and not layouts:
         raise FeatvizError("layout= describes a layer.", "Name it with layer=.")
-    names = ("weights", "model_args", "device", "precision", "labels", "forward", "trust_pickle")
+    names: tuple[str, ...] = (
+        "weights",
+        "model_args",
+        "device",
+        "precision",
+        "labels",
+        "forward",
+        "trust_pickle",
+    )
+    names += ("weights_key",)
     options = {name: getattr(settings, name) for name in names} | dict(settings.input)
     key = repr((os.environ.get("FEATVIZ_COMMAND"), settings.model, options, layouts))
     if key not in _loaded:
@@ -102,9 +113,12 @@ def _network(settings: Settings) -> Network:
 
 def _layer(settings: Settings, net: Network) -> str | list[str] | None:
     """None stands for the logits."""
-    if settings.layer is not None or (settings.channel is not None and has_label(settings.channel)):
+    classes = settings.channel is not None and (settings.labels or has_label(settings.channel))
+    plain = settings.objective in (None, "channel") and not (settings.at or settings.directions)
+    if settings.layer is not None or (classes and plain):
         return settings.layer
     if "conv2" in net.probe.layers or net.names.stage("conv2"):
+        log.info("no layer= is given, so conv2 is taken. For a class, name it or the last layer.")
         return "conv2"
     layers = net.layers()
     log.info(repr(layers))

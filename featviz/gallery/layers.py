@@ -17,7 +17,7 @@ from featviz.store.files import write_all
 
 SAMPLES = 24
 _COLUMNS = ("layer", "channel", "key", "title", "label", "status", "activation", "baseline")
-_SCORES = ("robustness", "selectivity", "fragile", "reason", "image")
+_SCORES = ("robustness", "selectivity", "fragile", "reason", "image", "fires")
 _UNSHOWN = {"layer", "layout", "image", "input_shape", "input_dtype", "scan"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -45,14 +45,14 @@ def summarize(run: Run, layer: str, *, fresh: bool) -> LayerSummary:
     if not fresh and all(page_file(run, layer, suffix).exists() for suffix in (".js", ".csv")):
         with contextlib.suppress(OSError, ValueError, TypeError):
             known = LayerSummary(**json.loads(cache.read_bytes()))
-            if known.changed == changed:
+            if known.changed == changed and all("flag" in x for x in known.samples):
                 return known
     records = sorted(run.records(layer), key=_order)
     samples = [
-        {name: getattr(record, name) for name in ("key", "title", "label", "status")}
+        {name: getattr(record, name) for name in ("key", "title", "label", "status", "flag")}
         for record in records[:SAMPLES]
     ]
-    statuses: dict[str, int] = dict(Counter(str(record.status) for record in records))
+    statuses: dict[str, int] = dict(Counter(record.flag or "ok" for record in records))
     summary = LayerSummary(layer, run.folder(layer).name, changed, statuses, samples)
     files = {
         page_file(run, layer, ".js"): _script(run, records),
@@ -74,7 +74,8 @@ def _order(record: Record) -> tuple[int, Any]:
 def _script(run: Run, records: list[Record]) -> bytes:
     """A script, because a page opened from file:// may not fetch JSON."""
     units = [
-        record.model_dump(exclude=_UNSHOWN, exclude_none=True) | {"files": list(record.files)}
+        record.model_dump(exclude=_UNSHOWN, exclude_none=True)
+        | {"files": list(record.files), "flag": record.flag}
         for record in records
     ]
     data = json.dumps({"run": run.path.name, "units": units}, separators=(",", ":"))

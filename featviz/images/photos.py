@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from featviz.digest import Identified
@@ -23,6 +22,13 @@ from featviz.limits import MAX_PHOTO_PIXELS
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 Location = str | os.PathLike[str]
 Skip = Callable[[Path], bool]  # whether to pass over a file or a whole folder
+_CONVERT = "which featviz can't read: convert it to JPEG or PNG"
+_OTHER_FORMATS = dict.fromkeys((".heic", ".heif"), f"a HEIC photo, {_CONVERT}")
+_OTHER_FORMATS |= dict.fromkeys((".dcm", ".nii"), f"a medical scan, {_CONVERT}")
+_OTHER_FORMATS |= dict.fromkeys((".tif", ".tiff"), f"damaged, or a kind of TIFF {_CONVERT}")
+_OTHER_FORMATS[".npy"] = "a NumPy array: save it as a PNG, or pass it as a tensor from Python"
+# The warning names a folder's first such file each time, so that Python shows it only once.
+_first_stretched: dict[tuple[Path | None, str], str] = {}
 _MOST_LISTED = 10
 _LONGEST_ASPECT = 32
 
@@ -35,6 +41,13 @@ class Preparation:
     interpolation: str = "bilinear"
     squash: bool = False  # ignore the aspect ratio
     crop_rounds_down: bool = False  # transformers floors an odd margin; torchvision rounds it
+
+
+@dataclass(frozen=True)
+class Letterbox(Preparation):
+    """The whole photo, at the top left, with the rest of the input in one colour."""
+
+    fill: tuple[float, ...] = (0.0,)
 
 
 @dataclass(frozen=True)
@@ -89,30 +102,25 @@ def open_photo(path: Path) -> Image.Image:
     too_large = f"past the limit of {MAX_PHOTO_PIXELS:,} pixels"
     Image.init()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            with Image.open(
-                path, formats=[kind for kind in _FORMATS if kind in Image.OPEN]
-            ) as file:
-                if file.width * file.height > MAX_PHOTO_PIXELS:
-                    raise UnreadablePhoto(too_large)
-                file.load()
-                ImageOps.exif_transpose(file, in_place=True)
-                return as_viewed(file)
-    except Image.DecompressionBombError:
+        with Image.open(path, formats=[kind for kind in _FORMATS if kind in Image.OPEN]) as file:
+            if file.width * file.height > MAX_PHOTO_PIXELS:
+                raise UnreadablePhoto(too_large)
+            file.load()
+            ImageOps.exif_transpose(file, in_place=True)
+            return as_viewed(file, path)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UnreadablePhoto(too_large) from None
     except UnidentifiedImageError:
-        raise UnreadablePhoto("not an image" if path.stat().st_size else "empty") from None
+        reason = _OTHER_FORMATS.get(path.suffix.lower(), "not an image")
+        raise UnreadablePhoto(reason if path.stat().st_size else "empty") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise UnreadablePhoto(f"damaged ({brief(error).replace(str(path), path.name)})") from None
 
 
-def as_viewed(image: Image.Image) -> Image.Image:
+def as_viewed(image: Image.Image, path: Path | None = None) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith("I") or image.mode == "F":
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = max(values.max(), 1 if image.mode == "F" else 65535)
-        image = Image.fromarray((values / white * 255).round().clip(0, 255).astype(np.uint8))
+        image = _in_eight_bits(image, path)
     if image.has_transparency_data:
         white_page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white_page, image.convert("RGBA")).convert("RGB")
@@ -123,6 +131,32 @@ def as_viewed(image: Image.Image) -> Image.Image:
             coloured = image.convert("RGB") if image.mode == "P" else image
             image = ImageCms.profileToProfile(coloured, source, target, outputMode="RGB") or image
     return image.convert("RGB")
+
+
+def _in_eight_bits(image: Image.Image, path: Path | None) -> Image.Image:
+    """A deep gray image. One that would come out black, or clipped, is stretched with a warning."""
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+    low, high, full = float(values.min()), float(values.max()), 1 if image.mode == "F" else 65535
+    black, white, how = 0.0, float(full), ""
+    if low < 0 or high > full:
+        black, white, how = (
+            min(low, 0),
+            max(high, low + 1e-6),
+            "from its own least to its greatest value",
+        )
+    elif 0 < high < 2**12 and full > 1:
+        bits = next(bits for bits in (8, 10, 12) if high < 2**bits)
+        white, how = 2**bits - 1, f"as {bits}-bit values"
+    if how:
+        folder, name = (path.parent, path.name) if path else (None, "an image")
+        warn(
+            f"{_first_stretched.setdefault((folder, how), name)}, and any like it, is read {how}. "
+            "For another scale, convert the files to 8 bits, or pass tensors in 0..1 from Python."
+        )
+    shares = (values - black) / (white - black)
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+        shares = 1 - shares  # Pillow inverts a min-is-white TIFF only up to 8 bits
+    return Image.fromarray((shares * 255).round().clip(0, 255).astype(np.uint8))
 
 
 def check_takes_photos(shape: tuple[int, ...]) -> None:
@@ -137,6 +171,13 @@ def prepare(image: Image.Image, shape: tuple[int, ...], preparation: Preparation
     """A picture of this `(channels, height, width)`, in 0..1."""
     check_takes_photos(shape)
     channels, height, width = shape
+    if isinstance(preparation, Letterbox):
+        scale = min(height / image.height, width / image.width)
+        inner = channels, max(round(image.height * scale), 1), max(round(image.width * scale), 1)
+        picture = Tensor(preparation.fill)[:, None, None].expand(shape).clone()
+        whole = Preparation(1.0, preparation.interpolation, squash=True)
+        picture[:, : inner[1], : inner[2]] = prepare(image, inner, whole)
+        return picture
     high, wide = int(height / preparation.crop), int(width / preparation.crop)
     if not preparation.squash:
         # A sliver would grow to gigabytes before its ends were cropped off.

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset
 
 from featviz.digest import digest
 from featviz.errors import FeatvizError
@@ -24,7 +26,7 @@ Item = Tensor | str  # a picture, or the reason why there is none
 _SAMPLED = 16
 
 
-class Source(Dataset[Item]):
+class Source:
     """`undo` turns a dataset's tensors back into pictures, if they are the model's inputs."""
 
     def __init__(
@@ -78,11 +80,22 @@ class Source(Dataset[Item]):
         return self._picture(self.data[index] if self.files is None else Path(self.files[index][1]))
 
     def batches(self, start: int, size: int, workers: int) -> Iterator[Sequence[Item]]:
-        if self.count is None:  # workers would each repeat a stream
-            items = map(self._picture, itertools.islice(self.data, start, None))
-            return iter(lambda: list(itertools.islice(items, size)), [])
-        order = range(start, self.count)
-        return iter(DataLoader(self, size, sampler=order, num_workers=workers, collate_fn=list))
+        """The items from `start` on. With `workers`, threads decode them a little ahead."""
+        if self.count is None:
+            items: Iterator[Item] = map(self._picture, itertools.islice(self.data, start, None))
+        elif workers:
+            items = self._ahead(range(start, self.count), workers, 2 * max(size, workers))
+        else:
+            items = map(self.__getitem__, range(start, self.count))
+        return iter(lambda: list(itertools.islice(items, size)), [])
+
+    def _ahead(self, indices: range, workers: int, lead: int) -> Iterator[Item]:
+        with ThreadPoolExecutor(workers) as pool:
+            futures = (pool.submit(self.__getitem__, index) for index in indices)
+            waiting = deque(itertools.islice(futures, lead))
+            while waiting:
+                waiting.extend(itertools.islice(futures, 1))
+                yield waiting.popleft().result()
 
     def pick(self, indices: Sequence[int]) -> Iterator[tuple[int, Item]]:
         if not self.streams:

@@ -23,4 +23,6 @@ class Built:
     labels: Sequence[str] | None = None
     preparation: Preparation = field(default_factory=Preparation)
     forward: Callable[..., Any] | None = None
+    class_arguments: Sequence[str] = ("num_classes",)  # which may set the number of classes
+    reversed_channels: bool = False
     users_own: bool = False

@@ -1,26 +1,127 @@
-"""Checkpoints as people save them, loaded strictly."""
+"""Find the part of a checkpoint that fits a model's own keys and shapes, and load it strictly."""
 
 from __future__ import annotations
 
-import argparse
 import os
-import pickle
 import re
-import sys
-import zipfile
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from featviz.errors import FeatvizError, brief, log
+from featviz.errors import FeatvizError, log, plural, warn
+from featviz.models.unpickling import read_checkpoint
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "model_state", "module", "weights")
-_WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_orig_mod\.")
+_COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])", re.IGNORECASE)
+_FOR_TRAINING = re.compile(r"loss|criterion|(class|pos)_weight|queue|centers?$", re.IGNORECASE)
 _MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Part:
+    """The entries of a checkpoint that lie under one key and prefix, without those."""
+
+    name: str
+    state: dict[str, Any]
+    others: list[str]  # the keys beside the prefix
+
+    def misshapen(self, wanted: Mapping[str, Any]) -> dict[str, Tensor]:
+        return {
+            key: value
+            for key, value in self.state.items()
+            if isinstance(value, Tensor) and isinstance(wanted.get(key), Tensor)
+            if not nn.parameter.is_lazy(wanted[key]) and value.shape != wanted[key].shape
+        }
+
+    def fit(self, wanted: Mapping[str, Any]) -> tuple[int, int]:
+        """How many of the wanted weights it has, and how many of those in their shape."""
+        present = sum(key in self.state and not _is_counter(key) for key in wanted)
+        return present, present - len(self.misshapen(wanted))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    states: dict[str, dict[str, Any]]  # each mapping that holds tensors, by its place in the file
+    key: str | None  # the user's choice among its networks
+
+    @classmethod
+    def read(cls, path: Path, module: nn.Module, key: str | None, trust: bool) -> Checkpoint:
+        states = dict(_state_dicts(read_checkpoint(path, trust, module)))
+        if not states:
+            raise FeatvizError(
+                f"'{path}' holds no state dict.",
+                "Save one with torch.save(model.state_dict(), path).",
+                "" if trust else "If it holds a whole pickled model, add trust_pickle=true.",
+            )
+        return cls(path, states, key)
+
+    def best_parts(self, module: nn.Module) -> list[Part]:
+        """The parts that fit the module best, all equally well. The usual one comes first."""
+        wanted = module.state_dict()
+        parts = [x for place, state in self.states.items() for x in _parts(place, state, wanted)]
+        if self.key is not None:
+            fitting = [part.name for part in parts if part.fit(wanted)[0]]
+            parts = [part for part in parts if f".{self.key.strip('.')}." in f".{part.name}."]
+            if not parts:
+                raise FeatvizError(
+                    f"'{self.path}' has no network under the key '{self.key}'.",
+                    f"Choose from: {', '.join(filter(None, fitting))}"
+                    if any(fitting)
+                    else "It holds only one, so leave weights_key out.",
+                )
+        best = max(part.fit(wanted) for part in parts)
+        return sorted((part for part in parts if part.fit(wanted) == best), key=_unusualness)
+
+    def load_into(self, module: nn.Module) -> None:
+        (part, *rivals), wanted = self.best_parts(module), module.state_dict()
+        state = part.state
+        if self.path.name.endswith((".safetensors", ".safetensors.index.json")):
+            state = _with_tied(state, wanted)
+        state = {key: value for key, value in wanted.items() if _is_counter(key)} | state
+        faults = {
+            "Misshapen": [
+                f"{key} is {list(value.shape)}, not {list(wanted[key].shape)}"
+                for key, value in part.misshapen(wanted).items()
+            ]
+        }
+        surplus: list[str] = []
+        if not faults["Misshapen"]:
+            # The module's own loading hooks may rename keys, so it has the last word.
+            missing, surplus = module.load_state_dict(state, strict=False)
+            foreign = [x for x in surplus if missing or not _is_dispensable(x, state[x], module)]
+            faults = {"Missing": missing, "Not in the model": foreign}
+        if any(faults.values()):
+            raise FeatvizError(
+                f"the weights in '{self.path}' don't fit {type(module).__name__}.",
+                *(f"{kind} ({len(keys)}): {_some(keys)}" for kind, keys in faults.items() if keys),
+                "Check the class, and give its constructor's arguments as model_args.NAME=VALUE,",
+                "such as model_args.num_classes for another head.",
+            )
+        self._tell(part, [x for x in rivals if _differ(x, part, wanted)], surplus)
+
+    def _tell(self, part: Part, rivals: list[Part], surplus: list[str]) -> None:
+        log.info(f"weights: {self.path}" + (f", under '{part.name}'" if part.name else ""))
+        if rivals:
+            # Only a name of the usual kind makes the choice an obvious one.
+            obvious = _unusualness(part) < _unusualness(rivals[0])
+            (log.info if obvious else warn)(
+                f"'{self.path}' holds several networks that fit, and '{part.name}' is loaded. For "
+                f"another: {', '.join(f'weights_key={x.name}' for x in rivals[:_MOST_NAMED])}"
+            )
+        layers = [
+            x for x in surplus if "." in x and not (_AVERAGED.search(x) or _FOR_TRAINING.search(x))
+        ]
+        if left_out := layers or surplus or ([] if rivals else part.others):
+            (warn if layers else log.info)(
+                f"left out {plural(len(left_out), 'key')} of '{self.path}' that the model has no "
+                f"place for: {_some(left_out)}"
+            )
 
 
 def locate(weights: str | os.PathLike[str]) -> Path:
@@ -30,124 +131,23 @@ def locate(weights: str | os.PathLike[str]) -> Path:
     return path
 
 
-def load_into(module: nn.Module, path: Path, trust_pickle: bool) -> None:
-    content = _read(path, trust_pickle, module)
-    found = dict(_state_dicts(content.state_dict() if isinstance(content, nn.Module) else content))
-    if not found:
+def whole_model(path: Path, key: str | None, trust_pickle: bool) -> nn.Module:
+    content = read_checkpoint(path, trust_pickle, None)
+    parts = content if isinstance(content, Mapping) else {"": content}
+    modules = {name: part for name, part in parts.items() if isinstance(part, nn.Module)}
+    if not modules:
         raise FeatvizError(
-            f"'{path}' holds no state dict.", "Save one with torch.save(model.state_dict(), path)."
-        )
-    wanted = module.state_dict()
-    matched = {place: _renamed(state, wanted) for place, state in found.items()}
-    place = max(matched, key=lambda where: len(matched[where].keys() & wanted.keys()))
-    state = matched[place]
-    if len(found) > 1:
-        log.info(f"weights: reading '{place}' of the checkpoint")
-    if path.suffix == ".safetensors":  # it stores tied weights once
-        shared = {wanted[key].data_ptr(): state[key] for key in state if key in wanted}
-        state = {
-            k: shared[v.data_ptr()] for k, v in wanted.items() if v.data_ptr() in shared
-        } | state
-    # Old checkpoints lack this counter, and it changes nothing in eval mode.
-    state = {k: v for k, v in wanted.items() if k.endswith("num_batches_tracked")} | state
-    misshapen = [
-        f"{key} is {list(value.shape)}, not {list(wanted[key].shape)}"
-        for key, value in state.items()
-        if isinstance(value, Tensor)
-        and isinstance(wanted.get(key), Tensor)
-        and not nn.parameter.is_lazy(wanted[key])
-        and value.shape != wanted[key].shape
-    ]
-    faults = {"Misshapen": misshapen}
-    if not misshapen:
-        # The module's own loading hooks may rename keys, so it has the last word.
-        outcome = module.load_state_dict(state, strict=False)
-        faults = {"Missing": outcome.missing_keys, "Not in the model": outcome.unexpected_keys}
-    if any(faults.values()):
-        raise FeatvizError(
-            f"the weights in '{path}' don't fit {type(module).__name__}.",
-            *(
-                f"{kind} ({len(keys)}): {'; '.join(keys[:_MOST_NAMED])}"
-                for kind, keys in faults.items()
-                if keys
-            ),
-            "Check the class, and give its constructor's arguments as model_args.NAME=VALUE.",
-        )
-
-
-def whole_model(path: Path, trust_pickle: bool) -> nn.Module:
-    content = _read(path, trust_pickle, None)
-    parts = content.values() if isinstance(content, Mapping) else [content]
-    module = next((part for part in parts if isinstance(part, nn.Module)), None)
-    if module is None:
-        raise FeatvizError(
-            f"'{path}' holds weights, but not the model's class.",
+            f"'{path}' holds weights, but not the model's class."
+            if trust_pickle or any(_state_dicts(content))
+            else f"'{path}' needs its own code to be loaded: install that, and add trust_pickle=true.",
             f"Name the class too: model=path/file.py:Name weights={path}",
         )
-    return module
-
-
-def _read(path: Path, trust_pickle: bool, module: nn.Module | None) -> Any:
-    with path.open("rb") as file:
-        head = file.read(64)
-    if head.startswith(b"version https://git-lfs"):
-        raise FeatvizError(f"'{path}' is a Git LFS pointer, not the weights.", "Run: git lfs pull")
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                raise FeatvizError(
-                    f"'{path}' is a TorchScript archive, whose layers can't be hooked.",
-                    "Save its state dict, and load that into the model's Python class.",
-                )
-    try:
-        if head[8:9] == b"{":
-            from safetensors.torch import load_file
-
-            return load_file(path)
-        if trust_pickle:
-            return _unpickle(path, module)
-        with torch.serialization.safe_globals(_harmless()):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        needed = re.search(r"GLOBAL (\S+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and needed:
-            raise FeatvizError(
-                f"'{path}' is a pickle that runs code when it is loaded (it needs {needed[1]}).",
-                "If you trust its source, add trust_pickle=true.",
-                "Otherwise ask for a state dict: torch.save(model.state_dict(), path).",
-            ) from error
-        if isinstance(error, AttributeError | ImportError):
-            raise FeatvizError(
-                f"'{path}' needs a class that can't be found ({brief(error)}).",
-                f"Name its file: model=path/file.py:Name weights={path} trust_pickle=true",
-            ) from error
-        raise FeatvizError(
-            f"'{path}' is truncated, damaged or not a checkpoint ({path.stat().st_size:,} bytes).",
-            "" if isinstance(error, pickle.UnpicklingError) else brief(error),
-            "Copy or download it again.",
-        ) from error
-
-
-def _unpickle(path: Path, module: nn.Module | None) -> Any:
-    """A model saved by its training script has its classes in `__main__`; lend them to it."""
-    main = vars(sys.modules["__main__"])
-    lent = {type(part).__name__: type(part) for part in (module.modules() if module else ())}
-    lent = {name: kind for name, kind in lent.items() if name not in main}
-    main.update(lent)
-    sys.path.append(str(path.resolve().parent))
-    try:
-        return torch.load(path, map_location="cpu", weights_only=False)
-    finally:
-        sys.path.remove(str(path.resolve().parent))
-        for name in lent:
-            del main[name]
-
-
-def _harmless() -> list[Any]:
-    """Plain data that training scripts keep beside the weights."""
-    scalar, array = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
-    kinds = [type(np.dtype(name)) for name in ("f4", "f8", "i4", "i8", "bool")]
-    return [argparse.Namespace, np.ndarray, np.dtype, scalar, array, *kinds]
+    if key is not None and key not in modules:
+        raise FeatvizError(f"'{path}' has no model '{key}'.", f"It has: {_some(list(modules))}")
+    key = next(iter(modules)) if key is None else key
+    if len(modules) > 1:
+        log.info(f"weights: {path}, under '{key}'. weights_key= chooses: {_some(list(modules))}")
+    return modules[key]
 
 
 def _state_dicts(content: Any, place: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
@@ -160,16 +160,52 @@ def _state_dicts(content: Any, place: str = "") -> Iterator[tuple[str, dict[str,
         if isinstance(key, str) and "optim" not in key:
             yield from _state_dicts(content[key], f"{place}.{key}".lstrip("."))
     if any(isinstance(value, Tensor) for value in content.values()):
-        yield place, {str(key): value for key, value in content.items()}
+        yield place, {_COMPILED.sub("", str(key)): value for key, value in content.items()}
 
 
-def _renamed(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the prefixes of DataParallel, torch.compile, Lightning and the like."""
-    options = [state]
-    while options[-1]:
-        options.append({_WRAPPERS.sub("", key): value for key, value in options[-1].items()})
-        heads = [key.partition(".")[0] for key in options[-1] if "." in key]
-        prefix = f"{max(set(heads), key=heads.count)}." if heads else "."
-        inner = {k.removeprefix(prefix): v for k, v in options[-1].items() if k.startswith(prefix)}
-        options.append(inner)
-    return max(options, key=lambda option: len(option.keys() & wanted.keys()))
+def _parts(place: str, state: dict[str, Any], wanted: Mapping[str, Any]) -> Iterator[Part]:
+    """One for each prefix that stands before a wanted key, such as Lightning's or DataParallel's."""
+    cuts = ((key, dot.end()) for key in state for dot in re.finditer(r"\.", key))
+    prefixes = dict.fromkeys(["", *(key[:end] for key, end in cuts if key[end:] in wanted)])
+    for prefix in prefixes:
+        inner = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
+        others = [key for key in state if not key.startswith(prefix)]
+        yield Part(f"{place}.{prefix}".strip("."), inner, others)
+
+
+def _unusualness(part: Part) -> tuple[bool, int]:
+    words = [word for word in part.name.split(".") if word and word not in _USUAL_KEYS]
+    return bool(_AVERAGED.search(part.name)), len(words)
+
+
+def _differ(one: Part, other: Part, wanted: Mapping[str, Any]) -> bool:
+    pairs = ((one.state.get(key), other.state.get(key)) for key in wanted)
+    return any(
+        isinstance(x, Tensor) and not (y is not None and torch.equal(x, y)) for x, y in pairs
+    )
+
+
+def _is_counter(key: str) -> bool:
+    """Old checkpoints lack it, and it changes nothing in eval mode."""
+    return key.endswith("num_batches_tracked")
+
+
+def _is_dispensable(key: str, value: object, module: nn.Module) -> bool:
+    """False for what shows that the weights are of a larger model, such as one more block."""
+    if not isinstance(value, Tensor) or not value.ndim:
+        return True
+    if _AVERAGED.search(key) or _FOR_TRAINING.search(key):
+        return True
+    head, dot, _ = key.partition(".")
+    family = {name.rstrip("0123456789") for name, _ in module.named_children()}
+    return bool(dot) and head.rstrip("0123456789") not in family
+
+
+def _with_tied(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """safetensors stores tied weights once."""
+    shared = {wanted[key].data_ptr(): state[key] for key in state if key in wanted}
+    return {k: shared[v.data_ptr()] for k, v in wanted.items() if v.data_ptr() in shared} | state
+
+
+def _some(keys: list[str]) -> str:
+    return "; ".join(keys[:_MOST_NAMED])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import json
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,9 +12,10 @@ from typing import Any, TypeVar
 from featviz.errors import FeatvizError, brief, closest, warn
 from featviz.images.photos import Preparation
 from featviz.models.built import Built
+from featviz.models.processors import measure_processor, unprocessed
 
 T = TypeVar("T")
-_PIL_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_RESCALING = ("googlenet", "inception_v3")
 
 
 def from_timm(name: str, pretrained: bool, arguments: dict[str, Any]) -> Built:
@@ -76,7 +76,7 @@ def from_torchvision(name: str, pretrained: bool, arguments: dict[str, Any]) -> 
     options, versions = dict(arguments), models.get_model_weights(name)
     known = versions[options.pop("weights", "DEFAULT")]
     builder = models.get_model_builder(name)
-    if name in ("googlenet", "inception_v3") and not pretrained:
+    if name in _RESCALING and not pretrained:
         options.setdefault("init_weights", True)
     if not pretrained and "weights_backbone" in inspect.signature(builder).parameters:
         options.setdefault("weights_backbone", None)
@@ -91,6 +91,11 @@ def from_torchvision(name: str, pretrained: bool, arguments: dict[str, Any]) -> 
     # The margin keeps int(side / share) from landing just under the resize size.
     preparation = Preparation(side / (resized[0] + 1e-6) if resized else 1.0, interpolation)
     shape = (3, 16, *crop) if crop and len(crop) == 2 else (3, side, side)
+    if transform := getattr(model, "transform", None):  # a detector resizes its input itself
+        side = (getattr(transform, "fixed_size", None) or getattr(transform, "min_size", [side]))[
+            -1
+        ]
+        shape = (3, side, side)
     mean, std = getattr(steps, "mean", 0.0), getattr(steps, "std", 1.0)
     labels = None if "num_classes" in arguments else known.meta.get("categories")
     return Built(model, name, f"torchvision:{name}", shape, (0, 1), mean, std, labels, preparation)
@@ -104,72 +109,83 @@ def from_transformers(repo: str, pretrained: bool, arguments: dict[str, Any]) ->
             "hf: models need transformers.", "In featviz's folder, run: pip install '.[hf]'"
         ) from error
 
-    def create(offline: bool) -> tuple[Any, dict[str, Any]]:
+    def create(offline: bool) -> Any:
         config = transformers.AutoConfig.from_pretrained(
             repo, local_files_only=offline, **arguments
         )
         kind = getattr(transformers, (config.architectures or [""])[0], None)
-        if pretrained:
-            model, report = (kind or transformers.AutoModel).from_pretrained(
-                repo, config=config, local_files_only=offline, output_loading_info=True
-            )
-            if missing := sorted(report["missing_keys"]):
-                warn(f"{repo} lacks weights for {', '.join(missing[:4])}; those layers are random.")
-        else:
-            model = kind(config) if kind else transformers.AutoModel.from_config(config)
-        file = transformers.utils.cached_file(
-            repo,
-            "preprocessor_config.json",
-            local_files_only=offline,
-            _raise_exceptions_for_missing_entries=False,
+        if not pretrained:
+            return kind(config) if kind else transformers.AutoModel.from_config(config)
+        model, report = (kind or transformers.AutoModel).from_pretrained(
+            repo, config=config, local_files_only=offline, output_loading_info=True
         )
-        if file is None and offline and not Path(repo).is_dir():
-            raise OSError("the preprocessor's settings aren't cached")
-        return model, json.loads(Path(file).read_bytes()) if file else {}
+        if missing := sorted(report["missing_keys"]):
+            warn(f"{repo} lacks weights for {', '.join(missing[:4])}; those layers are random.")
+        return model
 
     with _quiet(transformers):
         try:
-            model, steps = create(offline=True)
+            model = create(offline=True)
         except (OSError, AttributeError):
-            model, steps = _download(repo, lambda: create(offline=False))
-    if not steps:
-        warn(f"{repo} has no preprocessor settings; set input.mean and input.std if it needs them.")
-    config = getattr(model.config, "vision_config", model.config)
-    space, preparation = _hf_geometry(steps, getattr(config, "image_size", 224))
-    high = 255 * steps.get("rescale_factor", 1 / 255) if steps.get("do_rescale", True) else 255
-    normalizes = steps.get("do_normalize", True)
-    mean, std = (
-        (steps.get("image_mean", 0.0), steps.get("image_std", 1.0)) if normalizes else (0, 1)
-    )
+            model = _download(repo, lambda: create(offline=False))
+        config = getattr(model.config, "vision_config", model.config)
+        processor = _processor(transformers, repo)
+        inputs = measure_processor(processor, config) if processor else unprocessed(config)
     named = getattr(model.config, "id2label", None) or {}
     labels = [named[i] for i in sorted(named)] if named.get(0, "LABEL_0") != "LABEL_0" else None
-    shape = (getattr(config, "num_channels", 3), *space)
     name = Path(repo).resolve().name if Path(repo).is_dir() else repo
     stable = {k: v for k, v in model.config.to_dict().items() if "version" not in k and k[0] != "_"}
-    forward = _image_tower if hasattr(model, "get_image_features") else None
-    return Built(model, name, stable, shape, (0, high), mean, std, labels, preparation, forward)
+    forward: Any = _image_tower if hasattr(model, "get_image_features") else None
+    if hasattr(model, "get_image_embeddings"):
+        forward = _image_embeddings
+    if isinstance(getattr(config, "num_frames", None), int):
+        channels, *space = inputs["shape"]
+        inputs["shape"], forward = (channels, config.num_frames, *space), _frames_first
+    return Built(
+        model,
+        name,
+        stable,
+        labels=labels,
+        forward=forward,
+        class_arguments=["num_labels"],
+        **inputs,
+    )
+
+
+def for_fine_tune(spec: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, with what a hub's pretrained weights set but a state dict doesn't keep."""
+    kind, _, name = spec.partition(":")
+    if kind != "torchvision" or name not in _RESCALING or "transform_input" in arguments:
+        return arguments
+    warn(
+        f"{name} is built with transform_input=true, as its pretrained weights and their fine-tunes "
+        "need. If it was trained from scratch, set model_args.transform_input=false."
+    )
+    return arguments | {"transform_input": True}
+
+
+def _processor(transformers: Any, repo: str) -> Any:
+    for offline in (True, False):
+        try:
+            return transformers.AutoImageProcessor.from_pretrained(repo, local_files_only=offline)
+        except (OSError, ValueError) as error:
+            reason = brief(error)
+    warn(
+        f"{repo} has no image processor ({reason}); set input.mean and input.std if it needs them."
+    )
+    return None
+
+
+def _frames_first(model: Any, inputs: Any) -> Any:
+    return model(inputs.transpose(1, 2))
+
+
+def _image_embeddings(model: Any, inputs: Any) -> Any:
+    return model.get_image_embeddings(inputs)
 
 
 def _image_tower(model: Any, inputs: Any) -> Any:
     return model.get_image_features(pixel_values=inputs)
-
-
-def _hf_geometry(steps: dict[str, Any], fallback: Any) -> tuple[tuple[int, int], Preparation]:
-    def pair(size: Any) -> tuple[int, int]:
-        if isinstance(size, dict):
-            size = size.get("shortest_edge") or (size["height"], size["width"])
-        return (size, size) if isinstance(size, int) else (size[0], size[1])
-
-    size = steps.get("size") or fallback
-    space, share = pair(size), steps.get("crop_pct") or 1.0
-    keeps_aspect = "crop_pct" in steps or (isinstance(size, dict) and "shortest_edge" in size)
-    if "crop_pct" in steps and space[0] >= 384:  # ConvNeXt's processor stops cropping there
-        share, keeps_aspect = 1.0, False
-    elif steps.get("do_center_crop") and steps.get("crop_size"):
-        share = min(pair(steps["crop_size"])[0] / (space[0] + 1e-6), 1.0)
-        space, keeps_aspect = pair(steps["crop_size"]), keeps_aspect or isinstance(size, int)
-    interpolation = _PIL_FILTERS.get(steps.get("resample", 2), "bilinear")
-    return space, Preparation(share, interpolation, not keeps_aspect, crop_rounds_down=True)
 
 
 def _cached(repo: str | None, file: str) -> str | None:

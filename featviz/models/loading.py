@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,9 +14,11 @@ from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, closest, log, warn
 from featviz.models import checkpoints, glyphs, hubs, own
 from featviz.models.built import Built
-from featviz.models.labels import read_labels
+from featviz.models.checkpoints import Checkpoint
+from featviz.models.fitting import fitted
+from featviz.models.labels import in_order, read_numbered
 from featviz.network import Network
-from featviz.network.borrow import plain_torch, unwrap
+from featviz.network.borrow import plain_torch, set_mode, unwrap
 from featviz.network.devices import PRECISIONS, choose_device
 from featviz.network.inputs import PerInput
 from featviz.schema import choice
@@ -45,6 +48,7 @@ def load(
     forward: str | Callable[..., Any] | None = None,
     layouts: Mapping[str, str] | None = None,
     trust_pickle: bool = False,
+    weights_key: str | None = None,
 ) -> Network:
     """Build a model by its name, with its own preprocessing and labels where it has some.
 
@@ -59,10 +63,11 @@ def load(
         range: The values of black and white, in place of the model's own.
         mean: What is subtracted from the input, in place of the model's own.
         std: What the input is then divided by, in place of the model's own.
-        labels: The classes' names in order, or a text or JSON file of them.
+        labels: The classes' names in order, a file of them, or a folder with one for each.
         forward: A method's name, a function `(module, inputs)`, or `file.py:function`.
         layouts: Maps layer names or globs to layouts such as `"BTC:1"`.
         trust_pickle: Let the checkpoint run code as it loads, which a whole pickled model needs.
+        weights_key: Which of the checkpoint's networks to load, such as `"teacher"` or `"ema"`.
     """
     if not isinstance(model, str | os.PathLike):
         raise FeatvizError(
@@ -73,29 +78,38 @@ def load(
         raise FeatvizError("model_args must map names to values, as in model_args.num_classes=10.")
     chosen = choose_device(device)
     choice("precision", precision, ["auto", *PRECISIONS])
-    names = read_labels(labels) if isinstance(labels, str | os.PathLike) else labels
+    numbered = read_numbered(labels) if isinstance(labels, str | os.PathLike) else None
     spec, arguments = os.fspath(model), dict(model_args or {})
     file = (
         None if weights is None or str(weights).lower() == "none" else checkpoints.locate(weights)
     )
-    with plain_torch():
+    is_whole = spec.lower().endswith(_CHECKPOINT_SUFFIXES)
+    if weights_key is not None and file is None and not is_whole:
+        raise FeatvizError("weights_key chooses a part of a checkpoint.", "Add weights=FILE.")
+
+    def build(arguments: dict[str, Any]) -> Built:
         torch.default_generator.manual_seed(0)  # random weights are the same at every run
-        built = _build(spec, arguments, weights is None, trust_pickle)
-        module = unwrap(built.module)
+        return _build(spec, arguments, weights is None, None if file else weights_key, trust_pickle)
+
+    with plain_torch():
         if file is not None:
-            checkpoints.load_into(module, file, trust_pickle)
+            arguments = hubs.for_fine_tune(spec, arguments)
+        built = build(arguments)
+        if file is not None:
+            checkpoint = Checkpoint.read(file, unwrap(built.module), weights_key, trust_pickle)
+            built, arguments = fitted(built, arguments, checkpoint, build)
+            checkpoint.load_into(unwrap(built.module))
         elif weights is not None:
             log.info(f"{built.name} has random weights (weights=none)")
-        elif built.users_own and not spec.lower().endswith(_CHECKPOINT_SUFFIXES):
+        elif not built.users_own:
+            log.info(f"weights: the pretrained ones of {built.name}")
+        elif not is_whole:
             warn(
                 f"no weights were loaded: unless its own code loads some, {built.name} is random. "
                 "Add weights=FILE."
             )
-        module = module.eval().to(chosen)
-    if built.users_own and range is None and mean is None and std is None:
-        log.info(
-            "input: assuming range [0,1], mean 0, std 1 (input.range, .mean and .std set them)"
-        )
+        module = unwrap(built.module).to(chosen)
+        set_mode(module, training=False)
     if isinstance(forward, str) and ":" in forward:
         forward = own.find(forward)[0]
     net = Network(
@@ -106,20 +120,40 @@ def load(
         std=_for_channels(built.std, shape) if std is None else std,
         device=chosen,
         precision=precision,
-        labels=names,
+        labels=None if isinstance(labels, str | os.PathLike) else labels,
         forward=forward or built.forward,
         layouts=layouts,
     )
     net.name, net.spec = spec if spec in PRESETS else built.name, spec
     net.source, net.preparation = digest(built.source, arguments), built.preparation
     net.own_labels = built.labels
+    net.normalize = dataclasses.replace(net.normalize, reversed_channels=built.reversed_channels)
+    if numbered is not None:
+        from_zero = min(numbered) == 0 and max(numbered) == len(numbered) - 1
+        net.labels = in_order(numbered, None if from_zero else _count_classes(net))
+    assumed = built.users_own and range is None and mean is None and std is None
+    log.info(
+        f"input: {'×'.join(map(str, net.shape))}, "
+        + (
+            "assuming range [0,1], mean 0, std 1 (input.range, .mean and .std set them)"
+            if assumed
+            else net.normalize.summary()
+        )
+    )
     return net
 
 
-def _build(spec: str, arguments: dict[str, Any], pretrained: bool, trust_pickle: bool) -> Built:
+def _count_classes(net: Network) -> int | None:
+    with net.borrow():
+        return net.catalog.logits().channels
+
+
+def _build(
+    spec: str, arguments: dict[str, Any], pretrained: bool, key: str | None, trust_pickle: bool
+) -> Built:
     kind, _, name = PRESETS.get(spec, spec).partition(":")
     if spec.lower().endswith(_CHECKPOINT_SUFFIXES) and kind not in _HUBS:
-        module = checkpoints.whole_model(checkpoints.locate(spec), trust_pickle)
+        module = checkpoints.whole_model(checkpoints.locate(spec), key, trust_pickle)
         return Built(module, type(unwrap(module)).__name__, Path(spec).expanduser(), users_own=True)
     if spec != "glyphs" and not name and not spec.endswith(".py"):
         raise FeatvizError(

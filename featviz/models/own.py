@@ -28,7 +28,18 @@ def build(spec: str, arguments: dict[str, Any]) -> Built:
     if not isinstance(module, nn.Module):
         raise FeatvizError(f"'{spec}' returned {type(module).__name__}, not a torch.nn.Module.")
     name = spec.rpartition(":")[2]
-    return Built(module, name, [name, sorted(digest(file) for file in files)], users_own=True)
+    source = [name, sorted(digest(file) for file in files)]
+    return Built(
+        module, name, source, class_arguments=_whole_number_arguments(maker), users_own=True
+    )
+
+
+def _whole_number_arguments(maker: Any) -> list[str]:
+    """Any of them may be the number of classes. Those that are named so come first."""
+    declared = inspect.signature(maker).parameters.values()
+    names = [x.name for x in declared if type(x.default) is int]
+    names += ["num_classes"] * any(x.kind is x.VAR_KEYWORD for x in declared)
+    return [] if isinstance(maker, nn.Module) else sorted(names, key=lambda x: "class" not in x)
 
 
 def find(spec: str) -> tuple[Any, list[Path]]:

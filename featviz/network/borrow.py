@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch import nn
 
 from featviz.errors import FeatvizError
+from featviz.network.outputs import tensors_in
 
 
 def unwrap(module: nn.Module) -> nn.Module:
@@ -52,6 +57,7 @@ def borrowed(module: nn.Module) -> Iterator[None]:
         if "torch._dynamo" in sys.modules:  # compiled code doesn't see new hooks
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(_without_inference_tensors(module))
+        stack.enter_context(_without_checkpointing())
         modes = [(part, part.training) for part in module.modules()]
         buffers = [
             (part, name, buffer, buffer.clone())
@@ -62,13 +68,13 @@ def borrowed(module: nn.Module) -> Iterator[None]:
         versions = [buffer._version for _, _, buffer, _ in buffers]
         spread = [(p, p.device_ids) for p in module.modules() if isinstance(p, nn.DataParallel)]
         try:
-            module.eval()
+            set_mode(module, training=False)
             torch.default_generator.manual_seed(0)  # for models that sample in eval mode
             for parallel, device_ids in spread:
                 parallel.device_ids = device_ids[:1]
             yield
         finally:
-            module.train(modes[0][1])  # an overridden train() may do more than set the flag
+            set_mode(module, training=modes[0][1])
             for part, training in modes:
                 part.training = training
             for parallel, device_ids in spread:
@@ -77,6 +83,68 @@ def borrowed(module: nn.Module) -> Iterator[None]:
                 part._buffers[name] = buffer
                 if buffer._version != version or not torch.equal(buffer, saved):
                     buffer.data = saved
+
+
+def set_mode(module: nn.Module, *, training: bool) -> None:
+    """`module.train(training)`, past any `train` that has another meaning, as ultralytics' has.
+
+    One that takes the mode is called, since it may do more than set the flag.
+    """
+
+    def takes_mode(part: nn.Module) -> bool:
+        given = list(inspect.signature(type(part).train).parameters.values())[1:2]
+        return any(x.name == "mode" or isinstance(x.default, bool) for x in given)
+
+    overriding = [part for part in module.modules() if type(part).train is not nn.Module.train]
+    with contextlib.ExitStack() as stack:
+        for part in (x for x in overriding if not takes_mode(x) and "train" not in vars(x)):
+            vars(part)["train"] = functools.partial(nn.Module.train, part)
+            stack.callback(vars(part).pop, "train")
+        module.train(training)
+
+
+@contextlib.contextmanager
+def forgetting(module: nn.Module) -> Iterator[None]:
+    """Wrap a forward pass in this, so that no tensor that it keeps on a module reaches the next.
+
+    All attributes of such a module are put back, since a cache and its key belong together.
+    """
+    saved = [(part, dict(vars(part)), dict(part._buffers)) for part in module.modules()]
+    lists = [(x, list(x)) for _, own, _ in saved for x in own.values() if type(x) is list]
+    try:
+        yield
+    finally:
+        for part, attributes, buffers in saved:
+            new = [x for name, x in vars(part).items() if attributes.get(name) is not x]
+            if new and any(True for _ in tensors_in(new)):
+                vars(part).clear()
+                vars(part).update(attributes)
+            part._buffers.update({name: x for name, x in buffers.items() if x is not None})
+        for items, before in lists:
+            if len(items) == len(before) and any(True for _ in tensors_in(items[:1])):
+                items[:] = before
+
+
+@contextlib.contextmanager
+def _without_checkpointing() -> Iterator[None]:
+    """Run checkpointed blocks plainly. Hooks would miss their gradient, or their second run."""
+
+    def plainly(function: Callable[..., Any], _keeps_rng: bool, *args: Any) -> Any:
+        return function(*args)
+
+    def no_recomputing(*_: Any, **__: Any) -> Iterator[None]:
+        yield
+
+    checkpoint = torch.utils.checkpoint
+    with contextlib.ExitStack() as stack:
+        for name, value in list(vars(checkpoint).items()):
+            if name == "CheckpointFunction" or name.startswith("_checkpoint_without_reentrant_gen"):
+                stack.callback(setattr, checkpoint, name, value)
+                is_class = isinstance(value, type)
+                setattr(
+                    checkpoint, name, SimpleNamespace(apply=plainly) if is_class else no_recomputing
+                )
+        yield
 
 
 @contextlib.contextmanager

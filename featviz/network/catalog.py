@@ -6,10 +6,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from featviz.errors import FeatvizError, Notices
+from featviz.errors import FeatvizError, Notices, plural
+from featviz.network.classes import fits, labels_for, score_candidates
+from featviz.network.layer import Layer
 from featviz.network.layout import Layout
 from featviz.network.names import LayerTable, Names
-from featviz.network.probe import Layer
 
 Layers = str | Sequence[str]  # names, globs or "all"
 
@@ -28,6 +29,11 @@ class Catalog:
         chosen = every if patterns is None else self.names.select(patterns)
         return LayerTable(self._with_layout(layer) for layer in chosen)
 
+    def listing(self, patterns: Layers | None = None) -> LayerTable:
+        """These layers, with the other tensors that their modules return."""
+        calls = {layer.place[:2] for layer in self.table(patterns)}
+        return LayerTable(layer for layer in self.table() if layer.place[:2] in calls)
+
     def layer(self, name: str) -> Layer:
         """The layer that a name means, if its channels can be read."""
         names = self.names
@@ -40,13 +46,9 @@ class Catalog:
                 "Choose another layer.",
             )
         if layer.layout is None:
-            example = "B" + "THWD"[: len(layer.shape) - 2] + "C"
-            raise FeatvizError(
-                f"can't tell which axis of '{layer.name}' holds its channels.",
-                f"Its shape for one image is {list(layer.shape)}.",
-                f"Name the axes, with B for the batch and C for the channels: layout={example}",
-                f"In Python: layouts={{'{layer.name}': '{example}'}}",
-            )
+            raise _unknown_layout(layer)
+        if others := [x.name for x in names.outputs if layer.main and not layer.place[0]][1:]:
+            self.say(f"{layer.name} is '{layer.place[2]}'; there is also {', '.join(others[:8])}")
         return layer
 
     def select(self, patterns: Layers) -> list[Layer]:
@@ -65,21 +67,38 @@ class Catalog:
                 chosen[layer.name] = layer
         return list(chosen.values())
 
+    def logits(self) -> Layer:
+        """The layer that holds the class scores, before any softmax or sigmoid."""
+        found, names = self._candidates(), self.names
+        if len(found) > 1:
+            raise FeatvizError(
+                f"{names.model} has several outputs that could be its class scores. Choose one:",
+                *(f"layer={x.name}  ({plural(x.channels or 0, 'channel')})" for x in found),
+            )
+        if found and len(names.outputs) > 1:
+            self.say(f"the class scores are taken from {found[0].name}")
+        return self.layer(found[0].name if found else names.output_name)
+
     def labels_of(self, layer: Layer) -> list[str] | None:
         """The class labels, if this layer's channels are the classes."""
         labels = self.labels or self.own_labels
-        logits = self.names.logits() if labels else None
-        if not (labels and logits and logits.mark and layer.mark):
+        found = self._candidates() if labels else []
+        if not (labels and found and layer.mark):
             return None
-        if len(labels) != logits.channels:
-            if not self.labels:
-                return None
+        if self.labels and len(found) == 1 and found[0].layout and not fits(found[0], len(labels)):
             raise FeatvizError(
-                f"got {len(labels)} labels, but '{logits.name}' has {logits.channels} classes.",
+                f"got {len(labels)} labels, but '{found[0].name}' has {found[0].channels} classes.",
                 "Give one label for each class, in order.",
             )
-        same = layer.mark.source == logits.mark.source and layer.channels == logits.channels
-        return list(labels) if same else None
+        for logits in found:
+            same = logits.mark and logits.mark.source == layer.mark.source
+            if same and layer.channels == logits.channels:
+                return labels_for(logits, labels)
+        return None
+
+    def _candidates(self) -> list[Layer]:
+        labels = self.labels or self.own_labels
+        return score_candidates(self.names.probe, len(labels) if labels else None)
 
     def _with_layout(self, layer: Layer) -> Layer:
         for pattern, text in self.layouts.items():
@@ -87,6 +106,30 @@ class Catalog:
                 found = layer.layout
                 layout = Layout.parse(text, layer.shape)
                 if found and ":" not in text and found.positions == layout.positions:
-                    layout = dataclasses.replace(layout, skip=found.skip)
+                    layout = dataclasses.replace(layout, skip=found.skip, rows=found.rows)
                 layer = dataclasses.replace(layer, layout=layout)
+                if layer.width in layer.shape[1:] and layer.channels != layer.width:
+                    self.say(
+                        f"layout={text} gives '{layer.name}' {layer.channels} channels, but its "
+                        f"module makes {layer.width}. Its shape is {list(layer.shape)}.",
+                        warning=True,
+                    )
         return layer
+
+
+def _unknown_layout(layer: Layer) -> FeatvizError:
+    """Lists every reading. Those that fit the module's own width come first."""
+    shape, batch = layer.shape, layer.batch_axis or 0
+    axes = [axis for axis in range(len(shape)) if axis != batch]
+    axes.sort(key=lambda axis: (shape[axis] != layer.width, axis not in (1, len(shape) - 1)))
+    readings = [(Layout(len(shape), batch, axis), shape[axis]) for axis in axes]
+    return FeatvizError(
+        f"can't tell which axis of '{layer.name}' holds its channels.",
+        f"Its shape for one image is {list(shape)}. Choose by the number of channels:",
+        *(
+            f"layout={layout}  ({plural(count, 'channel')}"
+            + (", as its module declares)" if count == layer.width else ")")
+            for layout, count in readings
+        ),
+        f"In Python: layouts={{'{layer.name}': '...'}}",
+    )

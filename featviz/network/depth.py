@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from featviz.errors import FeatvizError
+from featviz.errors import BACKWARD, running
+from featviz.network.faults import differentiating, no_gradient
+from featviz.network.layer import Layer
 from featviz.network.layout import at_position
 from featviz.network.network import Network
-from featviz.network.probe import Layer, probe_pictures
+from featviz.network.probe import probe_pictures
+from featviz.network.rules import STAIRS, BackwardRules, StraightThrough
 
 # The reach of a layer, as a share of the picture, from which it counts as middle or deep.
 _MIDDLE_REACH, _DEEP_REACH = 0.035, 0.15
@@ -21,28 +25,31 @@ class Response:
     layer: Layer
     values: Tensor  # the activations on the two probe pictures
     gradient: Tensor  # at the input, of a fixed mix of the channels at the central position
+    straight_through: bool  # it has a gradient only if rounding is passed over
 
 
 def measure_response(net: Network, layer: Layer) -> Response:
     """One forward and backward pass over the two probe pictures."""
+    response = differentiating(net, lambda: _response(net, layer, None))
+    if not response.gradient.any() and net.probe.functions & STAIRS:
+        passed = _response(net, layer, StraightThrough())
+        return passed if passed.gradient.any() else response
+    return response
+
+
+def _response(net: Network, layer: Layer, rule: StraightThrough | None) -> Response:
     inputs = net.normalize(probe_pictures(net.shape)).to(net.weight.device).requires_grad_()
-    values = net.reader.activations(inputs, [layer])[layer.name]
+    with BackwardRules(rule) if rule else contextlib.nullcontext():
+        values = net.reader.activations(inputs, [layer])[layer.name]
     read = at_position(values)
     mix = torch.randn(values.shape[1], generator=torch.Generator().manual_seed(0)).to(read)
     gradient = None
     if read.requires_grad:
-        (gradient,) = torch.autograd.grad(read, inputs, mix.expand_as(read), allow_unused=True)
+        with running(BACKWARD):
+            (gradient,) = torch.autograd.grad(read, inputs, mix.expand_as(read), allow_unused=True)
     if gradient is None:
-        raise no_gradient(layer.name)
-    return Response(layer, values.detach().cpu().double(), gradient.cpu().double())
-
-
-def no_gradient(layer: str) -> FeatvizError:
-    return FeatvizError(
-        f"no gradient reaches the input from '{layer}'.",
-        "Between them lies a detach(), a torch.no_grad() block or a step outside PyTorch.",
-        "Take it out, or choose a layer before it.",
-    )
+        raise no_gradient(net, layer)
+    return Response(layer, values.detach().cpu().double(), gradient.cpu().double(), bool(rule))
 
 
 def kind_of(net: Network, response: Response) -> str:

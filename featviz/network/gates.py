@@ -25,7 +25,7 @@ _DIPS = re.compile(r"(Gelu|Silu|Mish|Hardswish)Backward")
 _GATES = re.compile(
     r"(Relu|Threshold|Hardtanh|Clamp(Min|Max)?|Sigmoid|Tanh|Hardsigmoid|Softplus|Elu|Celu|Maximum"
     r"|Minimum|Where|MaskedFill|Mul|Hardshrink|Softshrink|Gelu|Silu|Mish|Hardswish)Backward"
-    r"|_RuledBackward|.*CopySlices"
+    r"|(Round|Floor|Ceil|Trunc|Sign|Sgn)Backward|_RuledBackward|.*CopySlices"
 )
 _PASSES_ON = re.compile(
     r"(View|UnsafeView|ReshapeAlias|Permute|Transpose|Slice|Clone|ToCopy|Squeeze|Unsqueeze|Alias"

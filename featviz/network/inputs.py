@@ -30,14 +30,26 @@ _COMMON_SIZES = {
 
 @dataclass(frozen=True, eq=False)
 class Normalization(Identified):
-    """The model receives `picture * gain + offset`. Both are `(channels, *space or ones)`."""
+    """The model receives `picture * gain + offset`. Both are `(channels, *space or ones)`.
+
+    With `reversed_channels`, it receives the channels of that in reverse order, as BGR.
+    """
 
     gain: Tensor
     offset: Tensor
+    reversed_channels: bool = False
     _placed: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def identity(self) -> list[object]:
-        return [self.gain, self.offset]
+        return [self.gain, self.offset, *(["reversed"] if self.reversed_channels else [])]
+
+    def summary(self) -> str:
+        """What black and white become, in a few words."""
+        black, white = (
+            ", ".join(f"{value:.3g}" for value in end.flatten(1).mean(1)[:4].tolist())
+            for end in (self.offset, self.gain + self.offset)
+        )
+        return f"black is ({black}) and white ({white})" + ", then BGR" * self.reversed_channels
 
     @classmethod
     def of(
@@ -67,11 +79,12 @@ class Normalization(Identified):
 
     def __call__(self, pictures: Tensor) -> Tensor:
         gain, offset = self._for(pictures)
-        return torch.addcmul(offset, pictures, gain)
+        inputs = torch.addcmul(offset, pictures, gain)
+        return inputs.flip(1) if self.reversed_channels else inputs
 
     def undo(self, inputs: Tensor) -> Tensor:
         gain, offset = self._for(inputs)
-        return (inputs - offset) / gain
+        return ((inputs.flip(1) if self.reversed_channels else inputs) - offset) / gain
 
 
 def _per_input(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:

@@ -20,6 +20,7 @@ class Layout:
     batch: int | None
     channel: int | None
     skip: tuple[int, int] = (0, 0)  # class and register tokens, at the start and at the end
+    rows: tuple[int, int] | None = None  # where the picture's lie, if the model adds fixed ones
 
     @classmethod
     def parse(cls, text: str, shape: tuple[int, ...]) -> Layout:
@@ -51,6 +52,8 @@ class Layout:
 
     def arrange(self, output: Tensor, count: int, space: tuple[int, ...]) -> Tensor:
         """`(count, channels, *positions)`, for `count` inputs of the size `space`."""
+        if self.rows:
+            output = output[self.rows[0] : self.rows[1]]
         for missing in (self.batch, self.channel):
             output = output[..., None] if missing is None else output
         batch = self.ndim if self.batch is None else self.batch
@@ -58,7 +61,7 @@ class Layout:
         if any(self.skip):
             output = output[..., self.skip[0] : output.shape[-1] - self.skip[1]]
         if len(output) != count:  # windows, folded into the batch
-            return output.unflatten(0, (count, -1)).movedim(1, 2)
+            return output.unflatten(0, (count, len(output) // count)).movedim(1, 2)
         if output.ndim == 3 and len(space) == 2:  # tokens, back on their grid if they fill one
             rows = round(math.sqrt(output.shape[2] * space[0] / space[1]))
             if rows and output.shape[2] % rows == 0:

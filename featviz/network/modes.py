@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+GATE = "@gate"  # stands for a module's name in the place of a gate's output
+# Whatever a gate is called, it is made of these. Each is open where its output is above this.
+GATES = dict.fromkeys(
+    ("relu", "relu6", "leaky_relu", "prelu", "threshold", "hardtanh", "tanh"), 0.0
+)
+GATES |= dict.fromkeys(("gelu", "silu", "mish", "hardswish", "elu", "celu", "selu", "erf"), 0.0)
+GATES |= dict.fromkeys(("clamp", "clamp_min", "clip", "maximum", "gt", "ge"), 0.0)
+GATES |= {"sigmoid": 0.5, "hardsigmoid": 0.5}
 
 
 def argument(args: Any, kwargs: Any, index: int, name: str, default: Any = None) -> Any:
@@ -35,6 +44,22 @@ class NoDropout(TorchFunctionMode):
                 return func(*args[:4], 0.0, *args[5:], **kwargs)
             kwargs = {**kwargs, "dropout_p": 0.0}
         return func(*args, **kwargs)
+
+
+class GateListener(TorchFunctionMode):
+    """Treats each call of a gate as a call of a module that is named `GATE`."""
+
+    def __init__(self, listener: Callable[[str, int, Any, Any], Any]) -> None:
+        super().__init__()
+        self.listener, self._calls = listener, itertools.count()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "").strip("_") in GATES:
+            self.listener(GATE, next(self._calls), args, result.float())
+        return result
 
 
 class RecurrentWithoutCudnn(TorchFunctionMode):

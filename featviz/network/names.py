@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import re
 import shlex
 from collections.abc import Sequence
@@ -12,7 +13,8 @@ from typing import Any
 from torch import nn
 
 from featviz.errors import FeatvizError, closest, plural
-from featviz.network.probe import Layer, Probe
+from featviz.network.layer import Layer
+from featviz.network.probe import Probe
 
 # He et al. 2016 call the stages conv2 to conv5; torchvision and timm, layer1 to layer4.
 _STAGES = {f"conv{number + 1}": f"layer{number}" for number in (1, 2, 3, 4)}
@@ -28,8 +30,13 @@ class Names:
     probe: Probe
 
     @property
+    def outputs(self) -> list[Layer]:
+        """What the model returns, the main tensor first."""
+        return [layer for layer in self.probe.layers.values() if not layer.place[0]]
+
+    @property
     def output(self) -> Layer | None:
-        return next((x for x in self.probe.layers.values() if not x.place[0] and x.main), None)
+        return next(iter(self.outputs), None)
 
     @property
     def output_name(self) -> str:
@@ -128,17 +135,15 @@ class Names:
         order = {name: index for index, name in enumerate(self.probe.layers)}
         return [other for other in self.distinct() if order[other.name] < order[layer.name]]
 
-    def logits(self, of: Layer | None = None) -> Layer | None:
-        """The innermost layer that holds the class scores, before any softmax."""
-        of = of or self.output
-        if of is None or of.mark is None:
-            return None
-        values = of.mark.values if of.mark.softmax_of is None else of.mark.softmax_of
-        alike = [x for x in self.probe.layers.values() if x.mark and x.channels == of.channels]
-        same = [x for x in alike if x.mark and x.mark.values == values]
-        if not same and of.mark.softmax_of is not None:  # pooled on the way, by a function
-            same = [x for x in alike if x.mark and x.mark.source == of.mark.source]
-        return same[0] if same else of
+    def feeder(self, layer: Layer) -> Layer | None:
+        """The last weighted layer of the same width before this one: what goes into its gate."""
+        leaves = {name for name, part in self.module.named_modules() if not any(part.children())}
+        earlier = itertools.takewhile(lambda x: x.name != layer.name, self.probe.layers.values())
+        for other in reversed([*earlier, layer]):
+            if other.weighted and other.place[0] in leaves and other.channels == layer.channels:
+                same = other.mark and layer.mark and other.mark.values == layer.mark.values
+                return None if same or not other.mark else other
+        return None
 
     def _module_name(self, typed: str) -> str | None:
         output = self.output

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from featviz.digest import digest
-from featviz.errors import FeatvizError, Notices, brief, closest, running
+from featviz.errors import FeatvizError, Notices, brief, closest, culprit_of, out_of_memory, running
 from featviz.images.photos import Preparation
-from featviz.network.borrow import borrowed, plain_torch, unwrap
+from featviz.network.borrow import borrowed, forgetting, plain_torch, unwrap
 from featviz.network.catalog import Catalog
 from featviz.network.devices import PRECISIONS, choose_device, current
 from featviz.network.inputs import Normalization, PerInput, check_shape, guess_shape
@@ -23,6 +23,9 @@ from featviz.network.placement import placed
 from featviz.network.probe import Probe, probe, probe_pictures
 from featviz.network.reader import Reader
 from featviz.schema import choice
+
+_REORDERINGS = {"permute", "transpose", "movedim", "moveaxis", "view", "reshape", "flatten"}
+_MOST_COLOURS = 4
 
 
 class Network:
@@ -118,6 +121,13 @@ class Network:
                 if self.weight.device != self.device and self._can_move():
                     stack.enter_context(placed(self.module, self.device))
                 yield
+        except Exception as error:
+            if isinstance(error, FeatvizError) or out_of_memory(error) or not culprit_of(error):
+                raise
+            raise FeatvizError(
+                f"{culprit_of(error)} raised {brief(error)}",
+                "For the traceback on the command line, set HYDRA_FULL_ERROR=1.",
+            ) from error
         finally:
             self._borrowed = False
 
@@ -149,12 +159,8 @@ class Network:
                 found = probe(self.module, self._call, inputs)
                 _check_batch_is_kept(found, self.shape)
             self._probe = found
-            if found.dropout:
-                self.say(
-                    f"{self.name} applies dropout in eval mode: F.dropout is called without "
-                    "training=self.training. featviz switches it off.",
-                    warning=True,
-                )
+            for doubt in _doubts(found, self.shape):
+                self.say(f"{self.name} {doubt}", warning=True)
         return self._probe
 
     @property
@@ -194,7 +200,7 @@ class Network:
         return twin
 
     def _call(self, inputs: Tensor) -> Any:
-        with running("the model"):
+        with running("the model"), forgetting(self.module):
             if callable(self._forward):
                 return self._forward(self.module, inputs)
             return (getattr(self.module, self._forward) if self._forward else self.module)(inputs)
@@ -209,9 +215,35 @@ def check_network(net: object) -> Network:
     return net
 
 
+def _doubts(found: Probe, shape: tuple[int, ...]) -> Iterator[str]:
+    """What the user should know of their model, each as the end of a sentence about it."""
+    if found.dropout:
+        yield (
+            "applies dropout in eval mode: F.dropout is called without "
+            "training=self.training. featviz switches it off."
+        )
+    if found.samples:
+        yield (
+            "gives different outputs for the same input, so it samples or keeps a state. "
+            "A unit must rise by more than that noise, and its scores won't repeat exactly."
+        )
+    width, reorders = found.first_width or 0, found.functions & _REORDERINGS
+    if width != shape[0] and width in shape[1:] and width <= _MOST_COLOURS and reorders:
+        yield (
+            f"takes {found.first_width} channels in its first convolution, but the shape "
+            f"{list(shape)} is drawn as {shape[0]} channels. Give the shape with the channels "
+            "first, and reorder the axes in a forward= function."
+        )
+
+
 def _check_batch_is_kept(found: Probe, shape: tuple[int, ...]) -> None:
     for layer in found.layers.values():
-        if layer.place == ("", 0, "") and len(layer.shape) == 2 and layer.windows > 1:
+        if (
+            layer.place == ("", 0, "")
+            and len(layer.shape) == 2
+            and layer.windows > 1
+            and not found.selects
+        ):
             raise FeatvizError(
                 f"one image of the shape {list(shape)} gives {layer.windows} rows of output: "
                 "a view(-1, n) has mixed up the batch.",

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 WHOLE = "*"  # the path of an output itself, whatever it is
-_MAIN_KEYS = ("logits", "out", "output", "last_hidden_state", "sample")
+_MAIN_KEYS = ("logits", "pred_logits", "out", "output", "last_hidden_state", "sample")
 
 
 def tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, Tensor]]:

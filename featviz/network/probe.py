@@ -6,64 +6,25 @@ first image must give the same numbers in both, or the layer gets its images one
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from featviz.errors import FeatvizError, brief, out_of_memory
+from featviz.errors import FeatvizError, brief
 from featviz.images.resampling import resize
-from featviz.network.hooks import hookable, listening
+from featviz.network.hooks import hookable
+from featviz.network.layer import Layer, Place
 from featviz.network.layout import Layout
-from featviz.network.modes import NoDropout
-from featviz.network.outputs import floats_in
-from featviz.network.tracer import Mark, Tracer
+from featviz.network.marks import Mark
+from featviz.network.modes import GATE
+from featviz.network.passes import Pass, Seen, differs, independent, record
+from featviz.network.tracer import Tracer
 
 OUTPUT = "output"
-_SAMPLE = 512
-Place = tuple[str, int, str]  # a module's name, which call of it, and the path into its output
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One tensor that a forward pass makes. `shape` is for a single image."""
-
-    name: str
-    type: str
-    shape: tuple[int, ...]
-    layout: Layout | None
-    place: Place = field(repr=False)
-    main: bool = field(repr=False)  # the first tensor of its call
-    batch_axis: int | None = field(repr=False)  # None if images must pass one at a time
-    mark: Mark | None = field(repr=False)  # None if it doesn't depend on the input
-    weighted: bool = field(repr=False)
-
-    @property
-    def channels(self) -> int | None:
-        if self.layout is None:
-            return None
-        return 1 if self.layout.channel is None else self.shape[self.layout.channel]
-
-    @property
-    def batched(self) -> bool:
-        return (
-            self.layout is not None
-            and self.batch_axis is not None
-            and self.layout.batch == self.batch_axis
-        )
-
-    @property
-    def spatial(self) -> bool:
-        return any(self.shape[axis] > 1 for axis in self.layout.positions) if self.layout else False
-
-    @property
-    def windows(self) -> int:
-        """How many rows of the batch axis one image takes."""
-        batch = self.layout.batch if self.layout else None
-        return 1 if batch is None else self.shape[batch]
 
 
 @dataclass(frozen=True)
@@ -76,25 +37,12 @@ class Probe:
     dropout: bool
     cut_into_patches: bool
     functions: set[str]  # the names of those that the input goes through
-
-
-@dataclass
-class _Seen:
-    shape: tuple[int, ...]
-    mark: Mark | None
-    main: bool
-    samples: list[Tensor]  # of the whole tensor, or of each half of its batch axis
-    batch: int | None
-
-
-@dataclass
-class _Pass:
-    tracer: Tracer
-    dropout: NoDropout
-    seen: dict[Place, _Seen] = field(default_factory=dict)
-    calls: Counter[str] = field(default_factory=Counter)
-    fed: dict[str, int] = field(default_factory=dict)  # module -> the values it was given
-    error: Exception | None = None
+    gate_after: dict[str, Layer]  # layer -> the output of the gate that its units then pass
+    consumed: set[int]  # the sources of marks that later layers make new features from
+    softmaxed: list[int]  # the values of marks that a softmax takes as its classes
+    selects: bool  # it picks among its results, as a detector does, so their number varies
+    samples: bool  # the same input gives different outputs
+    first_width: int | None  # the channels that its first convolution takes
 
 
 def probe_pictures(shape: tuple[int, ...]) -> Tensor:
@@ -110,10 +58,10 @@ def probe(module: nn.Module, forward: Callable[[Tensor], Any], inputs: Tensor) -
     """`inputs` are the probe pictures, as the model receives them."""
     first_error = None
     for smallest in (1, 2):  # a bare squeeze() drops or breaks the batch axis of one image
-        single = _record(module, forward, inputs[[0] * smallest], None)
+        single = record(module, forward, inputs[[0] * smallest], None)
         first_error = first_error or single.error
         if single.error is None:
-            double = _record(module, forward, inputs.repeat_interleave(smallest, 0), single)
+            double = record(module, forward, inputs.repeat_interleave(smallest, 0), single)
             shared = single.seen.keys() & double.seen.keys()
             if all(len(single.seen[p].shape) == len(double.seen[p].shape) for p in shared):
                 break
@@ -123,7 +71,7 @@ def probe(module: nn.Module, forward: Callable[[Tensor], Any], inputs: Tensor) -
         raise FeatvizError(
             f"the model can't run on an input of the shape {list(inputs.shape[1:])}.",
             brief(first_error or single.error),
-            "Set input.shape=[channels,height,width] (shape= in Python) to what it takes.",
+            "If that isn't its shape, set input.shape=[channels,height,width] (shape= in Python).",
             "If it takes more than one tensor, give forward= a method's name or a function.",
         ) from first_error
     loops = any(count > single.calls[name] for name, count in double.calls.items())
@@ -133,6 +81,16 @@ def probe(module: nn.Module, forward: Callable[[Tensor], Any], inputs: Tensor) -
         other = None if loops else double.seen.get(place)
         layer = _describe(place, seen, other, single, parts, smallest)
         layers[layer.name] = layer
+    samples = False
+    if not all(layer.batched for layer in layers.values() if layer.mark and layer.layout):
+        again = record(module, forward, inputs[[0] * smallest], None).seen
+        samples = any(differs(seen, again.get(place, seen)) for place, seen in single.seen.items())
+    if single.tracer.joined_rows:
+        other_picture = record(module, forward, inputs[[1] * smallest], None).seen
+        for name, layer in layers.items():
+            layers[name] = _own_rows(
+                layer, single.seen[layer.place], other_picture.get(layer.place)
+            )
     return Probe(
         layers,
         single.calls,
@@ -142,63 +100,39 @@ def probe(module: nn.Module, forward: Callable[[Tensor], Any], inputs: Tensor) -
         single.dropout.found,
         single.tracer.cut_into_patches,
         single.tracer.called,
+        _gates_after(layers, single.tracer),
+        single.tracer.consumed,
+        single.tracer.softmaxed,
+        single.tracer.ragged,
+        samples,
+        single.tracer.first_width,
     )
 
 
-def _record(
-    module: nn.Module, forward: Callable[[Tensor], Any], inputs: Tensor, single: _Pass | None
-) -> _Pass:
-    run = _Pass(Tracer(inputs), NoDropout())
-
-    def note(name: str, call: int, args: Any, output: Any) -> None:
-        run.tracer.paused = True
-        run.calls[name] += 1
-        if args and isinstance(args[0], Tensor) and args[0] in run.tracer.marks:
-            run.fed[name] = run.tracer.marks[args[0]].values
-        for index, (path, tensor) in enumerate(floats_in(output).items()):
-            earlier = single.seen.get((name, call, path)) if single else None
-            batch = _doubled_axis(earlier.shape, tensor.shape) if earlier else None
-            halves = [tensor] if batch is None else tensor.chunk(2, batch)
-            samples = [
-                half.flatten()[:: half.numel() // _SAMPLE | 1].cpu().double() for half in halves
-            ]
-            samples = [sample.clone() for sample in samples]
-            mark = run.tracer.marks.get(tensor)
-            run.seen[name, call, path] = _Seen(tuple(tensor.shape), mark, not index, samples, batch)
-        run.tracer.paused = False
-
-    try:
-        with torch.no_grad(), listening(module, hookable(module), note), run.tracer, run.dropout:
-            note("", 0, (), forward(inputs))
-    except Exception as error:
-        if out_of_memory(error):
-            raise
-        run.error = error
-    return run
-
-
-def _doubled_axis(single: tuple[int, ...], double: Any) -> int | None:
-    if len(single) != len(double):
-        return None
-    changed = [axis for axis, length in enumerate(single) if length != double[axis]]
-    return (
-        changed[0] if len(changed) == 1 and double[changed[0]] == 2 * single[changed[0]] else None
+def _own_rows(layer: Layer, seen: Seen, other: Seen | None) -> Layer:
+    """Leave out the rows of the batch that are the same for another picture."""
+    layout = layer.layout
+    if not (layout and other and other.shape == seen.shape) or layout.batch or layout.channel == 0:
+        return layer
+    if seen.rows is None or other.rows is None:
+        return layer
+    moved = (seen.rows != other.rows).nonzero().flatten().tolist()
+    if len(moved) in (0, len(seen.rows)):
+        return layer
+    rows = moved[0], moved[-1] + 1
+    own = (
+        replace(layout, batch=0, skip=(0, 0), rows=rows)
+        if len(moved) == len(range(*rows))
+        else None
     )
-
-
-def _independent(single: _Seen, double: _Seen) -> bool:
-    (alone,), (first, second) = single.samples, double.samples
-    error, apart, size = (
-        x.nan_to_num(0, 0, 0).norm() for x in (first - alone, first - second, alone)
-    )
-    return bool(error <= 0.01 * apart + 1e-5 * size)
+    return replace(layer, layout=own, batch_axis=None)
 
 
 def _describe(
     place: Place,
-    single: _Seen,
-    double: _Seen | None,
-    run: _Pass,
+    single: Seen,
+    double: Seen | None,
+    run: Pass,
     parts: dict[str, nn.Module],
     smallest: int,
 ) -> Layer:
@@ -208,7 +142,8 @@ def _describe(
     name += f"@{call}" * (run.calls[module_name] > 1) + f":{path}" * (not single.main)
     shape, mark = list(single.shape), single.mark
     batch = double.batch if double else None
-    batched = double is not None and batch is not None and _independent(single, double)
+    batched = double is not None and batch is not None and independent(single, double)
+    batched = batched and not single.ragged
     if (
         mark is None
         and double is not None
@@ -219,12 +154,16 @@ def _describe(
     axis = mark.axis if mark and mark.whole else None
     if double and double.mark and batch is not None:  # axes of length 1 are harder to follow
         axis = double.mark.axis if double.mark.whole else None
+    part = parts[module_name]
+    if mark and axis is None and single.main:
+        axis = _own_axis(part, shape)
+    if batch is None and single.ragged and len(shape) > 1 and axis not in (0, None):
+        batch = 0  # a row for each thing that was found
     if batch is None:
         batch = next((i for i, n in enumerate(shape) if n == smallest and i != axis), None)
     if batch is not None:
         shape[batch] //= smallest
     layout = _layout(shape, batch, axis, run.tracer.special_tokens) if mark else None
-    part = parts[module_name]
     weighted = next(part.parameters(), None) is not None
     kind = type(part).__name__
     return Layer(
@@ -237,7 +176,41 @@ def _describe(
         batch if batched else None,
         mark,
         weighted,
+        _width(part),
     )
+
+
+def _own_axis(part: nn.Module, shape: list[int]) -> int | None:
+    """A convolution's or linear layer's feature axis, which needs no trace."""
+    if isinstance(part, nn.modules.conv._ConvNd):
+        axis = len(shape) - len(part.kernel_size) - 1
+    else:
+        axis = len(shape) - 1 if isinstance(part, nn.Linear) else -1
+    return axis if axis >= 0 and shape[axis] == _width(part) else None
+
+
+def _width(part: nn.Module) -> int | None:
+    """The number of features that this module declares, or the last one in it that declares any."""
+    names = "out_channels", "out_features", "num_features", "embed_dim"
+    found = (vars(inner).get(name) for inner in (part, *[*part.modules()][::-1]) for name in names)
+    return next((width for width in found if isinstance(width, int)), None)
+
+
+def _gates_after(layers: dict[str, Layer], tracer: Tracer) -> dict[str, Layer]:
+    by_source = defaultdict(list)
+    for gate in tracer.gates:
+        by_source[gate.mark.source].append(gate)
+    found = {}
+    for layer in layers.values():
+        mark, layout = layer.mark, layer.layout
+        if not (mark and layout and layout.channel is not None):
+            continue
+        gate = next((x for x in by_source[mark.source] if x.mark.values > mark.values), None)
+        if gate and (len(gate.shape), gate.mark.axis) == (layout.ndim, layout.channel):
+            place = GATE, gate.number, ""
+            if gate.shape[layout.channel] == layer.channels:
+                found[layer.name] = replace(layer, name=GATE, type=gate.name, place=place)
+    return found
 
 
 def _layout(
@@ -258,7 +231,7 @@ def _layout(
     return None if skip is None else Layout(len(shape), batch, axis, skip)
 
 
-def _conv_norms(run: _Pass, parts: dict[str, nn.Module]) -> dict[str, str]:
+def _conv_norms(run: Pass, parts: dict[str, nn.Module]) -> dict[str, str]:
     once = [name for name, count in run.calls.items() if count == 1]
     convs = {
         mark.values: name
@@ -276,9 +249,7 @@ def _conv_norms(run: _Pass, parts: dict[str, nn.Module]) -> dict[str, str]:
     }
 
 
-def _norm_after(
-    layers: dict[str, Layer], run: _Pass, parts: dict[str, nn.Module]
-) -> dict[str, str]:
+def _norm_after(layers: dict[str, Layer], run: Pass, parts: dict[str, nn.Module]) -> dict[str, str]:
     makers = {x.mark.values: x for x in reversed(layers.values()) if x.mark}  # the innermost wins
     found = {}
     for name, values in run.fed.items():

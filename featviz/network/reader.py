@@ -9,15 +9,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from featviz import limits
 from featviz.errors import FeatvizError, out_of_memory
 from featviz.images.resampling import resize
 from featviz.network.hooks import Reached, listening
 from featviz.network.inputs import Normalization
-from featviz.network.modes import RECURRENT, NoDropout, RecurrentWithoutCudnn
+from featviz.network.layer import Layer
+from featviz.network.modes import GATE, RECURRENT, GateListener, NoDropout, RecurrentWithoutCudnn
 from featviz.network.outputs import WHOLE, floats_in, with_tensor
-from featviz.network.probe import Layer, Probe
+from featviz.network.probe import Probe
+
+OVERWRITES = "overwrites"  # in `accepted`: the model changes tensors that its backward pass needs
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,12 @@ class Reader:
                 raise Reached
             return output
 
-        hooked = {layer.place[0] for layer in wanted.values()} - {""}
-        with listening(self.module, hooked, listen), contextlib.ExitStack() as modes:
+        names = {layer.place[0] for layer in wanted.values()}
+        with listening(self.module, names - {"", GATE}, listen), contextlib.ExitStack() as modes:
+            if GATE in names:
+                modes.enter_context(GateListener(listen))
+            if self.accepted.get(OVERWRITES):
+                modes.enter_context(saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x))
             if self.probe.dropout:
                 modes.enter_context(NoDropout())
             if self.probe.functions & RECURRENT:
@@ -88,12 +96,14 @@ class Reader:
         count, space = len(inputs), tuple(inputs.shape[2:])
         if count > 1 and not all(layer.batched for layer in layers):
             alone = [self.activations(one, layers, reduce) for one in inputs.split(1)]
-            return {name: torch.cat([one[name] for one in alone]) for name in alone[0]}
+            return {name: _joined([one[name] for one in alone]) for name in alone[0]}
         inputs = self.filled(inputs)
 
         def arrange(layer: Layer, output: Tensor) -> Tensor:
             assert layer.layout is not None
             arranged = layer.layout.arrange(output, len(inputs), space)
+            if not arranged.numel():  # a detector found nothing
+                arranged = arranged.flatten(2).sum(2, keepdim=True)
             return arranged if count == len(inputs) else arranged[:count]
 
         if reduce is not None:
@@ -155,6 +165,16 @@ class Reader:
                 return False
             # view(-1, n) raises nothing at some sizes: it moves the surplus into the batch.
             rows = len(inputs) if layout.batch is None else shape[layout.batch]
-            if rows != len(inputs) and layer.windows == 1:
+            if rows != len(inputs) and layer.windows == 1 and not layout.rows:
                 return False
         return True
+
+
+def _joined(images: list[Tensor]) -> Tensor:
+    """One batch. An image with fewer positions than the others is filled up with its own mean."""
+    if len({image.shape for image in images}) == 1:
+        return torch.cat(images)
+    flat = [image.reshape(*image.shape[:2], -1) for image in images]
+    most = max(image.shape[2] for image in flat)
+    fillings = [x.mean(2, keepdim=True).expand(-1, -1, most - x.shape[2]) for x in flat]
+    return torch.cat([torch.cat(pair, 2) for pair in zip(flat, fillings, strict=True)])

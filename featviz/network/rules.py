@@ -24,6 +24,7 @@ _GATE = re.compile(
     r"|silu|mish|hardswish"
 )
 _SUMS = ("add", "iadd", "radd")
+STAIRS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn"}  # their gradient is zero
 
 Gradient = Callable[[Tensor], Tensor]  # from the gradient of a gate's output to that of its input
 
@@ -101,6 +102,13 @@ class Guided(Rule):
         return gate.run_with(gradient)
 
 
+class StraightThrough(Rule):
+    """Rounding passes the gradient on unchanged (Bengio et al. 2013)."""
+
+    def at_gate(self, gate: Gate) -> Tensor:
+        return gate.run_with(lambda arrived: arrived) if gate.name in STAIRS else gate.run()
+
+
 class _Ruled(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -123,7 +131,7 @@ def _under(rule: Rule, gate: Gate, inputs: Tensor) -> Tensor:
 @functools.cache
 def _ruled_name(name: str) -> str | None:
     bare = name.strip("_")
-    return bare if bare in _SUMS or _GATE.fullmatch(bare) else None
+    return bare if bare in _SUMS or bare in STAIRS or _GATE.fullmatch(bare) else None
 
 
 def _is_live(value: object) -> bool:

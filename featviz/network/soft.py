@@ -17,8 +17,9 @@ import torch
 from torch import Tensor
 
 from featviz.network.gates import nodes_under
+from featviz.network.layer import Layer
 from featviz.network.network import Network
-from featviz.network.probe import Layer, probe_pictures
+from featviz.network.probe import probe_pictures
 from featviz.network.rules import BackwardRules, Gate, Rule
 
 _WEIGHTED = re.compile(r"\w*(Convolution|Addmm|Mm|Linear)Backward")

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from featviz.errors import FeatvizError
+from featviz.network.layer import Layer
 from featviz.network.network import Network
-from featviz.network.probe import Layer
 
 # A ResNet-18's stem and first stage. Holding deeper layers too invents objects.
 _EARLY_LAYERS = 5

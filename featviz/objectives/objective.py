@@ -12,6 +12,7 @@ from torch import Tensor
 from featviz import limits
 from featviz.errors import FeatvizError
 from featviz.network import Layer, Layers, Network
+from featviz.network.classes import before_squashing
 from featviz.objectives.channels import Channels, has_label, select
 from featviz.objectives.terms import Channel, Custom, Direction, Neuron, Term, WholeLayer
 from featviz.objectives.unit import Part, Series, Unit
@@ -229,6 +230,7 @@ def _per_channel(
                     f"class labels belong to the logits, not to '{found.name}'.",
                     "Leave the layer out, or give a channel's number, 0-15, 0,3,9 or all.",
                 )
+            _refuse_the_negative_class(net, labels, selection)
             indices = select(selection, found.channels or 0, f"'{found.name}'", labels)
             chosen.append((found, indices, labels))
             limits.selection(sum(len(indices) for _, indices, _ in chosen))
@@ -239,15 +241,22 @@ def _per_channel(
     return Objective(units)
 
 
+def _refuse_the_negative_class(net: Network, labels: list[str] | None, selection: Channels) -> None:
+    both = net.labels or net.own_labels or ()
+    is_binary = (len(labels or ()), len(both)) == (1, 2)
+    if is_binary and has_label(selection) and str(selection).casefold() == both[0].casefold():
+        raise FeatvizError(
+            f"{net.name} has one logit, which rises for '{both[1]}' and falls for '{both[0]}'.",
+            "To draw that class, lower it: channel=0 minimize=true",
+        )
+
+
 def _layers(net: Network, patterns: Layers | None) -> list[Layer]:
-    if patterns is None:
-        logits = net.names.logits()
-        patterns = logits.name if logits else "output"
-    found = net.catalog.select(patterns)
+    found = [net.catalog.logits()] if patterns is None else net.catalog.select(patterns)
     for one in found:
-        if one.mark and one.mark.softmax_of is not None:
-            logits = net.names.logits(one)
-            advice = f": use layer={logits.name}" if logits and logits.name != one.name else ""
+        if one.mark and one.mark.squashed and one.mark.squashed[0] == "softmax":
+            logits = before_squashing(net.probe, one)
+            advice = f": use layer={logits.name}" if logits.name != one.name else ""
             net.say(
                 f"'{one.name}' is a softmax, which rises most easily by suppressing the other "
                 f"classes. The logits give better pictures{advice}.",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from featviz.network import Layer
-from featviz.network.rules import BackwardRules, Rule
+from featviz.network.rules import BackwardRules, Rule, StraightThrough
 from featviz.network.soft import QuietBranches, SoftGates
 from featviz.optimize.plan import Plan
 
@@ -39,6 +39,8 @@ class Backward:
     def at(self, step: Tensor, others: Sequence[Rule]) -> Iterator[None]:
         """Wrap the forward pass of the step whose index is in `step`. `others` apply as well."""
         rules: list[Rule] = []
+        if any(response.straight_through for response in self.plan.responses):
+            rules.append(StraightThrough())
         if self.soft or self.quiet:
             softness, weight = self._table.index_select(0, step)[0]
             if self.soft:

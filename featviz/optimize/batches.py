@@ -15,8 +15,8 @@ from featviz.network.devices import has_graphs
 from featviz.network.soft import Anatomy
 from featviz.objectives import Unit
 from featviz.objectives.priors import Natural
-from featviz.objectives.terms import Channel
-from featviz.optimize.loop import optimize
+from featviz.objectives.terms import Channel, Neuron, Term
+from featviz.optimize.loop import Outcome, optimize
 from featviz.optimize.plan import Plan, make_plan
 from featviz.optimize.request import Group, Request
 from featviz.optimize.verdict import failure, judge
@@ -65,6 +65,7 @@ class Batches:
         self.request, self.plan = request, replace(plan, net=self.tuned.net)
         replays = allowed_paths() == "graphs" and has_graphs(self.plan.device)
         self.graphs = Graphs(request.net) if replays else None
+        self._feeding: Batches | None = None
 
     @property
     def size(self) -> int:
@@ -85,7 +86,7 @@ class Batches:
 
         try:
             self.tuned.choose([unit.channel or 0 for unit in units])
-            results = self._retried(units, self._draw(self.plan, units, count))
+            results = self._fed(units, self._retried(units, self._draw(self.plan, units, count)))
         except Exception as error:
             advance(-done)
             if out_of_memory(error) and len(units) > together:
@@ -106,7 +107,9 @@ class Batches:
         return [result for group in alone for result in self.attempt(group, advance) or []]
 
     def _draw(self, plan: Plan, units: Group, advance: Advance) -> list[Result]:
-        outcome = optimize(plan, units, advance, self.graphs)
+        return self._judged(plan, units, optimize(plan, units, advance, self.graphs))
+
+    def _judged(self, plan: Plan, units: Group, outcome: Outcome) -> list[Result]:
         results = judge(self.request.net, plan, units, outcome, self.tuned.precision)
         paths = [*self.tuned.paths, *(["graphs"] if self.graphs and self.graphs.used else [])]
         return [replace(result, fast_paths=paths) for result in results]
@@ -128,3 +131,40 @@ class Batches:
         second = self._draw(plan, [units[row] for row in rows], lambda _: None)
         risen = {row: r for row, r in zip(rows, second, strict=True) if r.status == "ok"}
         return [risen.get(row, result) for row, result in enumerate(results)]
+
+    def _fed(self, units: Group, results: list[Result]) -> list[Result]:
+        """A channel that stays silent, or under zero, is drawn again by what goes into its gate.
+
+        That is the same channel of the last weighted layer before it, so it works for a gate of
+        any kind. The picture is kept if the unit itself responds more to it.
+        """
+        plan = self.plan
+        rows = [
+            row
+            for row, (unit, result) in enumerate(zip(units, results, strict=True))
+            if unit.channel is not None and unit.together == 1 and result.activation is not None
+            if result.status == "dead" or (result.status == "ok" and result.activation <= 0)
+        ]
+        wanted = rows and plan.steps and not plan.recipe.minimize
+        feeder = self.request.net.names.feeder(plan.target) if wanted else None
+        if feeder is None or feeder.layout is None:
+            return results
+        own = [units[row] for row in rows]
+        inputs = [
+            replace(unit, parts=((1.0, (_moved(unit.terms[0], feeder.name),)),)) for unit in own
+        ]
+        feeding = self._feeding = self._feeding or Batches(self.request, inputs[0])
+        feeding.tuned.choose([unit.channel or 0 for unit in own])
+        second = self._judged(plan, own, optimize(feeding.plan, inputs, lambda _: None))
+        better = {
+            row: result
+            for row, result in zip(rows, second, strict=True)
+            if result.status == "ok" and (result.activation or 0) > (results[row].activation or 0)
+        }
+        return [better.get(row, result) for row, result in enumerate(results)]
+
+
+def _moved(term: Term, layer: str) -> Term:
+    """The same channel in another layer, whose positions may be others."""
+    moved = replace(term, layer=layer)
+    return replace(moved, at=None) if isinstance(moved, Neuron) else moved

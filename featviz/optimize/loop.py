@@ -31,6 +31,7 @@ class Outcome:
     pictures: Tensor
     starts: Tensor
     curves: Tensor  # (units, steps), NaN where a step wasn't finite
+    guided: Tensor  # whether any gradient ever reached the picture
     transparency: Tensor | None
     frames: Tensor | None
 
@@ -62,6 +63,7 @@ def optimize(
     field = field * (not keeps_photo) + base(first.space)
     starts, curves, taken = shown(field), [torch.zeros(0, len(units), device=plan.device)], 0
     frames, attention = [starts.cpu()] if plan.animate else [], None
+    guided = torch.zeros(len(units), dtype=torch.bool, device=plan.device)
 
     for stage in stages:
         canvas = plan.canvas(stage.space)
@@ -88,11 +90,12 @@ def optimize(
             ):
                 frames.append(shown(canvas.field(step.leaf)).cpu())
         field, attention = canvas.field(step.leaf), step.attention
+        guided |= step.guided
         curves.append(step.curve.clone())  # a later stage may reuse a graph, and its memory
 
     alpha = _transparency(attention) if recipe.transparency and attention is not None else None
     animation = torch.stack(frames, 1) if frames else None
-    return Outcome(shown(field), starts, torch.cat(curves).T, alpha, animation)
+    return Outcome(shown(field), starts, torch.cat(curves).T, guided, alpha, animation)
 
 
 def _rates(stage: Stage, cooldown: float) -> Tensor:

@@ -132,6 +132,12 @@ def make_plan(request: Request, unit: Unit) -> Plan:
     priors = _priors(request, unit, recipe, scored[0])
     layers = layers_named(net, {*measured, *(name for prior in priors for name in prior.layers)})
     responses = [measured.get(layer.name) or measure_response(net, layer) for layer in layers]
+    if any(response.straight_through for response in responses):
+        net.say(
+            f"rounding on the way to '{scored[-1].name}' leaves it no gradient, so featviz passes "
+            "the gradient straight through that. The scores are still the model's own.",
+            warning=True,
+        )
     return Plan(
         net,
         responses,

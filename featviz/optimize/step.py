@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from featviz.errors import running
+from featviz.errors import BACKWARD, running
 from featviz.images.resampling import box_blur, resize
 from featviz.methods import Recipe
 from featviz.methods.canvas import Canvas, frequencies
@@ -59,6 +59,7 @@ class Step:
         self.index = torch.zeros(1, dtype=torch.long, device=device)
         self.curve = torch.zeros(len(rates), len(units), device=device)  # NaN where a unit broke
         self.attention = torch.zeros(len(units), *canvas.space, device=device)
+        self.guided = torch.zeros(len(units), dtype=torch.bool, device=device)
         self.loss_scale = _FP16_LOSS_SCALE if plan.net.weight.dtype == torch.float16 else 1.0
         # These copy their constants to the device at the first call, which must not be in a step.
         canvas.picture(canvas.field(self.leaf[:1]))
@@ -68,7 +69,7 @@ class Step:
         """All that a step changes, the leaf first."""
         moments = self.optimizer.state[self.leaf].values()
         rescue = self.rescue.floors, self.rescue.in_need, self.rescue.needed
-        return [self.leaf, self.index, self.curve, self.attention, *rescue, *moments]
+        return [self.leaf, self.index, self.curve, self.attention, self.guided, *rescue, *moments]
 
     def snapshot(self) -> Callable[[], None]:
         """A function that takes back every step from now on."""
@@ -117,7 +118,7 @@ class Step:
             for prior, passed in self.balanced
         ]
         gain = self.rescue.steer(gain, terms, activations, self.index)
-        with running("the model's backward pass"):
+        with running(BACKWARD):
             (gradient,) = torch.autograd.grad(gain.sum() * self.loss_scale, picture)
 
         size = _size(gradient)
@@ -125,7 +126,9 @@ class Step:
         self.curve.index_copy_(0, self.index, score.detach().where(sound, math.nan).float()[None])
         self.rescue.learn(terms, size <= _VANISHED)
         divisor = size if plan.recipe.normalize else torch.full_like(size, self.loss_scale)
-        factor = divisor.reciprocal().where(sound & (size > _VANISHED), 0)
+        usable = sound & (size > _VANISHED)
+        self.guided |= usable
+        factor = divisor.reciprocal().where(usable, 0)
         gradient = _scaled(gradient, factor)
         if plan.recipe.transparency:
             self.attention += _capped(gradient.clone(), plan.recipe).abs().sum(1)
@@ -138,7 +141,7 @@ class Step:
 
     def _pull(self, penalty: Tensor, picture: Tensor, passed: Tensor) -> Tensor:
         """A penalty's gradient at a size of 1, times `passed` at each frequency."""
-        with running("the model's backward pass"):
+        with running(BACKWARD):
             total = penalty.sum() * self.loss_scale**2
             (gradient,) = torch.autograd.grad(total, picture, retain_graph=True)
         gradient, axes = _scaled(gradient, 1 / _size(gradient)), tuple(range(2, picture.ndim))

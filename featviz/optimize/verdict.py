@@ -9,10 +9,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from featviz.errors import plural
 from featviz.images.pictures import as_saved
 from featviz.methods.recipe import REFERENCE_SIZE, Distortions
 from featviz.methods.views import Views
 from featviz.network import Network
+from featviz.network.modes import GATES
 from featviz.objectives import Unit
 from featviz.objectives.scorer import Activations, Scorer
 from featviz.objectives.terms import Channel, Direction
@@ -23,6 +25,10 @@ from featviz.result import Result
 UNSEEN_WARPS = Distortions(rotate=8, scale=0.08, jitter=0.08 * REFERENCE_SIZE)
 _WARP_COUNT = 4
 _CURVE_POINTS = 64
+_LAST_BITS = 1e-7
+_CLEAR = 1000  # a rise this many times the difference of two readings needs no more of them
+_MORE_READINGS = 6
+_SPREADS_TO_BEAT = 3
 _ROUNDING = 16 * torch.finfo(torch.float32).eps
 
 
@@ -31,24 +37,27 @@ def judge(
     original: Network, plan: Plan, units: Sequence[Unit], outcome: Outcome, precision: str
 ) -> list[Result]:
     own = replace(plan, net=original)
-    pictures, scores = as_saved(outcome.pictures), _scoring(own, units)
-    baselines = scores(own.read(as_saved(outcome.starts)))
-    activations = own.read(pictures)
-    values, warped = scores(activations), _under_warps(plan, units, pictures)
+    pictures, starts = as_saved(outcome.pictures), as_saved(outcome.starts)
+    scores, activations = _scoring(own, units), own.read(pictures)
+    values, baselines = scores(activations), scores(own.read(starts))
+    spreads = _spreads(own, units, (pictures, starts), (values, baselines))
+    warped, fires = _under_warps(own, units, pictures), _fires(own, units, pictures)
     # Rounding error grows with the numbers that were summed, even where their sum is 0.
     is_sum = isinstance(units[0].only, Channel | Direction)
     sizes = scores({name: x.abs() for name, x in activations.items()}) if is_sum else values
     rounding = max(_ROUNDING, torch.finfo(original.weight.dtype).eps)
     inputs = original.reader.inputs_for(plan.layers, pictures).to(original.weight.dtype)
     pictures, inputs, curves = pictures.cpu(), inputs.cpu(), outcome.curves.cpu()
-    ranks = _ranks(plan, units, activations)
+    ranks, guided = _ranks(plan, units, activations), outcome.guided.tolist()
 
     results = []
     for row, unit in enumerate(units):
         value, baseline = values[row], baselines[row]
         noise = rounding * max(abs(value), abs(baseline), abs(sizes[row]))
-        rose = plan.sign * (value - baseline) > noise
-        status, reason = _status(curves[row], value, baseline, rose)
+        rose = plan.sign * (value - baseline) > max(noise, _SPREADS_TO_BEAT * spreads[row])
+        status, reason = _status(curves[row], value, baseline)
+        if status == "ok" and plan.steps and not (rose and guided[row]):
+            status, reason = "dead", _why_dead(plan, guided[row], spreads[row] > noise)
         measured = status == "ok" and rose
         results.append(
             Result(
@@ -62,6 +71,7 @@ def judge(
                 if measured
                 else None,
                 selectivity=ranks[row] if status == "ok" else None,
+                fires=fires[row] if status != "failed" else None,
                 key=unit.key,
                 title=unit.title,
                 label=unit.label,
@@ -111,7 +121,7 @@ def _scoring(plan: Plan, units: Sequence[Unit]) -> Callable[[Activations], list[
     return lambda activations: scorer.combine(scorer.terms(activations, wanted)).tolist()
 
 
-def _status(curve: Tensor, value: float, baseline: float, rose: bool) -> tuple[str, str | None]:
+def _status(curve: Tensor, value: float, baseline: float) -> tuple[str, str | None]:
     broken = curve.isnan().nonzero()
     if len(broken):
         return (
@@ -120,9 +130,55 @@ def _status(curve: Tensor, value: float, baseline: float, rose: bool) -> tuple[s
         )
     if not math.isfinite(value) or not math.isfinite(baseline):
         return "failed", f"the activation was NaN or infinite after step {len(curve)}"
-    if len(curve) and not rose:
-        return "dead", "it got no further than its baseline, even with the rescue"
     return "ok", None
+
+
+def _why_dead(plan: Plan, guided: bool, noisy: bool) -> str:
+    """What was tried, and no more than that."""
+    steps = plural(plan.steps, "step")
+    if not guided:
+        return f"no gradient reached its picture in {steps}, even with the rescue"
+    usual = sum(stage.steps for stage in plan.recipe.schedule(plan.stages[-1].space, None))
+    advice = f". The method takes {usual}, so try more steps" if plan.steps < usual else ""
+    past = "the noise of its own readings" if noisy else "its baseline"
+    return f"it got no further than {past} in {steps}{advice}"
+
+
+def _spreads(
+    plan: Plan, units: Sequence[Unit], batches: Sequence[Tensor], first: Sequence[list[float]]
+) -> list[float]:
+    """How much each unit's readings of these batches vary, summed over the batches.
+
+    They are read again in another order, changed in their last bits so that rounding falls
+    otherwise. One reading is enough where the differences between batches dwarf it.
+    """
+    scores, generator = _scoring(plan, units[::-1]), torch.Generator().manual_seed(0)
+
+    def read_again(pictures: Tensor) -> list[float]:
+        bits = torch.randn(pictures.shape[1:], generator=generator).to(pictures) * _LAST_BITS
+        return scores(plan.read(pictures.flip(0) + bits))[::-1]
+
+    readings = [list(first), [read_again(batch) for batch in batches]]
+    one, other = torch.tensor(readings).nan_to_num(0, 0, 0)
+    if (
+        plan.net.probe.samples
+        or ((one - other).abs().sum(0) * _CLEAR > one.diff(dim=0).abs()).any()
+    ):
+        readings += [[read_again(batch) for batch in batches] for _ in range(_MORE_READINGS)]
+    return torch.tensor(readings).nan_to_num(0, 0, 0).std(0).sum(0).tolist()
+
+
+def _fires(plan: Plan, units: Sequence[Unit], pictures: Tensor) -> list[bool | None]:
+    """Whether each channel gets through the gate that follows it, anywhere on its picture."""
+    gate = plan.net.probe.gate_after.get(plan.target.name)
+    if gate is None or gate.layout != plan.target.layout or plan.recipe.minimize:
+        return [None] * len(units)
+    passed = plan.read(pictures, [gate])[gate.name]
+    peaks = passed.reshape(*passed.shape[:2], -1).amax(2).cpu()
+    return [
+        None if unit.channel is None else bool(row[unit.channel] > GATES[gate.type])
+        for unit, row in zip(units, peaks, strict=True)
+    ]
 
 
 def _under_warps(plan: Plan, units: Sequence[Unit], pictures: Tensor) -> list[float]:

@@ -59,6 +59,18 @@ class Record(_Stored):
     image: str | None = None
     files: dict[str, int] = {}  # CRC-32 by suffix
 
+    @property
+    def silent(self) -> bool:
+        """Whether it rose, but stayed under the gate that follows it."""
+        return self.status == "ok" and getattr(self, "fires", None) is False
+
+    @property
+    def flag(self) -> str | None:
+        """The one word that a badge shows, if anything is amiss."""
+        if self.status != "ok":
+            return self.status
+        return "silent" if self.silent else "fragile" if getattr(self, "fragile", None) else None
+
 
 class PictureRecord(Record):
     sortable = ("activation", "baseline", "robustness", "selectivity")
@@ -67,6 +79,7 @@ class PictureRecord(Record):
     robustness: FiniteFloat | None
     selectivity: int | None
     fragile: bool
+    fires: bool | None = None
     precision: str
     fast_paths: list[str] = []
     curve: list[FiniteFloat | None]

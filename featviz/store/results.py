@@ -31,6 +31,8 @@ _SHARED_FIELDS = [
 def normalization_file(normalize: Normalization) -> dict[str, bytes]:
     """The file of a run from which `read_results` rebuilds the model's inputs."""
     parts = {"gain": normalize.gain.contiguous(), "offset": normalize.offset.contiguous()}
+    if normalize.reversed_channels:
+        parts["reversed"] = torch.ones(())
     return {_NORMALIZATION: safetensors.torch.save(parts)}
 
 
@@ -77,7 +79,7 @@ def read_results(folder: str | os.PathLike[str], layer: str | None = None) -> li
         if not (run.path / _NORMALIZATION).is_file():
             raise FeatvizError(f"'{run.path}' lacks {_NORMALIZATION}.", "Run its command again.")
         parts = safetensors.torch.load_file(run.path / _NORMALIZATION)
-        normalize = Normalization(parts["gain"], parts["offset"])
+        normalize = Normalization(parts["gain"], parts["offset"], "reversed" in parts)
         seen += run.filled_layers()
         for name in (name for name in run.filled_layers() if wanted in (None, name)):
             for record in run.records(name):

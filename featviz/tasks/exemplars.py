@@ -59,7 +59,7 @@ def exemplars(
         out: A gallery's folder. With it, the results are stored, and a scan resumes.
         size: The size at which the model sees the photos. By default, its own.
         batch_size: How many photos pass through the model at once, or `"auto"`.
-        workers: How many processes decode photos, or `"auto"`.
+        workers: How many threads decode photos, or `"auto"`.
         normalized: The dataset's tensors are already what the model receives.
     """
     search = Search.of(net, objective, images, top, size, batch_size, workers, normalized)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from featviz import limits
-from featviz.analyses.gradients import gradient
+from featviz.analyses.gradients import gradient, top_signs
 from featviz.digest import digest
 from featviz.errors import log
 from featviz.images import photos, pictures
@@ -98,7 +98,7 @@ class GradientsTask(Task[File]):
             (raw,) = gradient(
                 self.net,
                 self.net.normalize(picture[None]),
-                unit.channel,
+                None if self.channels is None else unit.channel,
                 layer=unit.layer,
                 guided=self.guided,
                 smooth=self.smooth,
@@ -130,8 +130,15 @@ class GradientsTask(Task[File]):
         if photo.name not in self._tops:
             self._tops[photo.name] = []
             for layer in (unit.layer for unit in self.units):
-                index = int(means_on(self.net, photo.picture, layer).argmax())
+                means = means_on(self.net, photo.picture, layer)
+                index = int(means.argmax())
                 top = next(channel(layer, index).units(self.net))
+                if (
+                    top.label
+                    and top_signs(self.net, self.net.catalog.layer(layer), means[None]) < 0
+                ):
+                    both = self.net.labels or self.net.own_labels or [top.label]
+                    top = dataclasses.replace(top, label=both[0])
                 self._tops[photo.name].append(top)
                 if len(self._tops) <= _MOST_NAMED:
                     named = f" ({top.label})" if top.label else ""

@@ -28,6 +28,7 @@ class Stock(Generic[Item]):
     waiting: bytearray = field(default_factory=bytearray)  # a flag for each item
     to_do: int = 0
     done: Counter[str] = field(default_factory=Counter)  # by status
+    silent: int = 0  # of those that are done
     layers: set[str] = field(default_factory=set)
     renamed: list[Target] = field(default_factory=list)  # done, under another title or label
     # One waiting item of each form, and one finished one.
@@ -75,6 +76,7 @@ def _take_stock(task: Task[Item], run: Run, items: Iterator[Item], redo: bool) -
             continue
         for target, record in complete:
             stock.done[record.status] += 1
+            stock.silent += record.silent
             if target.title != record.title or target.label not in (None, record.label):
                 stock.renamed.append(target)
     return stock

@@ -16,6 +16,7 @@ from pathlib import Path
 from featviz import gallery, limits
 from featviz.accelerate.machine import keeping_memory, writer_threads
 from featviz.errors import Terminated, log, plural
+from featviz.network import Network
 from featviz.progress import progress_bar
 from featviz.schema import Flag, checked
 from featviz.store import Run
@@ -86,7 +87,7 @@ def run_task(task: Task[Item], destination: Destination) -> tuple[Summary, Run]:
         gallery.check_free(subject.folder)
         stock = find_run(task, subject, items, destination.redo)
         task.check(list(stock.next_up.values()))
-        _announce(stock, destination.shard)
+        _announce(task.net, stock, destination.shard)
         writer = _Writer(task, stock.run, destination)
         if not destination.dry_run:
             stock.run.create(task.shared_files())
@@ -102,7 +103,7 @@ def run_task(task: Task[Item], destination: Destination) -> tuple[Summary, Run]:
     counts = writer.statuses.total(), stock.done.total()
     summary = Summary(stock.run.path, *counts, *(statuses[x] for x in ("ok", "dead", "failed")))
     if not destination.dry_run:
-        _report(summary, task)
+        _report(summary, task, writer.silent + stock.silent)
     return summary, stock.run
 
 
@@ -112,6 +113,7 @@ class _Writer:
     def __init__(self, task: Task[Item], run: Run, destination: Destination) -> None:
         self.catalog, self.run, self.destination = task.net.catalog, run, destination
         self.statuses: Counter[str] = Counter()
+        self.silent = 0
         self._layouts: dict[str, str] = {}
         self._touched: set[str] = set()
         self._unsaved: deque[Future[None]] = deque()
@@ -173,6 +175,7 @@ class _Writer:
         record = output.record.model_copy(update=self._names(output.target))
         failed = record.status == "failed"
         self.statuses[record.status] += 1
+        self.silent += record.silent
         if failed and self.statuses["failed"] <= _MOST_NAMED:
             log.warning(f"failed: {record.layer}, {record.title}: {record.reason}")
         # A failed unit gets no picture to be mistaken for its own, and replaces no finished one.
@@ -202,21 +205,27 @@ def _stopping_on_sigterm() -> Iterator[None]:
         yield
 
 
-def _announce(stock: Stock[Item], shard: Shard) -> None:
+def _announce(net: Network, stock: Stock[Item], shard: Shard) -> None:
     part = f" (shard {shard.index} of {shard.count})" if shard.count > 1 else ""
     done, layers = stock.done.total(), plural(len(stock.layers), "layer")
+    for layer in [x for x in net.catalog.table() if x.name in stock.layers][:_MOST_NAMED]:
+        channels = plural(layer.channels or 0, "channel")
+        log.info(f"layer: {layer.name} ({layer.type}), {channels}, read as {layer.layout}")
     log.info(
         f"plan: {plural(done + stock.to_do, 'unit')} in {layers}{part}, "
         f"{done:,} done, {stock.to_do:,} to do, in {stock.run.path}"
     )
 
 
-def _report(summary: Summary, task: Task[Item]) -> None:
+def _report(summary: Summary, task: Task[Item], silent: int) -> None:
     counts = {name: getattr(summary, name) for name in ("ok", "dead", "failed")}
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     verb = "drew" if task.name == "render" else "stored"
     log.info(f"{verb} {summary.drawn:,} and skipped {summary.skipped:,}: {listed or 'no units'}")
     if summary.dead:
         log.info(
-            "  a dead unit did not respond; the gallery marks each one, and says what was tried"
+            "  a dead unit did not rise in the steps it had; the gallery says what was tried, "
+            "and more steps= may wake it"
         )
+    if silent:
+        log.info(f"  {plural(silent, 'unit')} never passed the gate that follows: marked 'silent'")

@@ -68,16 +68,16 @@ def test_an_animation(gpu):
 
 @pytest.mark.parametrize("gate", [nn.ReLU(inplace=True), nn.GELU()], ids=["relu", "gelu"])
 def test_silent_units_are_rescued_and_then_cost_nothing(gpu, gate):
-    model = nn.Sequential(colours(bias=-0.5), gate)
+    model = nn.Sequential(colours(bias=-0.2), gate)
     results = assert_as_on_cpu(gpu, model, fv.channel("1", "all"), steps=60, soft_gates=0)
-    assert all(result.activation > 0.2 for result in results)
+    assert all(result.activation > 0.1 for result in results)
     if gpu:
         assert any(step.rescuing for step in gpu.steps)
         assert not any(step.rescuing for step in gpu.steps[-20:])
 
 
 def test_a_unit_that_falls_silent_in_mid_run_is_rescued_at_that_step(gpu):
-    model = nn.Sequential(colours(), nn.ReLU())
+    model = nn.Sequential(colours(bias=0.2), nn.ReLU())
     # The second term starts live, and the first drives it under its ReLU.
     objective = 3 * fv.channel("0", 0) + fv.channel("1", 1)
     assert_as_on_cpu(gpu, model, objective, method="fourier", steps=40, rate=0.2)

@@ -25,7 +25,7 @@ window.featviz = {
 };
 
 function matches(unit, query, status) {
-  if (status && (status === "fragile" ? !unit.fragile : unit.status !== status)) return false;
+  if (status && ![unit.status, unit.flag, unit.fragile && "fragile"].includes(status)) return false;
   if (/^\d+$/.test(query) && unit.channel != null) {
     return unit.channel === Number(query) || (unit.label || "").split(/[\s,]+/).includes(query);
   }
@@ -46,7 +46,7 @@ function arrange() {
 }
 
 function tile(unit) {
-  const flag = unit.status !== "ok" ? unit.status : unit.fragile && "fragile", score = $("sort").value;
+  const flag = unit.flag, score = $("sort").value;
   const name = /^\d+$/.test(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit);
   return element("a", { className: "tile", href: `#${encodeURIComponent(unit.key)}`, title: nameOf(unit) },
     unit.status === "failed" ? element("span", { className: "blank" }) :

@@ -45,6 +45,7 @@ const panelOf = (unit) => PANELS[unit.kind] || { scores: commonScores };
 
 function verdictOf(unit) {
   if (unit.status !== "ok") return `This unit ${unit.status === "dead" ? "is dead" : "failed"}: ${unit.reason}.`;
+  if (unit.fires === false) return "Silent: even on this picture, the unit stays under the gate that follows it.";
   return unit.fragile ? "Fragile: a small warp removes most of the response, so don't read much into this picture." : "";
 }
 

@@ -1,0 +1,52 @@
+"""A layer: one tensor that a forward pass makes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from featviz.network.layout import Layout
+from featviz.network.marks import Mark
+
+Place = tuple[str, int, str]  # a module's name, which call of it, and the path into its output
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`shape` is for a single image."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    layout: Layout | None
+    place: Place = field(repr=False)
+    main: bool = field(repr=False)  # the first tensor of its call
+    batch_axis: int | None = field(repr=False)  # None if images must pass one at a time
+    mark: Mark | None = field(repr=False)  # None if it doesn't depend on the input
+    weighted: bool = field(repr=False)
+    width: int | None = field(default=None, repr=False)  # the features that its module declares
+
+    @property
+    def channels(self) -> int | None:
+        if self.layout is None:
+            return None
+        return 1 if self.layout.channel is None else self.shape[self.layout.channel]
+
+    @property
+    def batched(self) -> bool:
+        return (
+            self.layout is not None
+            and self.batch_axis is not None
+            and self.layout.batch == self.batch_axis
+        )
+
+    @property
+    def spatial(self) -> bool:
+        return any(self.shape[axis] > 1 for axis in self.layout.positions) if self.layout else False
+
+    @property
+    def windows(self) -> int:
+        """How many rows of the batch axis one image takes."""
+        batch = self.layout.batch if self.layout else None
+        if self.layout and self.layout.rows:
+            return len(range(*self.layout.rows))
+        return 1 if batch is None else self.shape[batch]
