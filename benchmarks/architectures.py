@@ -1,7 +1,7 @@
 """Real architectures with random weights: python -m benchmarks.architectures [MODEL ...]
 
-The judge shares no code with featviz. It finds a layer's feature axis from the widths that
-its modules declare, and its special tokens from what is left over a square grid.
+The judge of layouts shares no code with featviz. It finds a layer's feature axis from the widths
+that its modules declare, and its special tokens from what is left over a square grid.
 """
 
 from __future__ import annotations
@@ -9,24 +9,21 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
+import tempfile
 import warnings
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
+from skimage import data
 from torch import Tensor, nn
 
 import featviz as fv
+from benchmarks import families
+from featviz.images.photos import prepare
 
-TORCHVISION = """alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet
-inception_v3 maxvit_t mnasnet0_5 mobilenet_v2 mobilenet_v3_small regnet_y_400mf resnet18
-resnext50_32x4d shufflenet_v2_x0_5 squeezenet1_1 swin_t swin_v2_t vgg11 vit_b_32 wide_resnet50_2"""
-TIMM = """convnext_atto swin_tiny_patch4_window7_224 deit_tiny_distilled_patch16_224
-vit_wee_patch16_reg1_gap_256 maxvit_pico_rw_256 mixer_s32_224 efficientnet_lite0 pvt_v2_b0
-cait_xxs24_224 coat_lite_tiny convit_tiny crossvit_tiny_240 edgenext_xx_small efficientformer_l1
-efficientvit_b0 eva02_tiny_patch14_224 fastvit_t8 ghostnet_050 gmlp_ti16_224 levit_128s
-mobilevit_xxs pit_ti_distilled_224 poolformer_s12 repvgg_a0 resmlp_12_224 resnest14d
-tiny_vit_5m_224 visformer_tiny xcit_nano_12_p16_224 dla34"""
 STEPS, CHANNEL = 8, 1
 
 
@@ -46,7 +43,14 @@ def enliven(net: fv.Network) -> None:
                 nn.init.normal_(weight, std=0.05)
             if isinstance(part, nn.modules.batchnorm._BatchNorm):
                 hooks.enter_context(part.register_forward_pre_hook(rescale))
-        net.module(torch.randn(1, *net.shape))
+        run(net.module, torch.randn(1, *net.shape))
+
+
+def run(module: nn.Module, inputs: Tensor) -> None:
+    if hasattr(module, "get_image_features"):
+        module.get_image_features(pixel_values=inputs)
+    else:  # transformers takes a video's frames before its colours
+        module(inputs.transpose(1, 2) if inputs.ndim == 5 and hasattr(module, "config") else inputs)
 
 
 def outputs(module: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
@@ -64,7 +68,7 @@ def outputs(module: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
         if name
     ]
     with torch.no_grad():
-        module(inputs)
+        run(module, inputs)
     for hook in hooks:
         hook.remove()
     return {name: x for name, x in kept.items() if calls[name] == 1 and x is not None}
@@ -72,37 +76,62 @@ def outputs(module: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
 
 def feature_axis(part: nn.Module, output: Tensor) -> int | None:
     """None where this judge can't be sure."""
-    if isinstance(part, nn.Conv2d):
+    if isinstance(part, nn.Conv2d | nn.Conv3d | nn.ConvTranspose2d):
         return 1
     if isinstance(part, nn.Linear):
         return output.ndim - 1
     widths = [getattr(x, "out_channels", getattr(x, "out_features", None)) for x in part.modules()]
     widths += [x.normalized_shape[-1] for x in part.modules() if isinstance(x, nn.LayerNorm)]
+    if any("shufflenet" in type(x).__module__ and hasattr(x, "branch2") for x in part.modules()):
+        widths = [2 * max(filter(None, widths))]  # each of its two branches makes half
     axes = [axis for axis in range(1, output.ndim) if output.shape[axis] in widths]
     return axes[0] if len(axes) == 1 else None
 
 
-def reading(output: Tensor, axis: int) -> tuple[float, int]:
+def reading(output: Tensor, axis: int, module: nn.Module) -> tuple[float, int]:
     """The unit's mean, and how many special tokens were left out of it."""
     values, special = output.select(axis, CHANNEL), 0
     if output.ndim == 3 and axis == 2 and len(output) == 1:
         special = output.shape[1] - math.isqrt(output.shape[1]) ** 2
         special = special if special <= 5 < output.shape[1] else 0  # not a grid at all
-    return (values[:, special:] if special else values).double().mean().item(), special
+    config = getattr(module, "config", None)
+    kind, last = getattr(config, "model_type", ""), None
+    if kind == "yolos" and output.ndim == 3 and output.shape[1] > config.num_detection_tokens + 1:
+        special, last = 1, -config.num_detection_tokens
+    elif kind in ("yolos", "detr", "videomae") or "detection" in type(module).__module__:
+        special = 0  # queries, anchors and frames fill no square
+    chosen = values[:, special:last] if special else values
+    return chosen.double().mean().item(), special - (last or 0)
+
+
+def has_processors_input(net: fv.Network, processor: Any) -> bool:
+    """Whether a photo reaches the model as its processor would give it, but for resampling."""
+    photo = Image.fromarray(data.chelsea())
+    wanted = processor(images=photo, return_tensors="pt")["pixel_values"]
+    if wanted.shape[-2:] != net.shape[-2:]:  # it keeps the aspect, where featviz crops to a square
+        photo = Image.fromarray(data.astronaut())
+        wanted = processor(images=photo, return_tensors="pt")["pixel_values"]
+    picture = prepare(photo, (3, *net.shape[-2:]), net.preparation)
+    frames = picture if len(net.shape) == 3 else picture[:, None]
+    own = net.normalize(frames[None]).reshape(wanted.shape)
+    return bool((own - wanted).abs().mean() < 0.01 * wanted.std())
 
 
 def examine(spec: str) -> Counter[str]:
-    net = fv.load(spec, weights="none", device="cpu", precision="fp32")
+    with tempfile.TemporaryDirectory() as folder:
+        net, processor = families.load(spec, Path(folder))
     enliven(net)
     seen = outputs(net.module, torch.randn(1, *net.shape))
     axes = {name: feature_axis(net.module.get_submodule(name), x) for name, x in seen.items()}
     layers, tally = {layer.name: layer for layer in net.layers()}, Counter[str]()
+    if processor is not None:
+        tally["input right" if has_processors_input(net, processor) else "input wrong"] += 1
     judged = [name for name, axis in axes.items() if axis is not None and layers[name].mark]
     for name in judged:  # every layer's layout, without drawing
         layout, axis = layers[name].layout, axes[name] or 0
         right = layout and (layout.channel, sum(layout.skip)) == (
             axis,
-            reading(seen[name], axis)[1],
+            reading(seen[name], axis, net.module)[1],
         )
         verdict = "layout right" if right else "layout wrong" if layout else "layout asked"
         tally[verdict] += 1
@@ -119,7 +148,9 @@ def examine(spec: str) -> Counter[str]:
         except fv.FeatvizError as error:
             verdict, detail = "asked", str(error)
         else:
-            wanted, _ = reading(outputs(net.module, result.input[None])[name], axes[name] or 0)
+            wanted, _ = reading(
+                outputs(net.module, result.input[None])[name], axes[name] or 0, net.module
+            )
             equal = math.isclose(result.activation or 0, wanted, rel_tol=1e-3, abs_tol=1e-6)
             verdict = "wrong" if not equal else "right" if result.status == "ok" else "did not rise"
             detail = f"{result.baseline} -> {result.activation}, judge {wanted}"
@@ -131,11 +162,10 @@ def examine(spec: str) -> Counter[str]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    specs = [f"torchvision:{x}" for x in TORCHVISION.split()] + [f"timm:{x}" for x in TIMM.split()]
     total: Counter[str] = Counter()
-    for spec in sys.argv[1:] or specs:
+    for spec in sys.argv[1:] or families.every_spec():
         torch.manual_seed(0)
         total += (found := examine(spec))
         print(spec, dict(found), flush=True)
     print("total", dict(total))
-    sys.exit(bool(total["wrong"] or total["layout wrong"]))
+    sys.exit(bool(total["wrong"] or total["layout wrong"] or total["input wrong"]))

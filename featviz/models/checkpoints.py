@@ -139,7 +139,7 @@ def whole_model(path: Path, key: str | None, trust_pickle: bool) -> nn.Module:
         raise FeatvizError(
             f"'{path}' holds weights, but not the model's class."
             if trust_pickle or any(_state_dicts(content))
-            else f"'{path}' needs its own code to be loaded: install that, and add trust_pickle=true.",
+            else f"'{path}' needs its own code: install that, and add trust_pickle=true.",
             f"Name the class too: model=path/file.py:Name weights={path}",
         )
     if key is not None and key not in modules:
@@ -164,7 +164,7 @@ def _state_dicts(content: Any, place: str = "") -> Iterator[tuple[str, dict[str,
 
 
 def _parts(place: str, state: dict[str, Any], wanted: Mapping[str, Any]) -> Iterator[Part]:
-    """One for each prefix that stands before a wanted key, such as Lightning's or DataParallel's."""
+    """One for each prefix that stands before a wanted key, such as DataParallel's."""
     cuts = ((key, dot.end()) for key in state for dot in re.finditer(r"\.", key))
     prefixes = dict.fromkeys(["", *(key[:end] for key, end in cuts if key[end:] in wanted)])
     for prefix in prefixes:

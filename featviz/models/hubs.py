@@ -158,8 +158,8 @@ def for_fine_tune(spec: str, arguments: dict[str, Any]) -> dict[str, Any]:
     if kind != "torchvision" or name not in _RESCALING or "transform_input" in arguments:
         return arguments
     warn(
-        f"{name} is built with transform_input=true, as its pretrained weights and their fine-tunes "
-        "need. If it was trained from scratch, set model_args.transform_input=false."
+        f"{name} is built with transform_input=true, as its pretrained weights and their "
+        "fine-tunes need. If it was trained from scratch, set model_args.transform_input=false."
     )
     return arguments | {"transform_input": True}
 

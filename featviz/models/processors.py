@@ -93,8 +93,10 @@ def _geometry(seen: Any, space: tuple[int, ...], interpolation: str) -> Preparat
 
     (square, _), (wide, values) = visible(_SIDE), visible(_SIDE // 2)
     resized = round(space[1] / square)
-    crop = 1.0 if resized <= space[1] else space[1] / (resized + 1e-6)
-    if values.shape[:2] == space and np.ptp(values[-1, :, 0]) < _TOLERANCE:
+    crop = 1.0 if resized == space[1] else space[1] / (resized + 1e-6)
+    if values.shape[:2] == space and np.ptp(values[-1, :, 0]) < _TOLERANCE < np.ptp(
+        values[0, :, 0]
+    ):
         return Letterbox(1.0, interpolation, fill=tuple(values[-1, 0].round(4).tolist()))
     squash = values.shape[:2] == space and wide > 0.75 * square
     return Preparation(crop, interpolation, bool(squash), crop_rounds_down=True)

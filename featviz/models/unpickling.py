@@ -129,9 +129,8 @@ def _refusal(path: Path, error: Exception, stood_in: list[str]) -> FeatvizError:
     if absent := [x for x in (name.partition(".")[0] for name in stood_in) if _is_absent(x)]:
         return _needs_package(path, absent[0])
     pickles = [name for name in _members(path) if name.endswith("/data.pkl")]
-    with zipfile.ZipFile(path) if pickles else contextlib.nullcontext() as archive:
-        with archive.open(pickles[0]) if archive else path.open("rb") as file:
-            start = file.read(2)
+    with (zipfile.Path(path, pickles[0]) if pickles else path).open("rb") as file:
+        start = file.read(2)
     if start[:1] == pickle.PROTO and start[1:] > b"\2":
         cause = f"was saved with pickle protocol {start[1]}, which PyTorch can't read safely"
     elif pickles or stood_in:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -43,7 +44,7 @@ def differentiating(net: Network, passes: Callable[[], T]) -> T:
 def no_gradient(net: Network, layer: Layer) -> FeatvizError:
     """The error for a layer that has no gradient, with the operation at which it was lost."""
     inputs = net.reader.filled(net.normalize(probe_pictures(net.shape)[:1])).requires_grad_()
-    with _Losses() as losses:
+    with _Losses(inputs) as losses:
         output = net.reader.outputs(inputs, [layer])[layer.name]
     cause = losses.causes.get(output) or losses.last
     return FeatvizError(
@@ -56,8 +57,9 @@ def no_gradient(net: Network, layer: Layer) -> FeatvizError:
 class _Losses(TorchFunctionMode):
     """Notes for each tensor that comes from the input where it lost its gradient."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: Tensor) -> None:
         super().__init__()
+        self.live: Any = WeakIdKeyDictionary({inputs: True})  # their gradient reaches the input
         self.causes: Any = WeakIdKeyDictionary()
         self.last: str | None = None  # for tensors that come back from outside PyTorch
 
@@ -69,11 +71,13 @@ class _Losses(TorchFunctionMode):
         is_property = func.__name__ == "__get__"
         name = getattr(func, "__self__", func).__name__ if is_property else func.__name__.strip("_")
         cause = next((self.causes[x] for x in given if x in self.causes), None)
-        if cause is None and any(x.grad_fn is not None for x in given):
-            cause = _CAUSES.get(name, f"{name}(), whose result has no gradient")
-            cause = cause if torch.is_grad_enabled() else "a torch.no_grad() block"
+        is_live = any(x in self.live for x in given)
         if name in ("numpy", "tolist", "array") and cause:
             self.last = f"a step outside PyTorch, after {cause}"
+        if is_live and cause is None:
+            cause = _CAUSES.get(name, f"{name}(), whose result has no gradient")
+            cause = cause if torch.is_grad_enabled() else "a torch.no_grad() block"
         if cause and not name.endswith("_like") and not name.startswith("new_"):
-            self.causes.update((x, cause) for _, x in tensors_in(result) if not x.requires_grad)
+            for _, made in tensors_in(result):
+                (self.live if is_live and made.requires_grad else self.causes)[made] = cause
         return result

@@ -192,9 +192,12 @@ class Tracer(TorchFunctionMode):
             weight = argument(args, kwargs, 2 if name == "deform_conv2d" else 1, "weight")
             if mark.source == 0 and first.shape[-1] >= _SMALLEST_PATCH * out.shape[-1] > 8:
                 self.cut_into_patches = True
+            axes = (
+                weight.ndim - 1 if isinstance(weight, Tensor) else out.ndim - 1
+            )  # packed, in int8
             if mark.age == ASSUMED and self.first_width is None:
-                self.first_width = first.shape[1 - weight.ndim]
-            return out.ndim - weight.ndim + 1
+                self.first_width = first.shape[-axes]
+            return out.ndim - axes
         if name in _LAST_AXIS_MAKERS:
             if mark.source == 0 and first.ndim > 2 and first.shape[-1] >= 3 * _SMALLEST_PATCH**2:
                 self.cut_into_patches = True

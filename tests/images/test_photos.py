@@ -102,3 +102,45 @@ def test_a_huge_image_is_refused_before_decoding(tmp_path, side):
 def test_a_sliver_is_cropped_before_it_grows():
     picture = prepare(Image.new("RGB", (2_000_000, 1), "white"), (1, 224, 224), Preparation(0.875))
     assert torch.equal(picture, torch.ones(1, 224, 224))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "ends", "words"),
+    [
+        ("a.png", "u2", (0, 4095), "as 12-bit values"),
+        ("a.tif", "i2", (-1000, 1000), "least to its greatest"),
+        ("b.tif", "i4", (0, 255), "as 8-bit values"),
+    ],
+)
+def test_deep_images_that_would_go_black_are_stretched(tmp_path, name, kind, ends, words):
+    ramp = np.tile(np.linspace(*ends, 16), (16, 1)).astype(kind)
+    Image.fromarray(ramp).save(tmp_path / name)
+    with pytest.warns(fv.FeatvizWarning, match=f"{name}.*{words}"):
+        row = np.asarray(open_photo(tmp_path / name))[0, :, 0]
+    assert np.allclose(row, np.linspace(0, 255, 16), atol=1)
+
+
+@pytest.mark.parametrize("kind", ["u1", "u2"])
+def test_a_min_is_white_tiff_is_read_as_it_is_shown(tmp_path, kind):
+    import tifffile
+
+    stored = np.tile(np.linspace(np.iinfo(kind).max, 0, 16), (16, 1)).astype(kind)
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="miniswhite")
+    assert np.allclose(
+        np.asarray(open_photo(tmp_path / "a.tif"))[0, :, 0], np.linspace(0, 255, 16), atol=1
+    )
+
+
+@pytest.mark.parametrize(("name", "words"), [("a.HEIC", "HEIC.*convert"), ("a.npy", "NumPy array")])
+def test_other_formats_are_named_with_a_remedy(tmp_path, small, name, words):
+    (tmp_path / name).write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(fv.FeatvizError, match=words):
+        fv.exemplars(small, fv.channel("conv2"), tmp_path)
+
+
+def test_workers_are_threads_and_keep_the_order(small, photos, monkeypatch):
+    monkeypatch.setattr("multiprocessing.process.BaseProcess.start", None)
+    found = [
+        fv.exemplars(small, fv.channel("conv2"), photos, workers=n, batch_size=3) for n in (0, 3)
+    ]
+    assert found[0][0].strongest == found[1][0].strongest

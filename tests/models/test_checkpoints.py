@@ -1,0 +1,168 @@
+"""Checkpoints with more in them than one network's weights, and fine-tunes."""
+
+import json
+import logging
+import pathlib
+import sys
+import types
+import warnings
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+from safetensors.torch import save_file
+from torch import nn
+
+import featviz as fv
+from tests.conftest import records
+from tests.models.test_loading import load, prefixed, same
+from tests.nets import Small
+
+
+class Reduces:
+    def __init__(self, *reduced):
+        self.reduced = reduced
+
+    def __reduce__(self):
+        return self.reduced
+
+
+@pytest.fixture
+def path(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "featviz")
+    return tmp_path / "w.pt"
+
+
+def test_several_networks_are_chosen_among_in_the_open(path, caplog):
+    student, teacher = Small().state_dict(), Small().state_dict()
+    torch.save(prefixed(student, "student.net.") | prefixed(teacher, "teacher.net."), path)
+    with pytest.warns(fv.FeatvizWarning, match="'student.net' is loaded.*weights_key=teacher.net"):
+        assert same(load(path), student)
+    assert same(load(path, weights_key="teacher"), teacher)
+    with pytest.raises(fv.FeatvizError, match=r"Choose from: student\.net, teacher\.net"):
+        load(path, weights_key="ema")
+    torch.save({"state_dict_ema": teacher, "state_dict": student}, path)
+    assert same(load(path), student)
+    assert "weights_key=state_dict_ema" in caplog.text
+    assert same(load(path, weights_key="state_dict_ema"), teacher)
+
+
+def test_the_part_is_chosen_by_the_models_shapes(path):
+    own, wider = Small().state_dict(), Small(width=7).state_dict()
+    torch.save(prefixed(wider, "a.") | prefixed(own, "b."), path)
+    assert same(load(path), own)
+
+
+@pytest.mark.parametrize(
+    ("pack", "said"),
+    [
+        (lambda s: s | {"mask_values": [0, 1]}, "mask_values"),
+        (lambda s: prefixed(s, "module.") | {"n_averaged": torch.tensor(3)}, "n_averaged"),
+        (lambda s: s | {"fc.weight_ema": torch.ones(5, 8)}, "fc.weight_ema"),
+        (
+            lambda s: prefixed(s, "net.") | {f"loss.{i}.w": torch.ones(2) for i in range(30)},
+            "loss.0",
+        ),
+        (lambda s: {"model": s, "rng": np.random.get_state(), "names": np.array(["a"])}, "model"),
+        (lambda s: {"model": s, "at": Reduces(pathlib.WindowsPath, ("runs",))}, "model"),
+    ],
+)
+@pytest.mark.parametrize("trust_pickle", [False, True])
+def test_what_lies_beside_the_weights_is_left_out(path, caplog, pack, said, trust_pickle):
+    state = Small().state_dict()
+    torch.save(pack(state), path)
+    assert same(load(path, trust_pickle=trust_pickle), state)
+    assert said in caplog.text
+
+
+def test_a_deeper_models_weights_are_refused(path):
+    for extra in ("conv3.weight", "block.second.weight"):
+        torch.save(Small().state_dict() | {extra: torch.ones(2)}, path)
+        with pytest.raises(fv.FeatvizError, match=f"Not in the model.*{extra}"):
+            load(path)
+
+
+@pytest.mark.parametrize("trust_pickle", [False, True])
+def test_an_absent_trainer_package_is_not_needed(path, monkeypatch, trust_pickle):
+    trainer, state = types.ModuleType("gone_trainer"), Small().state_dict()
+    for name, base in (("Options", object), ("AttributeDict", dict), ("Net", nn.Sequential)):
+        setattr(trainer, name, type(name, (base,), {"__module__": "gone_trainer"}))
+    options = trainer.Options()
+    options.rate = 0.1
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "gone_trainer", trainer)
+        torch.save({"model": state, "a": options, "b": trainer.AttributeDict(x=1)}, path)
+        torch.save(trainer.Net(), path.with_name("whole.pt"))
+    assert same(load(path, trust_pickle=trust_pickle), state)
+    with pytest.raises(fv.FeatvizError, match=r"(?i)install"):
+        fv.load(path.with_name("whole.pt"), trust_pickle=trust_pickle)
+
+
+def test_no_code_runs_and_the_callers_safe_globals_stay(path):
+    marker = path.with_name("ran")
+    torch.save({"model": Small().state_dict(), "x": Reduces(np.save, (str(marker), [1]))}, path)
+    with torch.serialization.safe_globals([np.dtype, np.ndarray]):
+        before = set(torch.serialization.get_safe_globals())
+        load(path)
+        assert set(torch.serialization.get_safe_globals()) == before
+    torch.save({"x": Reduces(open, (str(marker), "w"))}, path)
+    with pytest.raises(fv.FeatvizError, match="runs code"):
+        load(path)
+    assert [file.name for file in path.parent.iterdir()] == ["w.pt"]
+
+
+def test_a_newer_pickle_protocol_is_named(path):
+    state = Small().state_dict()
+    torch.save(state, path, pickle_protocol=4)
+    with pytest.raises(fv.FeatvizError, match="protocol 4"):
+        load(path)
+    assert same(load(path, trust_pickle=True), state)
+
+
+def test_a_sharded_checkpoint(tmp_path):
+    state, index = Small().state_dict(), tmp_path / "model.safetensors.index.json"
+    places = {key: f"{number % 2}.safetensors" for number, key in enumerate(state)}
+    index.write_text(json.dumps({"weight_map": places}))
+    for name in ("0.safetensors", "1.safetensors"):
+        with pytest.raises(fv.FeatvizError, match=f"needs the shard '{name}'"):
+            load(index)
+        save_file({key: state[key] for key in state if places[key] == name}, tmp_path / name)
+    assert same(load(index), state)
+
+
+def test_a_fine_tune_draws_its_classes_at_the_first_try(cli, tmp_path):
+    state = timm.create_model("test_resnet", num_classes=3).state_dict()
+    torch.save({"state_dict": prefixed(state, "model."), "epoch": 9}, "best.ckpt")
+    for name in ("fox", "cat", "dog", ".ipynb_checkpoints"):
+        (tmp_path / "train" / name).mkdir(parents=True)
+    said = cli(
+        "model=timm:test_resnet", "weights=best.ckpt", "labels=train", "channel=all", "steps=2"
+    ).text
+    drawn = [(x["layer"], x["channel"], x["label"]) for x in records(tmp_path / "outputs")]
+    assert drawn == [("fc", 0, "cat"), ("fc", 1, "dog"), ("fc", 2, "fox")]
+    for line in ("num_classes=3", "weights: best.ckpt", "input: 3×160×160", "layer: fc (Linear)"):
+        assert line in said
+
+
+def test_the_classes_of_ones_own_model_come_from_the_checkpoint_too(path):
+    state = Small(classes=11).state_dict()
+    torch.save(state, path)
+    assert same(load(path), state)
+    with pytest.raises(fv.FeatvizError, match="Misshapen"):
+        load(path, model_args={"classes": 4})
+
+
+def test_a_googlenet_fine_tune_keeps_its_input_transform(path):
+    options = {"transform_input": True, "aux_logits": False, "init_weights": False}
+    tuned, image = (
+        torchvision.models.googlenet(num_classes=4, **options).eval(),
+        torch.rand(1, 3, 64, 64),
+    )
+    torch.save(tuned.state_dict(), path)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        net = fv.load("torchvision:googlenet", weights=path, model_args={"init_weights": False})
+    assert any("transform_input" in str(warning.message) for warning in said)
+    assert torch.equal(net.module.cpu()(image), tuned(image))

@@ -1,0 +1,59 @@
+"""Tables of labels, whose rows may come in any order."""
+
+import json
+
+import pytest
+
+import featviz as fv
+from featviz.models.labels import read_labels
+from tests.models.test_loading import load
+
+ANIMALS = ["cat", "dog", "fox"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "fox,2\ncat,0\ndog,1"),
+        ("a.txt", "fox 2\ncat 0\ndog 1"),
+        ("a.txt", "index name\n2 fox\n0 cat\n1 dog"),
+        ("a.tsv", "2\tfox\n0\tcat\n1\tdog"),
+        ("a.csv", '"2";"fox"\n"0";"cat"\n"1";"dog"'),
+        ("a.csv", ",label\n0,cat\n1,dog\n2,fox"),
+        ("a.csv", ",0\n0,cat\n1,dog\n2,fox"),
+        ("a.csv", ",label,target\n0,fox,2\n1,cat,0\n2,dog,1"),
+        ("a.csv", "count,name,id\n50,fox,2\n70,cat,0\n20,dog,1"),
+        ("a.csv", "name,count\ncat,50\ndog,70\nfox,20"),
+        ("a.txt", "n01440764 cat\nn01443537 dog\nn01484850 fox"),
+        ("a.txt", "{0: 'cat',\n 2: 'fox',\n 1: 'dog'}"),
+        ("a.txt", "['cat', 'dog', 'fox']"),
+        ("a.json", '[[2, "fox"], [0, "cat"], [1, "dog"]]'),
+        ("a.json", '{"fox": "2", "cat": "0", "dog": "1"}'),
+        ("a.yaml", "nc: 3\nnames:\n  2: fox\n  0: cat\n  1: dog"),
+    ],
+)
+def test_each_label_gets_its_own_class(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert read_labels(tmp_path / name) == ANIMALS
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["20 km/h", "30 km/h", "50 km/h"], ["stage 2", "stage 1"], ["3", "1", "2"], ["[UNK]", "b"]],
+)
+def test_numbers_within_names_are_left_alone(tmp_path, names):
+    (tmp_path / "a.txt").write_text("\n".join(names))
+    assert read_labels(tmp_path / "a.txt") == names
+
+
+def test_cocos_numbers_are_fitted_to_the_model(tmp_path):
+    def labels(*numbers):
+        listed = [{"supercategory": "pet", "id": n, "name": f"pet{n}"} for n in numbers]
+        (tmp_path / "coco.json").write_text(json.dumps({"images": [], "categories": listed}))
+        return load("none", labels=tmp_path / "coco.json").labels
+
+    assert labels(4, 1, 2) == ["class 0", "pet1", "pet2", "class 3", "pet4"]
+    with pytest.warns(fv.FeatvizWarning, match="'pet1' is class 0"):
+        assert labels(9, 1, 2, 3, 7) == ["pet1", "pet2", "pet3", "pet7", "pet9"]
+    with pytest.raises(fv.FeatvizError, match="numbered 1 to 9, but the model has 5"):
+        labels(1, 9)
