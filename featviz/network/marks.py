@@ -75,7 +75,9 @@ def reshaped(mark: Mark, old: Any, new: Any) -> Mark:
         inner, grew = stride // step, length > old[mark.axis]
         rejoined = grew and not mark.whole and mark.moved  # heads, or the groups of a shuffle
         # The other part of the split, such as a detector's anchors, has joined the positions.
-        parted = not mark.whole and len(old) > len(new) == axis + 1 == 3 and new[0] == old[0]
+        parted = (
+            mark.moved and not grew and len(old) > len(new) == axis + 1 == 3 and new[0] == old[0]
+        )
         if (inner == 1 and (length == width or rejoined or parted)) or (
             rejoined and length == width
         ):
