@@ -21,8 +21,9 @@ from featviz import methods
 from featviz.optimize.request import Group, Request
 from featviz.progress import Advance
 from featviz.store import Run, results
+from featviz.tasks.destination import Destination
 from featviz.tasks.render import RenderTask
-from featviz.tasks.runner import Destination, run_task
+from featviz.tasks.runner import run_task
 from featviz.tasks.task import Output
 
 _UNITS = 1500

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from featviz.analyses.circuits import circuit as circuit
     from featviz.analyses.gradients import gradient as gradient
     from featviz.analyses.gradients import jacobian as jacobian
     from featviz.errors import FeatvizError as FeatvizError
@@ -32,6 +33,7 @@ _EXPORTS = {
     "Network": "network",
     "Result": "result",
     "channel": "objectives",
+    "circuit": "analyses.circuits",
     "custom": "objectives",
     "direction": "objectives",
     "diverse": "objectives",

@@ -1,4 +1,4 @@
-"""The real photos that each of some channels likes best and least."""
+"""The real photos that each of some units likes best and least."""
 
 from __future__ import annotations
 
@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Annotated
 
 from featviz import limits
-from featviz.errors import FeatvizError
+from featviz.errors import FeatvizError, log
 from featviz.images.sources import Photos, Source
 from featviz.network import Network, check_network
 from featviz.network.devices import is_host
-from featviz.objectives import Objective, Unit
+from featviz.objectives import Objective, Unit, channel
 from featviz.objectives.objective import check_objective
-from featviz.objectives.scorer import layers_of
-from featviz.objectives.terms import Channel
+from featviz.objectives.scorer import means_on, read_layers
 from featviz.progress import Advance
+from featviz.scan.evidence import Exemplars
 from featviz.scan.passes import Progress, scan
-from featviz.scan.tally import Exemplars, Tally
+from featviz.scan.regions import lies_on_picture
+from featviz.scan.tally import Tally
 from featviz.schema import OR_AUTO, checked
 from featviz.store import is_own
 
@@ -48,11 +49,12 @@ class Search:
     ) -> Search:
         with check_network(net).borrow():
             units = list(check_objective(objective).units(net))
-            if any(type(unit.only) is not Channel or unit.series for unit in units):
+            if any(unit.series for unit in units):
                 raise FeatvizError(
-                    "exemplars are found for channels.", "Use fv.channel(layer, channels)."
+                    "variants and frames are ways to draw, and have no photos of their own.",
+                    "Give the objective without them.",
                 )
-            shape = net.reader.shape_for(layers_of(net, units), size)
+            shape = net.reader.shape_for(read_layers(net, units), size)
         if checked("batch_size", batch_size, Annotated[limits.BatchSize, OR_AUTO]) == "auto":
             batch_size = 8 if is_host(net.weight.device) else 64
         if checked("workers", workers, Annotated[limits.Workers, OR_AUTO]) == "auto":
@@ -68,14 +70,32 @@ class Search:
         self, units: list[Unit], advance: Advance, checkpoint: Path | None = None
     ) -> tuple[list[Exemplars], Progress]:
         """The exemplars of these of its units, and which files were skipped."""
-        channels: dict[str, list[int]] = {}
+        forms: dict[object, dict[str, Unit]] = {}
         for unit in units:
-            channels.setdefault(unit.layer, []).append(unit.channel or 0)
-        tallies = {layer: Tally(chosen, self.top) for layer, chosen in channels.items()}
+            forms.setdefault((unit.form, unit.only is None), {})[unit.key] = unit
+        tallies = []
+        for alike in (list(by_key.values()) for by_key in forms.values()):
+            placed = lies_on_picture(self.net, self.net.catalog.layer(alike[0].layer))
+            tallies.append(Tally(alike, self.top, placed, list(self.source.classes)))
         loading = self.batch_size, self.workers
         progress = scan(self.net, tallies, self.source, *loading, advance, checkpoint)
-        found: dict[tuple[str, int], Exemplars] = {}
-        for layer, tally in tallies.items():
-            placed = self.net.catalog.layer(layer).windows == 1
-            found |= {(layer, x.channel): x for x in tally.results(layer, self.source.name, placed)}
-        return [found[unit.layer, unit.channel or 0] for unit in units], progress
+        found = {
+            (unit.layer, unit.key): result
+            for tally, states in zip(tallies, progress.states, strict=True)
+            for unit, result in zip(
+                tally.units, tally.results(states, self.source.name), strict=True
+            )
+        }
+        return [found[unit.layer, unit.key] for unit in units], progress
+
+
+def top_channel(search: Search) -> Objective:
+    """The channel of the search's layer that responds most to its first photo."""
+    net, layer = search.net, search.units[0].layer
+    photo = dict(search.source.pick([0]))[0]
+    if isinstance(photo, str):
+        raise FeatvizError(f"images: '{search.source.name(0)}' is {photo}.")
+    objective = channel(layer, int(means_on(net, photo, layer).argmax()))
+    (unit,) = objective.units(net)
+    log.info(f"the top of {layer} is {unit.channel}" + (f" ({unit.label})" if unit.label else ""))
+    return objective

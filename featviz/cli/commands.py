@@ -1,4 +1,4 @@
-"""The command that makes one unit again, from the settings that differ from the defaults."""
+"""The commands on a unit's page, from the settings that differ from the defaults."""
 
 from __future__ import annotations
 
@@ -11,28 +11,67 @@ from pathlib import Path
 from typing import Any
 
 from featviz import methods
-from featviz.cli.settings import PATH_KEYS, Settings
+from featviz.cli.objective import is_expression
+from featviz.cli.settings import PATH_KEYS, Settings, read_by
+from featviz.tasks.task import Target
 
-_LEFT_OUT = {"layer", "channel", "method", "out", "shard", "shards", "redo", "dry_run", "device"}
+_LEFT_OUT = {"layer", "channel", "method", "shard", "shards", "redo", "dry_run", "device", "only"}
 _LEFT_OUT |= {"batch_size", "workers", "verbose"}
+_FILL_IN = "/PATH/TO"  # stands for a folder that a shared page must not show
 
 
-def command_maker(settings: Settings, *, selects: bool) -> Callable[[str, int | None], str]:
-    """`selects` is false where the objective names its own layers and channels."""
+def command_maker(settings: Settings) -> Callable[[Target], str]:
+    """A function that gives the command that makes one unit again, in the same folder."""
+    words, as_typed = _words(settings), _selection(settings)
+    # A layout is part of the folder's hash, together with the names that it was given for.
+    pinned = settings.layout is not None and as_typed.get("layer")
+
+    def command(target: Target) -> str:
+        chosen: dict[str, object] = {"layer": target.layer, "channel": target.index}
+        is_channel = target.key.isdigit()
+        if not is_channel and settings.task != "gradients":
+            chosen = dict(as_typed)
+        elif is_expression(settings.objective):
+            chosen = {}
+        if pinned:
+            chosen["layer"] = pinned
+        if settings.task == "gradients" and settings.channel is None:
+            del chosen["channel"]
+        if not is_channel or pinned not in (False, None, target.layer) or not chosen:
+            chosen["only"] = f"{target.layer}/{target.key}"
+        selection = [f"{key}={value}" for key, value in chosen.items() if value is not None]
+        return shlex.join(["python", "-m", "featviz", *words, *selection])
+
+    return command
+
+
+def model_command(settings: Settings) -> str:
+    """The start of a command for the same model and folder, to which a page adds a task."""
+    shared = {
+        key for key in Settings.model_fields if (use := read_by(key)) and "layers" in use.tasks
+    }
+    kept = {key: value for key, value in settings if key in {*shared, "out", "name"} - {"layout"}}
+    return shlex.join(["python", "-m", "featviz", *_words(Settings(**kept), with_method=False)])
+
+
+def _words(settings: Settings, *, with_method: bool = True) -> list[str]:
     changed = {key: value for key, value in settings.changed().items() if key not in _LEFT_OUT}
     for group in ("input", "model_args"):
         changed |= {
             f"{group}.{k}": v for k, v in dict(changed.pop(group, {})).items() if v is not None
         }
-    if settings.task == "render":
+    if with_method and settings.draws:
         changed |= _method_overrides(settings.method)
-    words = [f"{key}={_spelled(key, value)}" for key, value in changed.items()]
+    return [f"{key}={_spelled(key, value)}" for key, value in changed.items()]
 
-    def command(layer: str, channel: int | None) -> str:
-        selection = [f"layer={layer}"] + [f"channel={channel}"] * (channel is not None)
-        return shlex.join(["python", "-m", "featviz", *words, *selection * selects])
 
-    return command
+def _selection(settings: Settings) -> dict[str, str]:
+    given = {"layer": settings.layer, "channel": settings.channel}
+    return {
+        key: f"[{','.join(map(str, value))}]" if isinstance(value, list) else str(value)
+        for key, value in given.items()
+        if value is not None
+    }
 
 
 def _method_overrides(method: dict[str, Any]) -> dict[str, Any]:
@@ -64,9 +103,9 @@ def _spelled(key: str, value: Any) -> str:
 
 
 def _portable(text: str) -> str:
-    """Pages get shared, so a path is relative to the working folder, or else only its name."""
+    """Pages get shared, so a path is relative to the working folder, or else marked to fill in."""
     path = Path(text)
     if not path.is_absolute():
         return text
     near = any(path.is_relative_to(x) and len(x.parts) > 1 for x in (Path.cwd(), Path.cwd().parent))
-    return os.path.relpath(path) if near else path.name
+    return os.path.relpath(path) if near else f"{_FILL_IN}/{path.name}"

@@ -15,9 +15,10 @@ from featviz import limits
 from featviz.errors import FeatvizError, warn
 from featviz.schema import OR_AUTO, Flag, Real, Schema, Text, checked, one_of
 
-Task = Literal["render", "layers", "gallery", "gradients", "exemplars"]
+Task = Literal["render", "layers", "gallery", "gradients", "exemplars", "circuits"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
-_STORING = ("render", "gradients", "exemplars")
+_STORING = ("render", "gradients", "exemplars", "circuits")
+_DRAWING, _SCANNING = ("render", "circuits"), ("exemplars", "circuits")
 _WITH_MODEL = (*_STORING, "layers")
 
 
@@ -33,7 +34,8 @@ class ReadBy:
 _TEXT = "text"  # marks a key whose value reaches featviz as it was typed
 _PATH = "path"  # the same, and it may name a file
 _MODEL, _STORE = ReadBy(_WITH_MODEL), ReadBy(_STORING)
-_DRAW, _WHAT = ReadBy(("render",)), ReadBy(("render",), refused=True)
+_DRAW, _WHAT = ReadBy(_DRAWING), ReadBy(("render",), refused=True)
+_UNITS = ReadBy(("render", *_SCANNING), refused=True)
 
 
 def _key(default: Any, description: str) -> Any:
@@ -61,7 +63,7 @@ class Input(Schema):
 
 class Settings(Schema):
     task: Annotated[Task, one_of(Task)] = _key(
-        "render", "`render`, `layers`, `gallery`, `gradients` or `exemplars`"
+        "render", "`render`, `layers`, `gallery`, `gradients`, `exemplars` or `circuits`"
     )
 
     model: Annotated[Text, _MODEL, _PATH] = _key(
@@ -96,16 +98,16 @@ class Settings(Schema):
         None, "A name, `relu@1` for a second call, `output`, a list, a glob, or `all`"
     )
     channel: Annotated[Any, _STORE] = _key(None, "`7`, `0-15`, `0,3,9`, `all`, or a class label")
-    objective: Annotated[Text | None, _WHAT, _TEXT] = _key(
+    objective: Annotated[Text | None, _UNITS, _TEXT] = _key(
         None,
         "`channel`, `neuron`, `layer`, `direction`, or a sum such as "
         "`channel(conv4,3) - 0.5*neuron(conv3,7)`",
     )
-    at: Annotated[Any, _WHAT] = _key(None, "A neuron's position, in place of the centre")
-    directions: Annotated[Text | None, _WHAT, _PATH] = _key(
+    at: Annotated[Any, _UNITS] = _key(None, "A neuron's position, in place of the centre")
+    directions: Annotated[Text | None, _UNITS, _PATH] = _key(
         None, "A `.npy`, `.pt` or `.safetensors` file of vectors. `channel` picks its rows"
     )
-    power: Annotated[Real, _WHAT] = _key(0, "The power of the cosine in a direction's score")
+    power: Annotated[Real, _UNITS] = _key(0, "The power of the cosine in a direction's score")
     variants: Annotated[limits.SeriesLength, _WHAT] = _key(1, "Different pictures of each unit")
     diversity: Annotated[Real, ReadBy(("render",), True, "variants")] = _key(
         1.0, "How hard the variants are pushed apart"
@@ -128,7 +130,7 @@ class Settings(Schema):
     steps: Annotated[limits.Steps | None, _DRAW] = _key(
         None, "Steps in total, shared out over the stages"
     )
-    seed: Annotated[limits.Count, ReadBy(("render", "gradients"))] = _key(
+    seed: Annotated[limits.Count, ReadBy((*_DRAWING, "gradients"))] = _key(
         0, "Chooses the random numbers"
     )
     gray: Annotated[Flag, _WHAT] = _key(False, "Draw without colour")
@@ -140,8 +142,13 @@ class Settings(Schema):
 
     guided: Annotated[Flag, ReadBy(("gradients",), True)] = _key(False, "Guided backprop")
     smooth: Annotated[limits.Samples, ReadBy(("gradients",), True)] = _key(0, "SmoothGrad samples")
-    top: Annotated[limits.Top, ReadBy(("exemplars",), True)] = _key(8, "Photos kept at each end")
-    workers: Annotated[limits.Workers, OR_AUTO, ReadBy(("exemplars",), True)] = _key(
+    top: Annotated[limits.Top, ReadBy(_SCANNING, True)] = _key(
+        8, "Photos kept at each end, and that a circuit is measured on"
+    )
+    source: Annotated[Text | None, ReadBy(("circuits",), True), _TEXT] = _key(
+        None, "The earlier layer of a circuit. By default, the stage or block before"
+    )
+    workers: Annotated[limits.Workers, OR_AUTO, ReadBy(_SCANNING, True)] = _key(
         "auto", "Threads that decode photos"
     )
     sheet: Annotated[Flag, ReadBy(("gallery",), True)] = _key(
@@ -152,11 +159,17 @@ class Settings(Schema):
     precision: Annotated[Precision, one_of(Precision), _DRAW] = _key(
         "auto", "What the steps run in: `fp32`, `bf16` or `fp16`"
     )
-    batch_size: Annotated[limits.BatchSize, OR_AUTO, ReadBy(("render", "exemplars"))] = _key(
+    batch_size: Annotated[limits.BatchSize, OR_AUTO, ReadBy(("render", *_SCANNING))] = _key(
         "auto", "Pictures or photos that pass through the model at once"
     )
     out: Annotated[Text, ReadBy((*_STORING, "gallery")), _PATH] = _key(
         "outputs", "The gallery's folder. Open its `index.html`"
+    )
+    name: Annotated[Text | None, _STORE, _TEXT] = _key(
+        None, "What the gallery calls this run's model. It changes no folder"
+    )
+    only: Annotated[Text | None, _STORE, _TEXT] = _key(
+        None, "`LAYER/KEY`: one stored unit of the selection, as in the commands on its pages"
     )
     shard: Annotated[limits.Count, _STORE] = _key(0, "Which of the `shards` this job does")
     shards: Annotated[limits.Shards, _STORE] = _key(1, "How many jobs share the selection")
@@ -184,6 +197,17 @@ class Settings(Schema):
     def layers(self) -> list[str]:
         return [self.layer] if isinstance(self.layer, str) else self.layer or []
 
+    @property
+    def draws(self) -> bool:
+        return self.task in _DRAWING
+
+    def for_task(self, task: str) -> Settings:
+        """These settings as another task reads them, for work that this one hands on to it."""
+        unread = [key for key, _ in self if (use := read_by(key)) and task not in use.tasks]
+        unread += ["images"] * (task == "render" and self.task != "render")
+        usual = {key: Settings.model_fields[key].default for key in unread}
+        return self.model_copy(update=usual | {"task": task})
+
     def changed(self) -> dict[str, Any]:
         """The keys whose values are not the defaults."""
         return {k: v for k, v in self if v != Settings.model_fields[k].default}
@@ -205,8 +229,8 @@ class Settings(Schema):
                 warn(f"{key}= has no effect without {use.needs}=.")
         has_direction = self.directions or "direction(" in f"{self.objective}{self.towards}"
         for key, needs, ignored in (
-            ("method", "task=render", own_method and self.task != "render"),
-            ("power", "directions=", self.task == "render" and not has_direction),
+            ("method", "task=render", own_method and self.task not in _DRAWING),
+            ("power", "directions=", self.task in _UNITS.tasks and not has_direction),
             ("seed", "smooth=", self.task == "gradients" and not self.smooth),
             ("layer", "sheet=true", self.task == "gallery" and not self.sheet),
         ):

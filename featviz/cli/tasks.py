@@ -5,57 +5,104 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import hydra
 import torch
 
 from featviz import methods
-from featviz.analyses.exemplars import Search
-from featviz.cli.commands import command_maker
+from featviz.analyses.exemplars import Search, top_channel
+from featviz.cli.commands import command_maker, model_command
 from featviz.cli.objective import is_expression, objective_of
 from featviz.cli.settings import Settings
 from featviz.errors import FeatvizError, log, plural
+from featviz.gallery.layers import unit_url
 from featviz.models import load
 from featviz.network import Network
-from featviz.objectives import channel
+from featviz.objectives import Objective, channel
 from featviz.objectives.channels import has_label
 from featviz.optimize.request import Request
+from featviz.tasks.circuits import MOST_WITH_GRAPH, CircuitsTask, run_circuits
+from featviz.tasks.destination import Destination, Shard
 from featviz.tasks.exemplars import ExemplarsTask
 from featviz.tasks.gradients import GradientsTask
 from featviz.tasks.render import RenderTask
-from featviz.tasks.runner import Destination, Shard, run_task
-from featviz.tasks.task import Task
+from featviz.tasks.runner import Summary, run_task
 
 _loaded: dict[str, Network] = {}  # the last model, for the next job of a sweep
 
 
-def _render(settings: Settings) -> RenderTask:
+def _request(settings: Settings, net: Network) -> Request:
     switches = {key: True for key in ("minimize", "gray", "transparency") if getattr(settings, key)}
-    method, net = methods.load(settings.method, **switches), _network(settings)
     names = "size", "steps", "seed", "images", "batch_size", "animate"
-    request = Request.of(net, method, **{name: getattr(settings, name) for name in names})
+    options = {name: getattr(settings, name) for name in names}
+    return Request.of(net, methods.load(settings.method, **switches), **options)
+
+
+def _objective(settings: Settings, net: Network, channel: object = None) -> Objective:
+    """`channel` stands in where the keys would name channels, and name none."""
     layer = None if is_expression(settings.objective) else _layer(settings, net)
-    return RenderTask(request, objective_of(settings, layer))
+    if settings.channel is None and settings.objective in (None, "channel", "neuron", "direction"):
+        settings = settings.model_copy(update={"channel": channel})
+    return objective_of(settings, layer)
 
 
-def _gradients(settings: Settings) -> GradientsTask:
+def _search(settings: Settings, net: Network, objective: Objective) -> Search:
+    options = settings.top, settings.size, settings.batch_size, settings.workers
+    return Search.of(net, objective, _images(settings), *options)
+
+
+def _render(settings: Settings) -> Summary:
+    methods.load(settings.method)  # its mistakes show before the model is loaded
+    net = _network(settings)
+    task = RenderTask(_request(settings, net), _objective(settings, net))
+    return run_task(task, _destination(settings))[0]
+
+
+def _gradients(settings: Settings) -> Summary:
     images, net = _images(settings), _network(settings)
     options = {name: getattr(settings, name) for name in ("size", "guided", "smooth", "seed")}
-    return GradientsTask(net, images, settings.layer, settings.channel, **options)
+    task = GradientsTask(net, images, settings.layer, settings.channel, **options)
+    return run_task(task, _destination(settings))[0]
 
 
-def _exemplars(settings: Settings) -> ExemplarsTask:
-    images, net = _images(settings), _network(settings)
-    channels = "all" if settings.channel is None else settings.channel
-    options = settings.top, settings.size, settings.batch_size, settings.workers
-    return ExemplarsTask(Search.of(net, channel(_layer(settings, net), channels), images, *options))
+def _exemplars(settings: Settings) -> Summary:
+    _images(settings)
+    net = _network(settings)
+    task = ExemplarsTask(_search(settings, net, _objective(settings, net, "all")))
+    return run_task(task, _destination(settings))[0]
 
 
-_TASKS: dict[str, Callable[[Settings], Task[Any]]] = {
+def _circuits(settings: Settings) -> Summary:
+    net = _network(settings)
+    request = _request(settings.for_task("render"), net)
+    with net.borrow():
+        is_photo = settings.images is not None and Path(settings.images).expanduser().is_file()
+        if is_photo and settings.channel is None and settings.objective is None:
+            objective = top_channel(_search(settings, net, channel(settings.layer, 0)))
+        else:
+            objective = _objective(settings, net)
+        search = _search(settings, net, objective) if settings.images else None
+        units = list(objective.units(net))
+
+    def destinations(task: str) -> Destination:
+        own = settings.model_copy(update={"source": None} if task == "nodes" else {})
+        return _destination(
+            own.for_task("circuits" if task == "nodes" else task), task != "circuits"
+        )
+
+    has_graph = len(units) <= MOST_WITH_GRAPH or settings.only is not None
+    task = CircuitsTask(request, search, units, settings.source, has_graph, destinations)
+    summary = run_circuits(task)
+    if len(units) == 1 and not settings.dry_run:
+        log.info(f"circuit: {unit_url(summary.folder, units[0].layer, units[0].key)}")
+    return summary
+
+
+_TASKS: dict[str, Callable[[Settings], Summary]] = {
     "render": _render,
     "gradients": _gradients,
     "exemplars": _exemplars,
+    "circuits": _circuits,
 }
 
 
@@ -65,14 +112,8 @@ def run(settings: Settings) -> None:
         with net.borrow():
             log.info(repr(net.catalog.listing(settings.layer)))
         return
-    destination = Destination(
-        Path(settings.out).expanduser(),
-        Shard(settings.shard, settings.shards),
-        settings.redo,
-        settings.dry_run,
-        command_maker(settings, selects=not is_expression(settings.objective)),
-    )
-    summary, _ = run_task(_TASKS[settings.task](settings), destination)
+    _destination(settings)  # a bad folder or shard shows before the model is loaded
+    summary = _TASKS[settings.task](settings)
     if not settings.dry_run:
         log.info(f"gallery: {(summary.folder / 'index.html').absolute()}")
     if summary.failed:
@@ -80,6 +121,22 @@ def run(settings: Settings) -> None:
             f"{plural(summary.failed, 'unit')} failed; the others are finished.",
             "The gallery gives each reason, and the same command tries them again.",
         )
+
+
+def _destination(settings: Settings, handed_on: bool = False) -> Destination:
+    """Work that is `handed_on` has plain channels in it, whatever objective the keys describe."""
+    plain = settings.model_copy(update=dict.fromkeys(("objective", "at", "directions")))
+    own, of_channel = command_maker(settings), command_maker(plain if handed_on else settings)
+    return Destination(
+        Path(settings.out).expanduser(),
+        Shard(settings.shard, settings.shards),
+        settings.redo,
+        settings.dry_run,
+        settings.only,
+        settings.name,
+        lambda target: (of_channel if target.key.isdigit() else own)(target),
+        model_command(settings),
+    )
 
 
 def _network(settings: Settings) -> Network:

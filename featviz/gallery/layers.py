@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import fnmatch
 import io
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from featviz.store import Record, Run
+from featviz.errors import FeatvizError, closest
+from featviz.gallery.sheets import contact_sheet
+from featviz.store import Record, Run, runs_in
 from featviz.store.files import write_all
 
 SAMPLES = 24
@@ -27,6 +31,7 @@ class LayerSummary:
     name: str
     folder: str
     changed: int  # the folder's time of change when this was made
+    title: str  # of its run
     statuses: dict[str, int]
     samples: list[dict[str, Any]]
 
@@ -39,58 +44,99 @@ def page_file(run: Run, layer: str, suffix: str) -> Path:
     return run.pages / f"{run.folder(layer).name}{suffix}"
 
 
+def unit_url(folder: Path, layer: str, key: str) -> str:
+    """The address of a stored unit's view."""
+    run = Run.open(folder)
+    assert run is not None
+    return f"{page_file(run, layer, '.html').absolute().as_uri()}#{key}"
+
+
+def export_sheets(out: Path, patterns: Sequence[str]) -> list[Path]:
+    """A sheet for each stored layer that a name, a glob or `all` selects, in every run."""
+    sheets, stored = [], []
+    for run in runs_in(out):
+        wanted = [run.info.aliases.get(pattern, pattern) for pattern in patterns]
+        stored += run.filled_layers()
+        for layer in run.filled_layers():
+            if any(x in ("all", layer) or fnmatch.fnmatchcase(layer, x) for x in wanted):
+                sheets.append(page_file(run, layer, ".sheet.png"))
+                records = sorted(run.records(layer), key=in_order)
+                write_all({sheets[-1]: contact_sheet(run, layer, records)}, run.scratch)
+    if not sheets:
+        raise FeatvizError(
+            f"'{out}' has no pictures of {', '.join(patterns)}.", closest(patterns[0], stored)
+        )
+    return sheets
+
+
+def _run_title(run: Run) -> str:
+    return f"{run.info.model_title} {run.info.title}"
+
+
 def summarize(run: Run, layer: str, *, fresh: bool) -> LayerSummary:
     """Reread the layer's records only if asked to, or if its folder has changed."""
     changed, cache = run.folder(layer).stat().st_mtime_ns, page_file(run, layer, ".summary")
     if not fresh and all(page_file(run, layer, suffix).exists() for suffix in (".js", ".csv")):
         with contextlib.suppress(OSError, ValueError, TypeError):
             known = LayerSummary(**json.loads(cache.read_bytes()))
-            if known.changed == changed and all("flag" in x for x in known.samples):
+            if known.changed == changed and known.title == _run_title(run):
                 return known
-    records = sorted(run.records(layer), key=_order)
+    records = sorted(run.records(layer), key=in_order)
     samples = [
         {name: getattr(record, name) for name in ("key", "title", "label", "status", "flag")}
         for record in records[:SAMPLES]
     ]
     statuses: dict[str, int] = dict(Counter(record.flag or "ok" for record in records))
-    summary = LayerSummary(layer, run.folder(layer).name, changed, statuses, samples)
+    summary = LayerSummary(
+        layer, run.folder(layer).name, changed, _run_title(run), statuses, samples
+    )
     files = {
-        page_file(run, layer, ".js"): _script(run, records),
-        page_file(run, layer, ".csv"): _table(records),
+        page_file(run, layer, ".js"): _script(run, layer, records),
+        page_file(run, layer, ".csv"): _table(run, records),
         cache: json.dumps(asdict(summary)).encode(),
     }
+    if (sheet := page_file(run, layer, ".sheet.png")).exists():
+        files[sheet] = contact_sheet(run, layer, records)
     write_all(files, run.scratch, durable=False)
     return summary
 
 
-def _order(record: Record) -> tuple[int, Any]:
-    """Channels by number; the others by title, with the frames of a series side by side."""
+def in_order(record: Record) -> tuple[int, Any]:
+    """Channels by number, and the others by title. A series' frames differ in their weights."""
     if record.key.isdigit():
         return 0, int(record.key)
-    title = re.sub(r".*, frame ", "frame ", record.title)
+    title = record.title
+    if record.key.startswith("frame-"):
+        title = re.sub(r"-?[\d.]+(e[-+]\d+)?\*", "", title).replace(" - ", " + ")
     return 1, [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", title)]
 
 
-def _script(run: Run, records: list[Record]) -> bytes:
+def _script(run: Run, layer: str, records: list[Record]) -> bytes:
     """A script, because a page opened from file:// may not fetch JSON."""
     units = [
         record.model_dump(exclude=_UNSHOWN, exclude_none=True)
         | {"files": list(record.files), "flag": record.flag}
+        | {name: getattr(record, name) for name in record.sortable}
         for record in records
     ]
-    data = json.dumps({"run": run.path.name, "units": units}, separators=(",", ":"))
+    data = json.dumps({"run": run.path.name, "layer": layer, "units": units}, separators=(",", ":"))
     return "featviz.add({});\n".format(data.replace("<", "\\u003c")).encode()
 
 
-def _table(records: list[Record]) -> bytes:
+def _table(run: Run, records: list[Record]) -> bytes:
     def cell(value: object) -> object:
         formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
         return f"'{value}" if formula else value  # so that a spreadsheet doesn't run it
 
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(_COLUMNS + _SCORES)
+    names, origin = (
+        _COLUMNS + _SCORES + run.record_type.columns,
+        (run.info.model_title, run.info.title, run.path.name),
+    )
+    writer.writerow((*names, "flag", "model", "run", "folder"))
     writer.writerows(
-        [cell(getattr(record, name, None)) for name in _COLUMNS + _SCORES] for record in records
+        map(cell, (*(getattr(record, name, None) for name in names), record.flag, *origin))
+        for record in records
     )
     return text.getvalue().encode(errors="replace")

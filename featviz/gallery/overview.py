@@ -18,6 +18,7 @@ from typing import Any
 import filelock
 
 from featviz.errors import FeatvizError, warn
+from featviz.gallery.diagram import stages_of
 from featviz.gallery.layers import LayerSummary, summarize
 from featviz.gallery.pages import check_free, plain_settings, put, write_index, write_run_pages
 from featviz.store import Run
@@ -41,7 +42,33 @@ class Card:
     layers: list[str]
     count: int
     samples: list[Any]  # pairs of a layer and a unit
-    note: str = ""  # what sets it apart from the model's other runs
+    task: str
+    title: str
+    name: str | None  # the user's, for the model
+    command: str | None
+    folders: dict[str, str]  # of the layers that have results
+    flags: dict[str, int]
+    note: str = ""  # what sets it apart from the model's other runs of the same title
+
+    def for_scripts(self) -> dict[str, object]:
+        """What a layer's page needs to find the same unit in this run."""
+        fields = (
+            "folder",
+            "folders",
+            "layers",
+            "method",
+            "task",
+            "note",
+            "subject",
+            "count",
+            "command",
+        )
+        title = " ".join(filter(None, [self.name and f"{self.name} ·", self.title, self.note]))
+        own = {
+            "minimize": self.settings.get("minimize") == "True",
+            "images": self.settings.get("images"),
+        }
+        return {name: getattr(self, name) for name in fields} | own | {"title": title}
 
 
 def update(out: Path, run: Run, layers: Collection[str]) -> None:
@@ -124,7 +151,7 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
         [({"name": x.name, "folder": x.folder}, s) for s in x.samples if s["status"] == "ok"]
         for x in layers[:: max(len(layers) // _MOST_SAMPLES, 1)]
     )
-    return Card(
+    card = Card(
         stamp,
         folder.name,
         info.model,
@@ -134,7 +161,16 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
         [layer.name for layer in layers],
         sum(layer.count for layer in layers),
         [pair for row in itertools.zip_longest(*each) for pair in row if pair][:_MOST_SAMPLES],
+        info.task,
+        info.title,
+        info.name,
+        info.command,
+        {layer.name: layer.folder for layer in layers},
+        dict(sum((Counter(layer.statuses) for layer in layers), Counter())),
     )
+    own = card.for_scripts() | {"first_layers": [x.name for x in info.layers if x.reads_input]}
+    put(run.pages / "_run.js", f"featviz.own = {json.dumps(own)};\n".encode())
+    return card
 
 
 def _write_overviews(out: Path, cards: dict[str, Card], changed: Collection[str]) -> None:
@@ -147,6 +183,8 @@ def _write_overviews(out: Path, cards: dict[str, Card], changed: Collection[str]
         _write_model_page(out / name, models[name], levels=2 if name else 1)
     if whole := {name: _pictured_first(runs) for name, runs in models.items() if name}:
         write_index(out, "front.html", models=whole)
+    if not (out / ".nojekyll").exists():  # or GitHub Pages would leave out the _pages folders
+        put(out / ".nojekyll", b"")
     put(out / PAGES / "cards", json.dumps(cards, default=vars).encode())
 
 
@@ -164,16 +202,36 @@ def _write_model_page(folder: Path, cards: list[Card], levels: int) -> None:
         for layer in _summaries(run, ()):
             rows[layer.name][1].append((card, layer))
     check_free(folder)
-    write_index(folder, "model.html", cards=cards, rows=list(rows.values()), levels=levels)
+    pictures = {name: _first_picture(filled) for name, (_, filled) in rows.items() if filled}
+    write_index(
+        folder,
+        "model.html",
+        cards=cards,
+        rows=list(rows.values()),
+        stages=stages_of([layer for layer, _ in rows.values()], pictures),
+        aliases={alias: real for _, run in runs for alias, real in run.info.aliases.items()},
+        levels=levels,
+    )
     # Layers' pages read this to find the same unit in the model's other runs.
-    fields = "folder", "method", "note", "subject", "layers"
-    data = json.dumps([{name: getattr(card, name) for name in fields} for card in cards])
+    data = json.dumps([card.for_scripts() for card in cards])
     put(folder / PAGES / "runs.js", f"featviz.runs = {data};\n".encode())
 
 
+def _first_picture(filled: list[tuple[Card, LayerSummary]]) -> str | None:
+    """A picture of one of a layer's units, as a path from the model's folder."""
+    ranked = sorted(filled, key=lambda pair: pair[0].task != "render")
+    units = (
+        (card, layer, x) for card, layer in ranked for x in layer.samples if x["status"] == "ok"
+    )
+    return next((f"{card.folder}/{layer.folder}/{x['key']}.png" for card, layer, x in units), None)
+
+
 def _note_differences(cards: list[Card]) -> None:
-    peers = Counter(card.method for card in cards)
-    sharing = Counter((card.method, *item) for card in cards for item in card.settings.items())
+    peers = Counter((card.name, card.title) for card in cards)
+    sharing = Counter((card.name, card.title, *x) for card in cards for x in card.settings.items())
     for card in cards:
-        own = [x for x in card.settings.items() if sharing[(card.method, *x)] < peers[card.method]]
+        alike = peers[card.name, card.title]
+        own = [
+            x for x in card.settings.items() if sharing[card.name, card.title, x[0], x[1]] < alike
+        ]
         card.note = ", ".join(map(" ".join, own[:_MOST_DIFFERENCES]))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -45,9 +47,23 @@ def write_run_pages(run: Run, layers: list[LayerSummary], levels: int) -> None:
             previous=layers[index - 1] if index else None,
             following=next(iter(layers[index + 1 :]), None),
             has_sheet=page_file(run, layer.name, ".sheet.png").exists(),
+            sheet_command=_sheet_command(run, layer.name),
             **shared,
         )
         put(page_file(run, layer.name, ".html"), html)
+
+
+def _sheet_command(run: Run, layer: str) -> str:
+    out = [word for word in shlex.split(run.info.command or "") if word.startswith("out=")]
+    return shlex.join(
+        ["python", "-m", "featviz", "task=gallery", "sheet=true", *out, f"layer={layer}"]
+    )
+
+
+def _model_title(cards: Sequence[Any]) -> str:
+    """The user's name for a model, if all its runs agree on one."""
+    names = {card.name for card in cards}
+    return str(names.pop() if len(names) == 1 and None not in names else cards[0].model)
 
 
 def plain_settings(settings: Mapping[str, object]) -> dict[str, str]:
@@ -85,5 +101,5 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["plural"] = plural
+    environment.globals.update(plural=plural, model_title=_model_title)
     return environment

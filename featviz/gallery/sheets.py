@@ -2,62 +2,79 @@
 
 from __future__ import annotations
 
-import fnmatch
+import functools
 import io
 import math
+import re
 from collections.abc import Sequence
-from pathlib import Path
 
+from anyascii import anyascii
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from featviz.errors import FeatvizError, closest
-from featviz.gallery.layers import page_file
-from featviz.store import Run, runs_in
-from featviz.store.files import write_all
+from featviz.store import Record, Run
 
 _TILE, _SMALLEST_TILE, _WIDEST_SHEET, _GAP = 224, 32, 8192, 6
+_SYSTEM_FONTS = (
+    "DejaVuSans.ttf",
+    "NotoSansCJK-Regular.ttc",
+    "Arial Unicode.ttf",
+    "arial.ttf",
+    "msyh.ttc",
+)
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
-def export_sheets(out: Path, patterns: Sequence[str]) -> list[Path]:
-    """A sheet for each stored layer that a name, a glob or `all` selects, in every run."""
-    sheets, stored = [], []
-    for run in runs_in(out):
-        wanted = [run.info.aliases.get(pattern, pattern) for pattern in patterns]
-        stored += run.filled_layers()
-        for layer in run.filled_layers():
-            if any(x in ("all", layer) or fnmatch.fnmatchcase(layer, x) for x in wanted):
-                sheets.append(page_file(run, layer, ".sheet.png"))
-                write_all({sheets[-1]: _sheet(run, layer)}, run.scratch)
-    if not sheets:
-        raise FeatvizError(
-            f"'{out}' has no pictures of {', '.join(patterns)}.", closest(patterns[0], stored)
-        )
-    return sheets
-
-
-def _sheet(run: Run, layer: str) -> bytes:
-    records = [record for record in run.records(layer) if run.intact(record)]
+def contact_sheet(run: Run, layer: str, records: Sequence[Record]) -> bytes:
+    records = [record for record in records if run.intact(record)]
     columns = max(min(len(records), 8), math.ceil(math.sqrt(len(records))), 1)
     tile = max(min(_TILE, _WIDEST_SHEET // columns - _GAP), _SMALLEST_TILE)
-    font, heading = ImageFont.load_default(max(tile // 15, 9)), 40
+    heading = 40
     wide, high = tile + _GAP, tile + max(tile // 15, 9) + 2 * _GAP
     size = columns * wide + _GAP, heading + math.ceil(len(records) / columns) * high
     sheet = Image.new("RGB", size, "white")
     pen = ImageDraw.Draw(sheet)
-    title = f"{run.info.model}  /  {layer}  /  {run.info.method}"
-    pen.text((_GAP, 10), title, "black", ImageFont.load_default(min(20, 2 * size[0] // len(title))))
+    title = f"{run.info.model_title}  /  {layer}  /  {run.info.title}"
+    title, font = legible(title, min(20, max(int(1.6 * size[0]) // len(title), 1)))
+    pen.text((_GAP, 10), title, "black", font)
     for index, record in enumerate(records):
         left, top = _GAP + index % columns * wide, heading + index // columns * high
         if record.status != "failed":
             with Image.open(run.file(record, ".png")) as file:
                 picture = ImageOps.pad(file.convert("RGB"), (tile, tile), color="white")
             sheet.paste(picture, (left, top))
-        name = record.channel if record.key.isdigit() else record.title
+        # What sets the members of a series apart stands at the end of their titles.
+        name = (
+            record.channel
+            if record.key.isdigit()
+            else re.sub(r"(.*), ((frame|variant) \d+ of \d+)", r"\2: \1", record.title)
+        )
         status = "" if record.status == "ok" else f"({record.status})"
         caption = " ".join(f"{name} {status} {record.label or ''}".split())
+        caption, font = legible(caption, max(tile // 15, 9))
         while pen.textlength(caption, font) > tile:
             caption = caption[:-1]
         pen.text((left, top + tile + 2), caption, "black", font)
     buffer = io.BytesIO()
     sheet.save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
+
+
+def legible(text: str, size: int) -> tuple[str, Font]:
+    """The first font that has all these letters. If none has, the text is spelled in ASCII."""
+    for name in () if text.isascii() else _SYSTEM_FONTS:
+        if font := _system_font(name, size):
+            box = bytes(font.getmask("\U0010ffff"))
+            if all(letter == " " or bytes(font.getmask(letter)) != box for letter in text):
+                return text, font
+    return anyascii(text), _built_in_font(size)
+
+
+_built_in_font = functools.cache(ImageFont.load_default)
+
+
+@functools.cache
+def _system_font(name: str, size: int) -> Font | None:
+    try:
+        return ImageFont.truetype(name, size)
+    except OSError:
+        return None

@@ -7,6 +7,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,24 @@ class Source:
 
     def name(self, index: int) -> str:
         return f"item {index}" if self.files is None else self.files[index][0]
+
+    @cached_property
+    def classes(self) -> dict[str, int]:
+        """The folder's subfolders with their numbers, if it has several."""
+        names = sorted({name.partition("/")[0] for name, _ in self.files or () if "/" in name})
+        return {name: number for number, name in enumerate(names) if len(names) > 1}
+
+    def class_of(self, index: int) -> int:
+        """-1 for a photo that lies in no subfolder."""
+        folder, slash, _ = self.name(index).partition("/")
+        return self.classes.get(folder, -1) if slash else -1
+
+    def pictures(self, indices: Sequence[int]) -> Tensor:
+        """A batch of photos that could be read before."""
+        found = dict(self.pick(indices))
+        for index in (index for index in indices if not isinstance(found.get(index), Tensor)):
+            raise FeatvizError(f"'{self.name(index)}' changed during the run.", "Run it again.")
+        return torch.stack([x for index in indices if isinstance(x := found[index], Tensor)])
 
     def identity(self) -> str:
         """Which collection this is, whatever it holds today."""

@@ -127,6 +127,8 @@ def load(
     net.name, net.spec = spec if spec in PRESETS else built.name, spec
     net.source, net.preparation = digest(built.source, arguments), built.preparation
     net.own_labels = built.labels
+    if weights is not None:
+        net.weights_name = ":".join(filter(None, [_short_name(file), weights_key]))
     net.normalize = dataclasses.replace(net.normalize, reversed_channels=built.reversed_channels)
     if numbered is not None:
         from_zero = min(numbered) == 0 and max(numbered) == len(numbered) - 1
@@ -141,6 +143,14 @@ def load(
         )
     )
     return net
+
+
+def _short_name(file: Path | None) -> str:
+    """A checkpoint as pages name it, without showing the folders outside the working one."""
+    if file is None:
+        return "none"
+    path = Path(os.path.abspath(file))
+    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
 
 
 def _count_classes(net: Network) -> int | None:

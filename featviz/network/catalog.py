@@ -79,6 +79,11 @@ class Catalog:
             self.say(f"the class scores are taken from {found[0].name}")
         return self.layer(found[0].name if found else names.output_name)
 
+    def only_logits(self) -> Layer | None:
+        """The class scores, if the model leaves no doubt which they are."""
+        found = self._candidates()
+        return found[0] if len(found) == 1 and found[0].layout else None
+
     def labels_of(self, layer: Layer) -> list[str] | None:
         """The class labels, if this layer's channels are the classes."""
         labels = self.labels or self.own_labels

@@ -24,6 +24,7 @@ class Layer:
     mark: Mark | None = field(repr=False)  # None if it doesn't depend on the input
     weighted: bool = field(repr=False)
     width: int | None = field(default=None, repr=False)  # the features that its module declares
+    fed: int | None = field(default=None, repr=False)  # the source of its module's input
 
     @property
     def channels(self) -> int | None:

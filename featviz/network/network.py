@@ -71,6 +71,7 @@ class Network:
         self.layouts = dict(layouts or {})
         self.name, self.spec = type(self.module).__name__, ""
         self.source = ""  # a digest of the code and arguments that built the module
+        self.weights_name = ""  # of the checkpoint, if it is not the model's own
         self.preparation = Preparation()
         if isinstance(forward, str) and not callable(getattr(self.module, forward, None)):
             raise FeatvizError(

@@ -29,6 +29,7 @@ class Seen:
     samples: list[Tensor]  # of the whole tensor, or of each half of its batch axis
     batch: int | None
     ragged: bool
+    fed: int | None  # the source of the module's input
     rows: Tensor | None  # a sum of each row, in a model that joins fixed rows to the batch
 
 
@@ -50,8 +51,9 @@ def record(
     def note(name: str, call: int, args: Any, output: Any) -> None:
         run.tracer.paused = True
         run.calls[name] += 1
-        if args and isinstance(args[0], Tensor) and args[0] in run.tracer.marks:
-            run.fed[name] = run.tracer.marks[args[0]].values
+        fed = run.tracer.marks.get(args[0]) if args and isinstance(args[0], Tensor) else None
+        if fed:
+            run.fed[name] = fed.values
         for index, (path, tensor) in enumerate(floats_in(output).items()):
             earlier = single.seen.get((name, call, path)) if single else None
             batch = _doubled_axis(earlier.shape, tensor.shape) if earlier else None
@@ -64,7 +66,14 @@ def record(
             has_rows = run.tracer.joined_rows and tensor.ndim > 1
             rows = tensor.flatten(1).cpu().double().abs().sum(1) if has_rows else None
             run.seen[name, call, path] = Seen(
-                tuple(tensor.shape), mark, not index, samples, batch, run.tracer.ragged, rows
+                tuple(tensor.shape),
+                mark,
+                not index,
+                samples,
+                batch,
+                run.tracer.ragged,
+                fed and fed.source,
+                rows,
             )
         run.tracer.paused = False
 

@@ -177,6 +177,7 @@ def _describe(
         mark,
         weighted,
         _width(part),
+        single.fed,
     )
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import numbers
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from torch import Tensor
 
@@ -134,6 +136,7 @@ def direction(
     """
     matrix, power = read_vectors(vectors), checked("power", power, Real, ge=0, le=16)
     chosen = select(rows, len(matrix), "the dictionary of directions", None)
+    file = Path(vectors).name if isinstance(vectors, str | os.PathLike) else ""
 
     def units(net: Network) -> Iterator[Unit]:
         for found in _layers(net, layer):
@@ -144,7 +147,9 @@ def direction(
                     "Each row must be one direction"
                     + (": transpose them." if len(matrix) == found.channels else " in that layer."),
                 )
-            yield from (Unit.of(Direction(found.name, matrix[row], power, row)) for row in chosen)
+            yield from (
+                Unit.of(Direction(found.name, matrix[row], power, row, file)) for row in chosen
+            )
 
     return Objective(units)
 

@@ -30,6 +30,25 @@ def means_on(net: Network, picture: Tensor, layer: str) -> Tensor:
     return net.reader.activations(inputs, [net.catalog.layer(layer)], channel_means)[layer][0]
 
 
+def read_layers(net: Network, units: Sequence[Unit]) -> list[Layer]:
+    """Every layer that these units read, in call order."""
+    return layers_named(net, {term.layer for unit in units for term in unit.terms})
+
+
+def scores_of(unit: Unit, activations: Activations) -> Tensor:
+    """One unit's score on each image."""
+    first = activations[unit.layer]
+    grids = {name: tuple(values.shape[2:]) for name, values in activations.items()}
+    scorer = Scorer([unit] * len(first), 1, grids, first.device)
+    return scorer.combine(scorer.terms(activations, {}))
+
+
+def scores_on(net: Network, unit: Unit, pictures: Tensor) -> Tensor:
+    """One unit's score on each of some pictures in 0..1."""
+    layers = read_layers(net, [unit])
+    return scores_of(unit, net.reader.activations(net.reader.inputs_for(layers, pictures), layers))
+
+
 class Scorer:
     """Each unit has `views` images in a row. `grids` is each layer's size on the final picture."""
 

@@ -57,6 +57,11 @@ class Term(Identified):
     def reader(cls, terms: Sequence[Any], grid: tuple[int, ...], device: torch.device) -> Reader:
         """Read `terms[i]` from image `i`. `grid` is the layer's size on the finished picture."""
 
+    @classmethod
+    def maps(cls, terms: Sequence[Any], activations: Tensor) -> Tensor | None:
+        """`(batch, terms, *positions)`, whose means are the scores. None if it has no such map."""
+        return None
+
     def __str__(self) -> str:
         return f"{self.kind}({self.layer})"
 
@@ -79,6 +84,13 @@ class Channel(Term):
     ) -> Reader:
         indices = torch.tensor([[term.index] for term in terms]).to(device)
         return lambda values: terms[0].rivals(values, grid).gather(1, indices)[:, 0]
+
+    @classmethod
+    def maps(cls, terms: Sequence[Channel], activations: Tensor) -> Tensor | None:
+        indices = [term.index for term in terms]
+        return (
+            activations if indices == list(range(activations.shape[1])) else activations[:, indices]
+        )
 
     def __str__(self) -> str:
         return f"channel({self.layer}, {self.index})"
@@ -109,6 +121,10 @@ class Neuron(Channel):
         at = [int((x + 0.5) * n / full) for x, n, full in zip(self.at, lengths, grid, strict=True)]
         return widened(at_position(activations, at))
 
+    @classmethod
+    def maps(cls, terms: Sequence[Channel], activations: Tensor) -> None:
+        return None
+
     def __str__(self) -> str:
         place = "".join(f", {x}" for x in self.at or ())
         return f"neuron({self.layer}, {self.index}{place})"
@@ -124,6 +140,10 @@ class WholeLayer(Term):
     def reader(cls, terms: Sequence[Term], grid: tuple[int, ...], device: torch.device) -> Reader:
         return lambda values: channel_means(widened(values).square()).mean(1)
 
+    @classmethod
+    def maps(cls, terms: Sequence[Term], activations: Tensor) -> Tensor:
+        return widened(activations).square().mean(1, keepdim=True).repeat_interleave(len(terms), 1)
+
 
 @dataclass(frozen=True)
 class Direction(Term):
@@ -133,6 +153,7 @@ class Direction(Term):
     vector: Tensor
     power: float
     row: int
+    file: str = ""  # the name of the file that it is from
 
     def identity(self) -> list[object]:
         return [self.layer, self.vector, self.power]
@@ -151,15 +172,28 @@ class Direction(Term):
         def read(values: Tensor) -> Tensor:
             values = widened(values).reshape(*values.shape[:2], -1)
             dots = (values * vectors).sum(1)
-            if not power:
-                return dots.mean(1)
-            lengths = (values.norm(dim=1) * vectors.norm(dim=1)).clamp(min=1e-18)
-            return (dots * (dots / lengths).clamp(min=_SMALLEST_COSINE) ** power).mean(1)
+            if power:
+                dots = _sharpened(dots, values.norm(dim=1) * vectors.norm(dim=1), power)
+            return dots.mean(1)
 
         return read
 
+    @classmethod
+    def maps(cls, terms: Sequence[Direction], activations: Tensor) -> Tensor:
+        values = widened(activations).reshape(*activations.shape[:2], -1)
+        vectors = torch.stack([term.vector for term in terms]).to(values)
+        dots, power = vectors @ values, terms[0].power
+        if power:
+            lengths = values.norm(dim=1, keepdim=True) * vectors.norm(dim=1, keepdim=True)
+            dots = _sharpened(dots, lengths, power)
+        return dots.view(len(dots), len(terms), *activations.shape[2:])
+
     def __str__(self) -> str:
-        return f"direction({self.layer}, {self.row})"
+        return f"direction({', '.join(filter(None, [self.layer, self.file, str(self.row)]))})"
+
+
+def _sharpened(dots: Tensor, lengths: Tensor, power: float) -> Tensor:
+    return dots * (dots / lengths.clamp(min=1e-18)).clamp(min=_SMALLEST_COSINE) ** power
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,11 @@ class Unit(Identified):
         return self.key
 
     @property
+    def family(self) -> str:
+        """The same for all variants or frames of one series, and otherwise the key."""
+        return digest(self.terms, self.photo) if self.series else self.key
+
+    @property
     def form(self) -> tuple[object, ...]:
         """Units of one form can share a batch."""
         products = [

@@ -6,7 +6,8 @@ import contextlib
 import io
 import pickle
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -15,72 +16,90 @@ from torch import Tensor
 from featviz.errors import log, out_of_memory
 from featviz.images.photos import report_skipped
 from featviz.images.sources import Source
-from featviz.network import Layer, Network
+from featviz.network import Network
+from featviz.objectives.scorer import read_layers
 from featviz.progress import Advance
-from featviz.scan.tally import Tally, readings
+from featviz.scan.reducers import State
+from featviz.scan.tally import States, Tally
 from featviz.store.files import write_all
 
 _CHECKPOINT_SECONDS = 10
 _MOST_LISTED = 1000
+_MOST_PENDING_PHOTOS, _MOST_PENDING_READINGS = 128, 1 << 18
 
 
 @dataclass(frozen=True)
 class Progress:
     """Replaced as a whole after each batch, so an interrupt never finds half of one counted."""
 
-    states: dict[str, dict[str, Tensor]]
+    states: list[States]  # for each tally
+    pending: list[list[State]] = field(
+        default_factory=list
+    )  # batches that aren't in the states yet
     position: int = 0
     skipped: int = 0
     listed: list[tuple[str, str]] = field(default_factory=list)
+
+    def reduced(self, tallies: Sequence[Tally]) -> Progress:
+        if not self.pending:
+            return self
+        each = zip(tallies, self.states, zip(*self.pending, strict=True), strict=True)
+        return replace(self, states=[x.reduced(old, new) for x, old, new in each], pending=[])
 
 
 @torch.no_grad()
 def scan(
     net: Network,
-    tallies: dict[str, Tally],
+    tallies: Sequence[Tally],
     source: Source,
     batch_size: int,
     workers: int,
     advance: Advance,
     checkpoint: Path | None,
 ) -> Progress:
-    """Fill the tallies. With a `checkpoint`, save the state there and resume from it."""
-    layers = [net.catalog.layer(name) for name in tallies]
-    progress = _resumed(checkpoint) or Progress({name: t.state for name, t in tallies.items()})
-    saved = time.monotonic()
+    """Fill the tallies' states. With a `checkpoint`, save them there and resume from it."""
+    units = [unit for tally in tallies for unit in tally.units]
+    layers, saved = read_layers(net, units), time.monotonic()
+    # Reducing costs about the same for one batch as for several, so their readings are gathered.
+    gathered = min(_MOST_PENDING_PHOTOS, _MOST_PENDING_READINGS // len(units)) // batch_size
+
+    def read(items: list[tuple[int, Tensor]]) -> list[list[State]]:
+        indices, pictures = zip(*items, strict=True)
+        try:
+            activations = net.reader.activations(net.normalize(torch.stack(pictures)), layers)
+            classes = [source.class_of(index) for index in indices]
+            return [[tally.read(activations, indices, classes) for tally in tallies]]
+        except (RuntimeError, MemoryError) as error:
+            if len(items) == 1 or not out_of_memory(error):
+                raise
+        return read(items[: len(items) // 2]) + read(items[len(items) // 2 :])
+
+    progress = _resumed(checkpoint) or Progress([{} for _ in tallies])
     try:
         advance(progress.position)
         for batch in source.batches(progress.position, batch_size, workers):
             items = list(enumerate(batch, progress.position))
-            good = {index: item for index, item in items if isinstance(item, Tensor)}
+            good = [(index, item) for index, item in items if isinstance(item, Tensor)]
             bad = [(source.name(index), item) for index, item in items if isinstance(item, str)]
-            states = progress.states
-            if good:
-                found = _read(net, layers, net.normalize(torch.stack(list(good.values()))))
-                states = {x: tallies[x].added(states[x], found[x], list(good)) for x in tallies}
-            listed = (progress.listed + bad)[:_MOST_LISTED]
-            progress = Progress(states, items[-1][0] + 1, progress.skipped + len(bad), listed)
+            progress = Progress(
+                progress.states,
+                progress.pending + (read(good) if good else []),
+                items[-1][0] + 1,
+                progress.skipped + len(bad),
+                (progress.listed + bad)[:_MOST_LISTED],
+            )
+            if len(progress.pending) >= gathered:
+                progress = progress.reduced(tallies)
             advance(len(batch))
-            if time.monotonic() - saved > _CHECKPOINT_SECONDS:
+            if time.monotonic() - saved > _CHECKPOINT_SECONDS and not progress.pending:
                 _save(progress, checkpoint)
                 saved = time.monotonic()
+        progress = progress.reduced(tallies)
     finally:
         if progress.position > progress.skipped:
             _save(progress, checkpoint)
     report_skipped(progress.listed, progress.skipped, progress.position - progress.skipped)
-    for name, tally in tallies.items():
-        tally.state = progress.states[name]
     return progress
-
-
-def _read(net: Network, layers: list[Layer], inputs: Tensor) -> dict[str, Tensor]:
-    try:
-        return net.reader.activations(inputs, layers, readings)
-    except (RuntimeError, MemoryError) as error:
-        if len(inputs) == 1 or not out_of_memory(error):
-            raise
-    halves = [_read(net, layers, half) for half in inputs.chunk(2)]
-    return {name: torch.cat([half[name] for half in halves]) for name in halves[0]}
 
 
 def _save(progress: Progress, checkpoint: Path | None) -> None:

@@ -1,104 +1,182 @@
-"""Running statistics of a layer's chosen channels, in memory that doesn't grow with the photos."""
+"""The evidence of units of one form: read from each batch, reduced, and then spelled out."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from featviz.objectives.terms import channel_means
+from featviz.objectives import Unit
+from featviz.objectives.scorer import Activations, scores_of
+from featviz.objectives.terms import Channel, channel_means
+from featviz.scan import reducers, regions
+from featviz.scan.evidence import Band, Exemplar, Exemplars, Histogram
+from featviz.scan.reducers import State
 
-_MOST_AXES = 3
+States = dict[str, State]  # by reducer
+_BANDS, _PHOTOS_IN_BAND, _MOST_LISTED = 4, 2, 8
+_MOST_PRODUCTS = 1 << 25  # past this many pairs of channels, none are compared
 
 
 @dataclass(frozen=True)
-class Exemplar:
-    name: str
-    index: int
-    activation: float
-    at: tuple[float, ...] | None  # where the unit fires most, as shares of the picture's axes
-
-
-@dataclass(frozen=True)
-class Exemplars:
-    """A unit's strongest and weakest photos, and its mean activation over all of them."""
-
-    layer: str
-    channel: int
-    strongest: list[Exemplar]
-    weakest: list[Exemplar]
-    count: int
-    mean: float | None
-    std: float | None
-
-
-def readings(activations: Tensor) -> Tensor:
-    """`(batch, channels, 4)`: the mean, then the place of the peak, with NaN for absent axes."""
-    space = activations.shape[2:]
-    found = torch.full((*activations.shape[:2], 1 + _MOST_AXES), math.nan, dtype=torch.float64)
-    found[..., 0] = channel_means(activations).cpu()
-    if math.prod(space) > 1 and len(space) <= _MOST_AXES:
-        if activations.ndim == 4:  # several times faster than argmax
-            peaks = torch.nn.functional.max_pool2d(activations, space, return_indices=True)[1]
-        else:
-            peaks = activations.flatten(2).argmax(2)
-        peaks = peaks.reshape(activations.shape[:2]).cpu()
-        for axis, length in enumerate(space):
-            found[..., 1 + axis] = (peaks // math.prod(space[axis + 1 :]) % length + 0.5) / length
-    return found
-
-
 class Tally:
-    """`state` holds all that is known, so saving it is a checkpoint."""
+    units: Sequence[Unit]
+    keep: int
+    placed: bool  # the layer's positions are places in the picture
+    classes: Sequence[str]
 
-    def __init__(self, channels: Sequence[int], keep: int) -> None:
-        self.channels, self.keep = list(channels), keep
-        ranked = torch.zeros(len(channels), 0, 2 + _MOST_AXES, dtype=torch.float64)
-        moments = torch.zeros(3, len(channels), dtype=torch.float64)  # count, mean, summed squares
-        self.state = {"strongest": ranked, "weakest": ranked.clone(), "moments": moments}
+    @property
+    def _channels(self) -> list[int]:
+        return [unit.channel or 0 for unit in self.units]
 
-    def added(
-        self, old: dict[str, Tensor], found: Tensor, indices: Sequence[int]
-    ) -> dict[str, Tensor]:
-        """The state after these photos' readings."""
-        found = found[:, self.channels].transpose(0, 1)
-        numbers = torch.tensor(indices, dtype=torch.float64).expand(len(found), -1)
-        entries, state = torch.cat([found, numbers[..., None]], 2), {}
-        for name, sign in (("strongest", -1), ("weakest", 1)):
-            both = torch.cat([old[name], entries], 1)
-            keys = (sign * both[..., 0]).nan_to_num(math.inf, math.inf, math.inf)
-            order = keys.argsort(dim=1, stable=True)[:, : self.keep]  # a tie goes to the earlier
-            state[name] = both.take_along_dim(order[..., None], 1)
-        # Chan's rule for merging two groups' means and summed squares.
-        values, finite = found[..., 0], found[..., 0].isfinite()
-        (before, mean, squares), count = old["moments"], finite.sum(1)
-        own = values.where(finite, 0).sum(1) / count.clamp(min=1)
-        own_squares = (values - own[:, None]).where(finite, 0).square().sum(1)
-        share = count / (before + count).clamp(min=1)
-        squares = squares + own_squares + (own - mean).square() * before * share
-        state["moments"] = torch.stack([before + count, mean + (own - mean) * share, squares])
-        return state
+    def read(
+        self, activations: Activations, indices: Sequence[int], classes: Sequence[int]
+    ) -> State:
+        """One batch's readings, as the reducers take them."""
+        terms, layer = [unit.only for unit in self.units], activations[self.units[0].layer]
+        maps = type(terms[0]).maps(terms, layer) if terms[0] and all(terms) else None
+        if maps is None:
+            maps = torch.stack([scores_of(unit, activations) for unit in self.units], 1)
+        scores, (largest, places) = channel_means(maps).cpu().double(), regions.peaks(maps)
+        places = places if self.placed else places.fill_(math.nan)
+        numbers = torch.tensor(indices).double()[:, None].expand_as(scores)
+        has_heat = self.placed and maps.ndim == 4
+        found = {
+            "scores": scores,
+            "fired": largest > 0,
+            "entries": torch.cat([scores[..., None], places, numbers[..., None]], 2),
+            "heat": regions.heat_maps(maps)
+            if has_heat
+            else torch.zeros(*scores.shape, 0, 0).byte(),
+            "grid": torch.tensor([maps.shape[2:] if has_heat else ()]),
+            "classes": torch.tensor(classes),
+        }
+        if (
+            type(terms[0]) is Channel
+            and all(terms)
+            and len(terms) * layer.shape[1] <= _MOST_PRODUCTS
+        ):
+            found["layer"] = scores if maps is layer else channel_means(layer).cpu().double()
+        return found
 
-    def results(self, layer: str, name_of: Callable[[int], str], placed: bool) -> list[Exemplars]:
-        def listed(entries: Tensor) -> list[Exemplar]:
-            return [
-                Exemplar(
-                    name_of(int(index)),
-                    int(index),
-                    value,
-                    (placed and tuple(filter(math.isfinite, at))) or None,
-                )
-                for value, *at, index in entries.tolist()
-                if math.isfinite(value)
-            ]
+    def reduced(self, old: States, batches: Sequence[State]) -> States:
+        new = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+        steps: dict[str, Callable[[State], State]] = {
+            "strongest": lambda state: reducers.extremes(state, new, self.keep, 1),
+            "weakest": lambda state: reducers.extremes(state, new, self.keep, -1),
+            "moments": lambda state: reducers.moments(state, new),
+            "histogram": lambda state: reducers.histogram(state, new),
+            "layer": lambda _: {"grid": new["grid"][0]},
+        }
+        if self.classes:
+            steps["classes"] = lambda state: reducers.class_sums(state, new, len(self.classes))
+        if "layer" in new:
+            steps["products"] = lambda state: reducers.products(state, new, self._channels)
+        return {name: step(old.get(name, {})) for name, step in steps.items()}
 
-        results = []
-        for row, channel in enumerate(self.channels):
-            count, mean, squares = self.state["moments"][:, row].tolist()
-            ends = listed(self.state["strongest"][row]), listed(self.state["weakest"][row])
-            summary = (mean, math.sqrt(squares / count)) if count else (None, None)
-            results.append(Exemplars(layer, channel, *ends, int(count), *summary))
-        return results
+    def results(self, states: States, name_of: Callable[[int], str]) -> Iterator[Exemplars]:
+        grid, bins = tuple(states["layer"]["grid"].tolist()), states["histogram"]
+        ends = [_photos(states[name], grid, name_of) for name in ("strongest", "weakest")]
+        chosen = _band_samples(bins)
+        samples = _photos(chosen, grid, name_of)
+        similar, classes = self._similar(states), self._classes(states)
+        for row, unit in enumerate(self.units):
+            count, mean, squares, fired = states["moments"]["moments"][:, row].tolist()
+            strongest, weakest = (photos[row] for photos in ends)
+            if not count:
+                yield Exemplars(unit.layer, unit.channel, [], [], 0, None, None, title=unit.title)
+                continue
+            counts, width = bins["counts"][row].tolist(), float(bins["width"][row])
+            used = max(index for index, number in enumerate(counts) if number) + 1
+            histogram = Histogram(float(bins["first"][row]) * width, width, counts[:used])
+            yield Exemplars(
+                *(unit.layer, unit.channel, strongest, weakest),
+                *(int(count), mean, math.sqrt(squares / count), fired / count),
+                *(
+                    similar[row],
+                    classes[row],
+                    histogram,
+                    _bands(histogram, samples[row]),
+                    unit.title,
+                ),
+            )
+
+    def _similar(self, states: States) -> list[list[tuple[int, float]]]:
+        if "products" not in states:
+            return [[] for _ in self.units]
+        table = reducers.correlations(states["products"], self._channels)
+        table[range(len(table)), self._channels] = math.nan
+        return _best(table)
+
+    def _classes(self, states: States) -> list[list[tuple[str, float]]]:
+        if "classes" not in states:
+            return [[] for _ in self.units]
+        best = _best((states["classes"]["sums"] / states["classes"]["counts"]).T)
+        return [[(self.classes[index], mean) for index, mean in row] for row in best]
+
+
+def _best(table: Tensor) -> list[list[tuple[int, float]]]:
+    """The columns and values of each row's largest finite entries."""
+    values, columns = table.nan_to_num(-math.inf, -math.inf, -math.inf).topk(
+        min(_MOST_LISTED, table.shape[1])
+    )
+    return [
+        [pair for pair in zip(*row, strict=True) if math.isfinite(pair[1])]
+        for row in zip(columns.tolist(), values.tolist(), strict=True)
+    ]
+
+
+def _photos(
+    state: State, grid: tuple[int, ...], name_of: Callable[[int], str]
+) -> list[list[Exemplar]]:
+    entries, heat = state["entries"], state["heat"].flatten(0, 1)
+    marks = zip(regions.boxes(heat, grid), regions.as_text(heat), strict=True) if grid else None
+    photos = (
+        Exemplar(
+            name_of(int(index)),
+            int(index),
+            value,
+            tuple(filter(math.isfinite, at)) or None,
+            *(next(marks) if marks else ()),
+        )
+        for value, *at, index in entries.flatten(0, 1).tolist()
+    )
+    rows = (itertools.islice(photos, entries.shape[1]) for _ in entries)
+    return [[photo for photo in row if math.isfinite(photo.activation)] for row in rows]
+
+
+def _band_of(bins: Tensor | int, used: Tensor | int) -> Tensor | int:
+    return bins * _BANDS // used
+
+
+def _band_samples(bins: State) -> State:
+    """Of the bins' photos, the first few of each band. The others get a score of NaN."""
+    entries, numbers = bins["entries"], torch.arange(reducers.BINS)
+    used = ((bins["counts"] > 0) * numbers).amax(1, keepdim=True) + 1
+    ranks, rows, parts = (
+        reducers.shuffled(entries[..., -1].long()).double(),
+        torch.arange(len(entries))[:, None],
+        [],
+    )
+    for band in range(_BANDS):
+        inside = (bins["counts"] > 0) & (_band_of(numbers, used) == band)
+        best = ranks.where(inside, math.inf).topk(_PHOTOS_IN_BAND, largest=False).indices
+        taken = entries[rows, best]
+        taken[..., 0].masked_fill_(~inside[rows, best], math.nan)
+        parts.append((taken, bins["heat"][rows, best]))
+    return {name: torch.cat([x[i] for x in parts], 1) for i, name in enumerate(("entries", "heat"))}
+
+
+def _bands(histogram: Histogram, samples: list[Exemplar]) -> list[Band]:
+    bands, used = [], len(histogram.counts)
+    for _, group in itertools.groupby(range(used), lambda index: _band_of(index, used)):
+        members = list(group)
+        low, high = (histogram.start + x * histogram.width for x in (members[0], members[-1] + 1))
+        photos = [photo for photo in samples if low <= photo.activation < high]
+        photos.sort(key=lambda photo: -photo.activation)
+        bands.append(Band(low, high, sum(histogram.counts[x] for x in members), photos))
+    return bands[::-1]

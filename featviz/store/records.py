@@ -22,6 +22,8 @@ class StoredLayer(_Stored):
     type: str
     channels: int | None
     folder: str
+    shape: list[int] = []  # its positions
+    reads_input: bool = False  # its units are made from the picture itself
 
 
 class RunInfo(_Stored):
@@ -37,12 +39,24 @@ class RunInfo(_Stored):
     versions: dict[str, str | None] = {}
     aliases: dict[str, str] = {}
     layers: list[StoredLayer]  # in call order
+    name: str | None = None  # what the user calls the model
+    about: str | None = None  # what sets the run apart from one with the default settings
+    command: str | None = None  # the start of a command for the same model and folder
+
+    @property
+    def model_title(self) -> str:
+        return self.name or self.model
+
+    @property
+    def title(self) -> str:
+        return f"{self.method} ({self.about})" if self.about else self.method
 
 
 class Record(_Stored):
     """One stored result. The runner fills in which unit it is, and the store its files."""
 
     sortable: ClassVar[tuple[str, ...]] = ("activation",)
+    columns: ClassVar[tuple[str, ...]] = ()  # what its CSV has beyond that of every kind
 
     kind: str = "unknown"
     layer: str = ""
@@ -93,10 +107,28 @@ class StoredPhoto(_Stored):
     index: int
     activation: FiniteFloat
     at: tuple[float, ...] | None
+    box: tuple[float, ...] | None = None
+    heat: tuple[str, ...] | None = None
     thumbnail: str
 
 
+class StoredBand(_Stored):
+    low: float
+    high: float
+    count: int
+    photos: list[StoredPhoto]
+
+
+class StoredHistogram(_Stored):
+    start: float
+    width: float
+    counts: list[int]
+
+
 class ExemplarsRecord(Record):
+    sortable = ("activation", "mean", "firing_rate", "similarity")
+    columns = ("count", "mean", "std", "firing_rate", "most_similar", "similarity", "top_class")
+
     kind: str = "exemplars"
     strongest: list[StoredPhoto]
     weakest: list[StoredPhoto]
@@ -106,6 +138,76 @@ class ExemplarsRecord(Record):
     minimum: FiniteFloat | None
     source: str
     scan: str  # a digest of the photos that were scanned
+    firing_rate: float | None = None
+    similar: list[tuple[int, float]] = []
+    duplicate: bool = False
+    classes: list[tuple[str, float]] = []
+    histogram: StoredHistogram | None = None
+    bands: list[StoredBand] = []
+
+    @property
+    def photos(self) -> list[StoredPhoto]:
+        return self.strongest + self.weakest + [x for band in self.bands for x in band.photos]
+
+    @property
+    def most_similar(self) -> int | None:
+        return self.similar[0][0] if self.similar else None
+
+    @property
+    def similarity(self) -> float | None:
+        return self.similar[0][1] if self.similar else None
+
+    @property
+    def top_class(self) -> str | None:
+        return self.classes[0][0] if self.classes else None
+
+    @property
+    def flag(self) -> str | None:
+        own = "silent" if self.firing_rate == 0 else "duplicate" if self.duplicate else None
+        return super().flag or own
+
+
+class Link(_Stored):
+    """A channel of another layer, with its effect."""
+
+    channel: int
+    effect: FiniteFloat
+    label: str | None = None
+    box: tuple[float, ...] | None = None  # in the graph of one photo
+    heat: tuple[str, ...] | None = None
+    inputs: list[tuple[int, float]] = []  # in a graph: the effects that pass through it from below
+
+
+class Links(_Stored):
+    """The channels of one layer with the largest effects of each sign."""
+
+    layer: str
+    raising: list[Link]
+    lowering: list[Link] = []
+
+
+class CircuitRecord(Record):
+    sortable = ("activation", "ablated")
+    columns = ("source_layer", "measured_on", "ablated", "released", "top_inputs")
+
+    kind: str = "circuit"
+    measured_on: str
+    photos: list[tuple[int, str]]  # the index and name of each
+    scan: str | None  # a digest of the photos that they were chosen from
+    inputs: Links
+    ablated: FiniteFloat | None
+    released: FiniteFloat | None
+    outputs: Links | None = None
+    classes: Links | None = None
+    graph: list[Links] | None = None  # from the layer before the unit, downwards
+
+    @property
+    def source_layer(self) -> str:
+        return self.inputs.layer
+
+    @property
+    def top_inputs(self) -> str:
+        return " ".join(str(link.channel) for link in self.inputs.raising[:5])
 
 
 class GradientRecord(Record):
@@ -116,5 +218,6 @@ class GradientRecord(Record):
 RECORD_OF_TASK: dict[str, type[Record]] = {
     "render": PictureRecord,
     "exemplars": ExemplarsRecord,
+    "circuits": CircuitRecord,
     "gradients": GradientRecord,
 }

@@ -22,7 +22,8 @@ from featviz.store.records import RECORD_OF_TASK, Record, RunInfo, StoredLayer
 FORMAT = 1
 # What featviz keeps in a folder of runs, beside the runs themselves.
 PAGES, ASSETS, READINGS, LOCK = "_pages", "_assets", "_readings", ".gallery.lock"
-_BESIDE_RUNS = {PAGES, ASSETS, READINGS, LOCK, ".hydra", "index.html"}
+_BESIDE_RUNS = {PAGES, ASSETS, READINGS, LOCK, ".hydra", ".nojekyll", "index.html"}
+_KEPT = ("name", "command")  # by a later job that gives none
 _RUN_NAME = re.compile(r".*-[0-9a-f]{10}")
 
 
@@ -88,7 +89,10 @@ class Run:
         missing = {path: content for path, content in missing.items() if not _holds(path, content)}
         stored = Run.open(self.path)
         others = [x for x in stored.info.layers if x.name not in self.layers] if stored else []
-        whole = self.info.model_copy(update={"layers": self.info.layers + others})
+        kept = (
+            {x: getattr(self.info, x) or getattr(stored.info, x) for x in _KEPT} if stored else {}
+        )
+        whole = self.info.model_copy(update={"layers": self.info.layers + others, **kept})
         if not stored or whole != stored.info.model_copy(update={"versions": whole.versions}):
             missing[self.path / "run.json"] = _encode(whole)
         if missing:

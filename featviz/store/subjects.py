@@ -56,6 +56,10 @@ class Subject:
         if revision:
             settings["revision"] = revision
         layers, names = self.net.layers(), self.net.names
+        parents = {layer.name.rpartition(".")[0] for layer in layers}
+        first = {
+            x.mark.source for x in layers if x.mark and x.fed == 0 and x.name not in parents
+        } | {0}
         folders = folder_names([layer.name for layer in layers])
         aliases = {f"conv{stage}": names.stage(f"conv{stage}") for stage in (2, 3, 4, 5)}
         info = RunInfo(
@@ -69,7 +73,14 @@ class Subject:
             versions={name: _version(name) for name in ("featviz", "torch")},
             aliases={alias: real for alias, real in aliases.items() if real},
             layers=[
-                StoredLayer(name=x.name, type=x.type, channels=x.channels, folder=folder)
+                StoredLayer(
+                    name=x.name,
+                    type=x.type,
+                    channels=x.channels,
+                    folder=folder,
+                    reads_input=bool(x.mark and x.mark.source in first),
+                    shape=[x.shape[axis] for axis in (x.layout.positions if x.layout else ())],
+                )
                 for x, folder in zip(layers, folders, strict=True)
             ],
         )

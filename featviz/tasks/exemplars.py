@@ -1,4 +1,4 @@
-"""`task=exemplars` and `exemplars`: each channel's strongest and weakest photos."""
+"""`task=exemplars` and `exemplars`: each unit's evidence from real photos."""
 
 from __future__ import annotations
 
@@ -21,14 +21,15 @@ from featviz.images.pictures import encode, to_image
 from featviz.images.sources import Photos
 from featviz.network import Network
 from featviz.objectives import Objective, Unit
-from featviz.objectives.scorer import means_on
+from featviz.objectives.scorer import scores_on
 from featviz.progress import Advance
-from featviz.scan.tally import Exemplar, Exemplars
+from featviz.scan.evidence import Band, Exemplar, Exemplars, Histogram
 from featviz.store import Record, Run
 from featviz.store.files import write_all
-from featviz.store.records import ExemplarsRecord, Status, StoredPhoto
-from featviz.tasks.runner import Destination, run_task
-from featviz.tasks.task import Output, Task
+from featviz.store.records import ExemplarsRecord, Status, StoredBand, StoredHistogram, StoredPhoto
+from featviz.tasks.destination import Destination
+from featviz.tasks.runner import run_task
+from featviz.tasks.task import Output, Task, unusual
 
 _THUMBNAIL, _COVER = 224, 112
 
@@ -45,15 +46,17 @@ def exemplars(
     workers: int | str = "auto",
     normalized: bool = False,
 ) -> list[Exemplars]:
-    """Find the real photos that each channel responds to most and least, in one pass.
+    """Find the real photos that each unit responds to most and least, in one pass.
 
     Each result has the unit's `layer` and `channel`, its `strongest` and `weakest` photos, and
-    the `count`, `mean` and `std` of its activation. A photo has a `name`, an `index`, an
-    `activation`, and the place `at` which the unit fires most.
+    the `count`, `mean` and `std` of its activation. It also has its `firing_rate`, `histogram`,
+    photos from all `bands` of that, `similar` channels and favourite `classes`. A photo has a
+    `name`, an `index`, an `activation`, the place `at` which the unit fires most, and the `box`
+    that drives it.
 
     Args:
         net: The model, from `load` or `Network`.
-        objective: The channels, such as `channel("conv4", "all")`.
+        objective: The units, such as `channel("conv4", "all")`.
         images: A folder, or a `Dataset` of PIL images or tensors in 0..1 (first, in a tuple).
         top: How many photos to keep at each end.
         out: A gallery's folder. With it, the results are stored, and a scan resumes.
@@ -66,7 +69,12 @@ def exemplars(
     if out is None:
         with net.borrow():
             return search.find(search.units, lambda _: None)[0]
-    run = run_task(ExemplarsTask(search), Destination(Path(out).expanduser()))[1]
+    return stored_exemplars(search, Destination(Path(out).expanduser()))
+
+
+def stored_exemplars(search: Search, destination: Destination) -> list[Exemplars]:
+    """Scan for the units that the gallery lacks, and load them all."""
+    run = run_task(ExemplarsTask(search), destination)[1]
     return [_from_record(run.record(unit.layer, unit.key)) for unit in search.units]
 
 
@@ -86,6 +94,11 @@ class ExemplarsTask(Task[Unit]):
             "source": {"identity": self.source.identity()},
             "photos": dataclasses.asdict(self.net.preparation),
         }
+
+    def about(self) -> dict[str, object]:
+        return {"images": self.source.title} | unusual(
+            top=(self.search.top, 8), size=(self.source.shape[1:], self.net.shape[1:])
+        )
 
     def items(self) -> Iterator[Unit]:
         return iter({(unit.layer, unit.key): unit for unit in self.search.units}.values())
@@ -110,16 +123,15 @@ class ExemplarsTask(Task[Unit]):
 
     def is_complete(self, run: Run, record: Record) -> bool:
         assert isinstance(record, ExemplarsRecord)
-        photos = record.strongest + record.weakest
-        shown = all((run.thumbnails / photo.thumbnail).is_file() for photo in photos)
-        return shown and record.scan == self.contents
+        shown = all((run.thumbnails / photo.thumbnail).is_file() for photo in record.photos)
+        return shown and record.scan == self.contents and record.histogram is not None
 
     def score_again(self, run: Run, item: Unit, record: Record) -> float:
         assert isinstance(record, ExemplarsRecord)
         picture = dict(self.source.pick([record.strongest[0].index])).popitem()[1]
         if not isinstance(picture, Tensor):
             return math.nan
-        return float(means_on(self.net, picture, item.layer)[item.channel])
+        return float(scores_on(self.net, item, picture[None]).detach())
 
     def compute(self, run: Run, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
         units = list(items)
@@ -139,7 +151,7 @@ class ExemplarsTask(Task[Unit]):
     def _save_thumbnails(self, run: Run, results: list[Exemplars]) -> dict[int, str]:
         """The file's name for each photo that is shown, by its index."""
         names = {}
-        shown = sorted({photo.index for x in results for photo in x.strongest + x.weakest})
+        shown = sorted({photo.index for x in results for photo in x.photos})
         for index, picture in self.source.pick(shown):
             if isinstance(picture, str):
                 name = self.source.name(index)
@@ -152,10 +164,10 @@ class ExemplarsTask(Task[Unit]):
         return names
 
     def _record(self, found: Exemplars, thumbnails: dict[int, str]) -> ExemplarsRecord:
-        strongest, weakest = (
-            [StoredPhoto(**vars(photo), thumbnail=thumbnails[photo.index]) for photo in photos]
-            for photos in (found.strongest, found.weakest)
-        )
+        def stored(photos: list[Exemplar]) -> list[StoredPhoto]:
+            return [StoredPhoto(**vars(x), thumbnail=thumbnails[x.index]) for x in photos]
+
+        strongest, weakest = stored(found.strongest), stored(found.weakest)
         best, worst = (photos[0].activation if photos else None for photos in (strongest, weakest))
         status: Status = "ok"
         reason = None
@@ -175,6 +187,12 @@ class ExemplarsTask(Task[Unit]):
             std=found.std,
             source=self.source.title,
             scan=self.contents,
+            firing_rate=found.firing_rate,
+            similar=found.similar,
+            duplicate=found.duplicate,
+            classes=found.classes,
+            histogram=found.histogram and StoredHistogram(**vars(found.histogram)),
+            bands=[StoredBand(**vars(x) | {"photos": stored(x.photos)}) for x in found.bands],
         )
 
 
@@ -186,10 +204,23 @@ def _cover(run: Run, record: ExemplarsRecord) -> dict[str, bytes]:
 
 
 def _from_record(record: Record | None) -> Exemplars:
-    assert isinstance(record, ExemplarsRecord) and record.channel is not None
-    strongest, weakest = (
-        [Exemplar(x.name, x.index, x.activation, x.at) for x in photos]
-        for photos in (record.strongest, record.weakest)
+    assert isinstance(record, ExemplarsRecord)
+
+    def loaded(photos: list[StoredPhoto]) -> list[Exemplar]:
+        return [Exemplar(x.name, x.index, x.activation, x.at, x.box, x.heat) for x in photos]
+
+    bins = record.histogram
+    return Exemplars(
+        *(record.layer, record.channel, loaded(record.strongest), loaded(record.weakest)),
+        *(
+            record.count,
+            record.mean,
+            record.std,
+            record.firing_rate,
+            record.similar,
+            record.classes,
+        ),
+        bins and Histogram(bins.start, bins.width, bins.counts),
+        [Band(x.low, x.high, x.count, loaded(x.photos)) for x in record.bands],
+        record.title,
     )
-    moments = record.count, record.mean, record.std
-    return Exemplars(record.layer, record.channel, strongest, weakest, *moments)

@@ -24,7 +24,7 @@ from featviz.objectives.scorer import layers_of, means_on
 from featviz.progress import Advance
 from featviz.store import Record, Run, is_own
 from featviz.store.records import GradientRecord, Status
-from featviz.tasks.task import Output, Task
+from featviz.tasks.task import Output, Task, unusual
 
 File = tuple[str, Path]
 _MOST_NAMED = 20
@@ -72,6 +72,12 @@ class GradientsTask(Task[File]):
             "size": self.shape[1:],
             "photos": dataclasses.asdict(self.net.preparation),
         }
+
+    def about(self) -> dict[str, object]:
+        size = self.shape[1:], self.net.shape[1:]
+        return unusual(
+            guided=(self.guided, False), smooth=(self.smooth, 0), seed=(self.seed, 0), size=size
+        )
 
     def items(self) -> Iterator[File]:
         return iter(self.files)

@@ -19,8 +19,9 @@ from featviz.optimize.request import Group, Request, StartingPhotos
 from featviz.optimize.verdict import score_pictures
 from featviz.progress import Advance
 from featviz.store import Record, Run, results
-from featviz.tasks.runner import Destination, Shard, Summary, run_task
-from featviz.tasks.task import Output, Task
+from featviz.tasks.destination import Destination, Shard
+from featviz.tasks.runner import Summary, run_task
+from featviz.tasks.task import Output, Task, unusual
 
 
 def survey(
@@ -96,6 +97,18 @@ class RenderTask(Task[Group]):
         if request.real_images is not None:
             settings["real_images"] = digest(request.real_images)
         return settings
+
+    def about(self) -> dict[str, object]:
+        request, method = self.request, self.request.method
+        usual = methods.load(method.name) if method.name in methods.names() else method
+        changed = {k: (x, usual.settings.get(k)) for k, x in method.settings.items()}
+        for case, values in method.when.items():
+            changed |= {
+                f"{case}.{k}": (x, usual.when.get(case, {}).get(k)) for k, x in values.items()
+            }
+        size = request.space, usual.choose_recipe("deep").space(None, self.net.shape[1:])
+        own = unusual(steps=(request.steps, None), seed=(request.seed, 0), size=size)
+        return unusual(**changed) | own | unusual(precision=(self.net.precision, "auto"))
 
     def items(self) -> Iterator[Group]:
         """Without the repeats in a selection such as `0-7,4`."""

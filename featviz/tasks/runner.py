@@ -6,62 +6,23 @@ import contextlib
 import itertools
 import signal
 import threading
-import time
-from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from featviz import gallery, limits
-from featviz.accelerate.machine import keeping_memory, writer_threads
-from featviz.errors import Terminated, log, plural
+from featviz import gallery
+from featviz.accelerate.machine import keeping_memory
+from featviz.errors import FeatvizError, Terminated, log, plural
 from featviz.network import Network
 from featviz.progress import progress_bar
-from featviz.schema import Flag, checked
 from featviz.store import Run
-from featviz.store.files import check_writable
 from featviz.store.subjects import Subject
+from featviz.tasks.destination import Destination, Shard
 from featviz.tasks.resume import Stock, find_run
-from featviz.tasks.task import Item, Output, Target, Task
+from featviz.tasks.task import Item, Target, Task
+from featviz.tasks.writer import Writer
 
-_REFRESH_SECONDS = 120
 _MOST_NAMED = 5
-_MOST_UNSAVED = 512
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One of `count` jobs that deal a selection out among themselves."""
-
-    index: int = 0
-    count: int = 1
-
-    def __post_init__(self) -> None:
-        checked("shards", self.count, limits.Shards)
-        checked(f"shard (of shards={self.count})", self.index, limits.Count, le=self.count - 1)
-
-    def of(self, items: Iterator[Item]) -> Iterator[Item]:
-        """This shard's items. Split before dropping finished ones, or shards would overlap."""
-        return itertools.islice(items, self.index, None, self.count)
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Where a job's results go, and which of them it makes."""
-
-    out: Path
-    shard: Shard = Shard()
-    redo: bool = False
-    dry_run: bool = False
-    # The command that makes one unit again, from its layer and its channel.
-    command: Callable[[str, int | None], str | None] = lambda layer, channel: None
-
-    def __post_init__(self) -> None:
-        checked("redo", self.redo, Flag)
-        if not self.dry_run:
-            check_writable(self.out)
-        gallery.check_free(self.out)
 
 
 @dataclass(frozen=True)
@@ -80,24 +41,27 @@ def run_task(task: Task[Item], destination: Destination) -> tuple[Summary, Run]:
     """Compute and store what this shard of the task still lacks."""
 
     def items() -> Iterator[Item]:
-        return destination.shard.of(task.items())
+        every = (x for x in task.items() if wanted is None or any(map(wanted, task.targets(x))))
+        return destination.shard.of(every)
 
     with _stopping_on_sigterm(), task.net.borrow(), keeping_memory():
+        wanted = _only(task, destination.only)
         subject = Subject.find(destination.out, task.net)
         gallery.check_free(subject.folder)
         stock = find_run(task, subject, items, destination.redo)
         task.check(list(stock.next_up.values()))
         _announce(task.net, stock, destination.shard)
-        writer = _Writer(task, stock.run, destination)
+        writer = Writer(task, stock.run, destination)
         if not destination.dry_run:
-            stock.run.create(task.shared_files())
+            _described(stock.run, task, destination).create(task.shared_files())
             subject.remember(stock.run)
             with writer.working():
                 writer.rename(stock)
                 if stock.to_do:
+                    task.prepare(itertools.compress(items(), stock.waiting))
                     waiting = itertools.compress(items(), stock.waiting)
                     with progress_bar(*task.work(stock.to_do)) as advance:
-                        writer.save_all(task.compute, waiting, advance)
+                        writer.save_all(task.compute, waiting, advance, wanted)
             task.tidy()
     statuses = writer.statuses + stock.done
     counts = writer.statuses.total(), stock.done.total()
@@ -107,88 +71,35 @@ def run_task(task: Task[Item], destination: Destination) -> tuple[Summary, Run]:
     return summary, stock.run
 
 
-class _Writer:
-    """Encodes and stores outputs while the next are computed, and keeps the gallery current."""
+def _only(task: Task[Item], place: str | None) -> Callable[[Target], bool] | None:
+    """A test for the one unit at `layer/key`, and the others of its series."""
+    if place is None:
+        return None
+    targets = (target for item in task.items() for target in task.targets(item))
+    found = next((x for x in targets if f"{x.layer}/{x.key}" == place), None)
+    if found is None:
+        raise FeatvizError(
+            f"the selection has no unit '{place}'.",
+            "A file that it was made from may have changed. Leave out only= to make them all.",
+        )
+    return lambda target: (target.layer, target.family) == (found.layer, found.family)
 
-    def __init__(self, task: Task[Item], run: Run, destination: Destination) -> None:
-        self.catalog, self.run, self.destination = task.net.catalog, run, destination
-        self.statuses: Counter[str] = Counter()
-        self.silent = 0
-        self._layouts: dict[str, str] = {}
-        self._touched: set[str] = set()
-        self._unsaved: deque[Future[None]] = deque()
-        self._pool = ThreadPoolExecutor(writer_threads())
 
-    @contextlib.contextmanager
-    def working(self) -> Iterator[None]:
-        """However the work ends, what is finished is stored and shown."""
-        try:
-            with self._pool:
-                yield
-            self._wait(0)
-        finally:
-            gallery.update(self.destination.out, self.run, self._touched)
+def _described(run: Run, task: Task[Item], destination: Destination) -> Run:
+    """The run with the words that its pages show. None of them is part of its hash."""
 
-    def save_all(
-        self,
-        compute: Callable[..., Iterator[Output]],
-        items: Iterator[Item],
-        advance: Callable[[float], object],
-    ) -> None:
-        def advance_and_check(amount: float) -> None:
-            advance(amount)
-            self._wait(_MOST_UNSAVED)  # a full disk stops the run now, not a batch later
+    def spelled(value: object) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{','.join(map(spelled, value))}]"
+        return str(value).lower() if isinstance(value, bool) else str(value)
 
-        refreshed, pause = time.monotonic(), float(_REFRESH_SECONDS)
-        for output in compute(self.run, items, advance_and_check):
-            self._save(output)
-            if time.monotonic() - refreshed > pause:
-                self._wait(0)
-                started = time.monotonic()
-                gallery.update(self.destination.out, self.run, self._touched)
-                self._touched.clear()
-                refreshed = time.monotonic()
-                pause = max(_REFRESH_SECONDS, 100 * (refreshed - started))
-
-    def rename(self, stock: Stock[Item]) -> None:
-        """Give stored results this run's titles, and every stored class this run's label."""
-        for target in stock.renamed:
-            if record := self.run.record(target.layer, target.key):
-                names = self._names(target) | {"label": target.label or record.label}
-                self.run.write(record.model_copy(update=names))
-                self._touched.add(target.layer)
-        for layer in stock.layers.intersection(self.run.filled_layers()):
-            labels = dict(enumerate(self.catalog.labels_of(self.catalog.layer(layer)) or ()))
-            for record in self.run.records(layer) if labels else ():
-                if record.channel is not None and record.label != labels.get(record.channel):
-                    self.run.write(record.model_copy(update={"label": labels.get(record.channel)}))
-                    self._touched.add(layer)
-
-    def _names(self, target: Target) -> dict[str, object]:
-        if target.layer not in self._layouts:
-            self._layouts[target.layer] = str(self.catalog.layer(target.layer).layout)
-        names = {x: getattr(target, x) for x in ("layer", "channel", "key", "title", "label")}
-        command = self.destination.command(target.layer, target.index)
-        return names | {"layout": self._layouts[target.layer], "command": command}
-
-    def _save(self, output: Output) -> None:
-        record = output.record.model_copy(update=self._names(output.target))
-        failed = record.status == "failed"
-        self.statuses[record.status] += 1
-        self.silent += record.silent
-        if failed and self.statuses["failed"] <= _MOST_NAMED:
-            log.warning(f"failed: {record.layer}, {record.title}: {record.reason}")
-        # A failed unit gets no picture to be mistaken for its own, and replaces no finished one.
-        if not (failed and self.run.done(record.layer, record.key)):
-            self._touched.add(record.layer)
-            files = dict if failed else output.files
-            self._unsaved.append(self._pool.submit(lambda: self.run.write(record, files())))
-            self._wait(_MOST_UNSAVED)
-
-    def _wait(self, most: int) -> None:
-        """Until at most this many outputs are unsaved. Raises what a write has raised."""
-        while self._unsaved and (len(self._unsaved) > most or self._unsaved[0].done()):
-            self._unsaved.popleft().result()
+    about = ({"weights": task.net.weights_name} if task.net.weights_name else {}) | task.about()
+    words = {
+        "about": ", ".join(f"{key}={spelled(value)}" for key, value in about.items()),
+        "name": destination.name,
+        "command": destination.model_command,
+    }
+    return Run(run.path, run.info.model_copy(update=words))
 
 
 @contextlib.contextmanager

@@ -30,6 +30,8 @@ class Target(Protocol):
     @property
     def index(self) -> int | None: ...
     @property
+    def family(self) -> str: ...
+    @property
     def form(self) -> Hashable: ...
 
 
@@ -59,6 +61,10 @@ class Task(ABC, Generic[Item]):
     @abstractmethod
     def settings(self) -> dict[str, object]:
         """All that changes its results, apart from the model. They name its folder."""
+
+    def about(self) -> dict[str, object]:
+        """The settings that aren't the usual ones, by which people tell its runs apart."""
+        return {}
 
     @abstractmethod
     def items(self) -> Iterator[Item]:
@@ -90,9 +96,17 @@ class Task(ABC, Generic[Item]):
     def check(self, items: Sequence[Item]) -> None:
         """Raise for mistakes before any work. `items` has a waiting one of each form."""
 
+    def prepare(self, items: Iterator[Item]) -> None:
+        """Make what these waiting items need from other tasks, once the plan is printed."""
+
     def shared_files(self) -> Mapping[str, bytes]:
         """Files of the whole run, by name."""
         return {}
 
     def tidy(self) -> None:
         """Called once every output is safely stored."""
+
+
+def unusual(**pairs: tuple[object, object]) -> dict[str, object]:
+    """Of settings given as `(value, usual value)`, those that differ."""
+    return {name: value for name, (value, usual) in pairs.items() if value != usual}

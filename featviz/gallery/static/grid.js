@@ -1,58 +1,70 @@
-// A layer's grid: search, sort, filter, links and keys. Tiles are made as they scroll into view.
+// A layer's grid: search, sort and filter, all kept in the URL. Tiles are made as they scroll into view.
 "use strict";
 
-const CHUNK = 96;
-const otherUnits = new Map(); // run -> key -> unit
-let others = [], units = null, shown = [], current = null, othersRequested = false;
+const CHUNK = 96, CROPS = 4;
+const CONTROLS = ["search", "sort", "status", "reverse", "crops", "fade"];
+let entries = [], shown = []; // {twin, scanned}: this run's record of a unit, and that of its photos
 
-// Each layer's data script calls this: first the page's own, later those of other runs.
-window.featviz = {
-  runs: [], // all of this model's, from runs.js
-  add(data) {
-    if (units) {
-      otherUnits.set(data.run, new Map(data.units.map((unit) => [unit.key, unit])));
-      if ($("unit").open) followLink();
-    } else {
-      units = data.units;
-      $("fade").parentElement.hidden = !units.some(canFade);
-      others = this.runs
-        .filter((x) => x.folder !== data.run && x.subject === page.subject && x.layers.includes(page.layer))
-        .map((x) => ({ ...x, run: x.folder }));
-      arrange();
-      followLink();
-    }
-  },
-};
+const valueOf = (control) => (control.type === "checkbox" ? String(control.checked) : control.value);
+const scoreOf = ({ twin, scanned }, score) => twin.unit[score] ?? scanned?.unit[score];
+const flagsOf = ({ twin: { unit }, scanned }) =>
+  [unit.status, unit.flag, unit.fragile && "fragile", scanned?.unit.flag, scanned?.unit.duplicate && "duplicate"];
 
-function matches(unit, query, status) {
-  if (status && ![unit.status, unit.flag, unit.fragile && "fragile"].includes(status)) return false;
-  if (/^\d+$/.test(query) && unit.channel != null) {
-    return unit.channel === Number(query) || (unit.label || "").split(/[\s,]+/).includes(query);
+function readControls() {
+  const asked = new URLSearchParams(location.search);
+  for (const control of CONTROLS.map($)) {
+    if (control.type !== "checkbox") control.value = asked.get(control.id) || "";
+    else control.checked = asked.has(control.id) ? asked.get(control.id) === "true" : control.defaultChecked;
   }
-  return nameOf(unit).toLowerCase().includes(query);
+}
+
+function writeControls() {
+  const usual = (control) => (control.type === "checkbox" ? String(control.defaultChecked) : "");
+  const changed = CONTROLS.map($).filter((control) => valueOf(control) !== usual(control));
+  const query = String(new URLSearchParams(changed.map((control) => [control.id, valueOf(control)])));
+  history.replaceState(history.state, "", `${location.pathname}${query && "?"}${query}${location.hash}`);
+}
+
+// 0 for an exact match, 1 for a whole word, 2 for a part of one, and -1 for none.
+function closeness(unit, query) {
+  const number = unit.channel ?? unit.title.match(/^direction\(.*, (\d+)\)$/)?.[1];
+  const names = [String(number ?? ""), ...(unit.label || "").split(",").map((name) => name.trim())];
+  if (!query || names.some((name) => name.toLowerCase() === query)) return 0;
+  const text = `${unit.label || ""} ${isChannel(unit.key) ? "" : unit.title}`.toLowerCase();
+  if (text.split(/[\s,()]+/).includes(query) || unit.title.toLowerCase() === query) return 1;
+  return !/^\d+$/.test(query) && text.includes(query) ? 2 : -1;
 }
 
 function arrange() {
-  const query = $("search").value.trim().toLowerCase(), score = $("sort").value;
-  shown = units.filter((unit) => matches(unit, query, $("status").value));
+  const query = $("search").value.trim().toLowerCase(), score = $("sort").value, status = $("status").value;
+  const ranks = new Map(entries.map((entry) => [entry, closeness(entry.twin.unit, query)]));
+  shown = entries.filter((entry) => ranks.get(entry) >= 0 && (!status || flagsOf(entry).includes(status)));
   if (score) {
     // Best first, and units without this score last.
     const order = (score === "selectivity" ? 1 : -1) * ($("reverse").checked ? -1 : 1);
-    shown.sort((a, b) => (a[score] == null) - (b[score] == null) || order * (a[score] - b[score]) || 0);
+    shown.sort((a, b) => {
+      const [first, second] = [scoreOf(a, score), scoreOf(b, score)];
+      return (first == null) - (second == null) || order * (first - second) || 0;
+    });
   } else if ($("reverse").checked) shown.reverse();
-  $("count").textContent = `${shown.length} of ${units.length}`;
+  shown.sort((a, b) => ranks.get(a) - ranks.get(b));
+  $("count").textContent = `${shown.length} of ${entries.length}`;
+  $("grid").classList.toggle("with-crops", $("crops").checked && !$("crops").parentElement.hidden);
   $("grid").replaceChildren();
   extend();
 }
 
-function tile(unit) {
-  const flag = unit.flag, score = $("sort").value;
-  const name = /^\d+$/.test(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit);
-  return element("a", { className: "tile", href: `#${encodeURIComponent(unit.key)}`, title: nameOf(unit) },
-    unit.status === "failed" ? element("span", { className: "blank" }) :
-      element("img", { loading: "lazy", src: pictureUrl(unit), alt: `${page.layer}, ${nameOf(unit)}` }),
+function tile(entry) {
+  const { twin, scanned } = entry, { unit } = twin, score = $("sort").value, flag = unit.flag || scanned?.unit.flag;
+  const name = isChannel(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit);
+  const crops = $("grid").classList.contains("with-crops") && scanned?.unit.strongest.slice(0, CROPS);
+  const picture = unit.status === "failed" ? element("span", { className: "blank" }) :
+    unit.kind === "exemplars" ? crop(twin, unit.strongest[0]) :
+      element("img", { loading: "lazy", src: pictureUrl(twin), alt: `${page.layer}, ${nameOf(unit)}` });
+  return element("a", { className: "tile", href: linkTo(page.layer, unit.key), title: nameOf(unit) }, picture,
+    crops && element("span", { className: "pair" }, crops.map((photo) => crop(scanned, photo))),
     flag && element("span", { className: `badge ${flag}` }, flag),
-    element("span", { className: "caption" }, score ? `${figure(unit[score])} · ${name}` : name));
+    element("span", { className: "caption" }, score ? `${figure(scoreOf(entry, score))} · ${name}` : name));
 }
 
 function extend() {
@@ -63,57 +75,30 @@ function extend() {
   watcher.observe($("more"));
 }
 
-function followLink() {
-  current = units.find((unit) => `#${encodeURIComponent(unit.key)}` === location.hash);
-  if (!current) return $("unit").close();
-  if (!othersRequested) {
-    othersRequested = true;
-    document.head.append(...others.map((other) =>
-      element("script", { src: `${runUrl(other.run)}_pages/${encodeURIComponent(page.folder)}.js` })));
-  }
-  const twins = others.map((other) => ({ ...other, unit: otherUnits.get(other.run)?.get(current.key) }));
-  showUnit(current, twins.filter((twin) => twin.unit));
-  $("previous").disabled = !neighbour(-1);
-  $("next").disabled = !neighbour(1);
-  if (!$("unit").open) $("unit").showModal();
+const placeInGrid = (key) => shown.findIndex((entry) => entry.twin.unit.key === key);
+
+function focusTile(key) {
+  while ($("grid").childElementCount <= placeInGrid(key)) extend();
+  $("grid").children[placeInGrid(key)]?.focus();
 }
 
-const neighbour = (step) => shown[shown.indexOf(current) + step];
-
-function move(step) {
-  if (!neighbour(step)) return;
-  history.replaceState(null, "", `#${encodeURIComponent(neighbour(step).key)}`);
-  followLink();
-}
-
-function onKey(event) {
-  if (event.altKey || event.ctrlKey || event.metaKey) return;
-  const across = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  if ($("unit").open) return across && move(across);
-  const tiles = [...$("grid").children], index = tiles.indexOf(document.activeElement);
-  const columns = getComputedStyle($("grid")).gridTemplateColumns.split(" ").length;
-  const step = across || { ArrowUp: -columns, ArrowDown: columns }[event.key];
-  if (index >= 0 && step) {
-    event.preventDefault();
-    tiles[index + step]?.focus();
-  }
+function fillGrid() {
+  const scans = runsWith(page.layer).filter((run) => run.task === "exemplars");
+  entries = [...stored.get(`${featviz.own.folder}/${page.layer}`).values()].map((unit) => ({
+    twin: { run: featviz.own, layer: page.layer, unit },
+    scanned: firstOf(twinsOf(page.layer, unit.key, scans), "exemplars"),
+  }));
+  const hasPhotos = entries.some((entry) => entry.scanned);
+  $("fade").parentElement.hidden = !entries.some((entry) => canFade(entry.twin.unit));
+  $("crops").parentElement.hidden = !hasPhotos;
+  for (const option of $("controls").querySelectorAll(".of-photos")) option.hidden = !hasPhotos;
+  readControls();
+  arrange();
 }
 
 const watcher = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && extend(), { rootMargin: "400px" });
-$("controls").addEventListener("input", arrange);
-$("controls").addEventListener("submit", (event) => event.preventDefault());
-$("fade-unit").addEventListener("input", () => {
-  $("fade").checked = $("fade-unit").checked;
+$("controls").addEventListener("input", () => {
+  writeControls();
   arrange();
-  followLink();
 });
-$("previous").addEventListener("click", () => move(-1));
-$("next").addEventListener("click", () => move(1));
-$("close").addEventListener("click", () => $("unit").close());
-$("unit").addEventListener("close", () => {
-  if (!current || $("unit").open) return;
-  history.replaceState(null, "", location.pathname);
-  $("grid").children[shown.indexOf(current)]?.focus();
-});
-addEventListener("hashchange", followLink);
-addEventListener("keydown", onKey);
+$("controls").addEventListener("submit", (event) => event.preventDefault());

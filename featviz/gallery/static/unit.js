@@ -1,23 +1,8 @@
-// The view of one unit. Stored text only ever reaches the page as text nodes or URL parts.
+// The view of one unit: all that any run on this model has stored about it.
 "use strict";
 
-const $ = (id) => document.getElementById(id);
-const page = $("grid").dataset;
-
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.filter(Boolean));
-  return made;
-}
-
-// `run` is another run's folder, or nothing for this page's own.
-const runUrl = (run) => (run ? `../../${encodeURIComponent(run)}/` : "../");
-const fileUrl = (unit, suffix, run) =>
-  `${runUrl(run)}${encodeURIComponent(page.folder)}/${encodeURIComponent(unit.key + suffix)}`;
-const canFade = (unit) => unit.files.includes(".alpha.png");
-const pictureUrl = (unit, run) => fileUrl(unit, $("fade").checked && canFade(unit) ? ".alpha.png" : ".png", run);
-const figure = (value) => (value == null ? "–" : String(Number(value.toPrecision(3))));
-const nameOf = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.title);
+const TASKS = ["render", "exemplars", "circuits", "gradients"];
+const MOST_TWINS = 24, MOST_FOR_TILES = 3; // runs of each task that are loaded
 
 const commonScores = (unit) => [
   ["Activation", figure(unit.activation)],
@@ -28,24 +13,29 @@ const commonScores = (unit) => [
   unit.precision && ["Precision", unit.precision],
 ].filter(Boolean);
 
-// What each kind of record shows: `scores` on its own view, and a `section` on every view of its unit.
-const PANELS = {
-  picture: { scores: commonScores },
-  gradient: { scores: commonScores },
-  exemplars: {
-    scores: (unit) => [
-      ["Best photo", figure(unit.activation)],
-      ["Mean", `${figure(unit.mean)} ± ${figure(unit.std)} over ${unit.count} photos`],
-      ["Weakest photo", figure(unit.minimum)],
-    ],
-    section: photoSection,
-  },
+// The scores that each kind of record shows beside its picture.
+const SCORES = {
+  exemplars: (unit) => [
+    ["Best photo", figure(unit.activation)],
+    ["Mean", `${figure(unit.mean)} ± ${figure(unit.std)} over ${unit.count} photos`],
+    ["Weakest photo", figure(unit.minimum)],
+  ],
+  circuit: (unit) => [[`Score on its ${unit.measured_on}`, figure(unit.activation)]],
 };
-const panelOf = (unit) => PANELS[unit.kind] || { scores: commonScores };
+
+// The panels under the picture, in order. Each shows the unit's record of one kind.
+const PANELS = [
+  { id: "graph", kind: "circuit", show: graphPanel },
+  { id: "photos", kind: "exemplars", show: photosPanel, title: "Photos", words: ["task=exemplars", `images=${FILL_IN}/photos`] },
+  { id: "spread", kind: "exemplars", show: spreadPanel },
+  { id: "inputs", kind: "circuit", show: inputsPanel, title: "Its circuit", words: ["task=circuits"] },
+  { id: "outputs", kind: "circuit", show: outputsPanel },
+];
 
 function verdictOf(unit) {
   if (unit.status !== "ok") return `This unit ${unit.status === "dead" ? "is dead" : "failed"}: ${unit.reason}.`;
   if (unit.fires === false) return "Silent: even on this picture, the unit stays under the gate that follows it.";
+  if (unit.firing_rate === 0) return "Silent: the unit is above zero on none of these photos.";
   return unit.fragile ? "Fragile: a small warp removes most of the response, so don't read much into this picture." : "";
 }
 
@@ -61,62 +51,72 @@ function drawCurve(unit) {
     `Activation over ${unit.steps} steps, from ${figure(values[0])} to ${figure(values.at(-1))}`;
 }
 
-function photoTile(photo, run) {
-  const frame = element("span", { className: "frame" },
-    element("img", { src: `${runUrl(run)}_photos/${encodeURIComponent(photo.thumbnail)}`, alt: photo.name }));
-  if (photo.at?.length === 2) {
-    const mark = element("span", { className: "mark" });
-    Object.assign(mark.style, { top: `${photo.at[0] * 100}%`, left: `${photo.at[1] * 100}%` });
-    frame.append(mark);
+// Load all that the view of a unit needs, the pictures of the units it links to included.
+async function loadUnit(layer, key) {
+  await load(layer, TASKS, MOST_TWINS);
+  const circuit = bestOf(twinsOf(layer, key), "circuit");
+  const linked = circuit ? circuitLayers(circuit.unit) : [];
+  await Promise.all(linked.map((name) => load(name, ["render", "exemplars"], MOST_FOR_TILES)));
+}
+
+// This page's own record comes first. After it, photos say more than a synthetic picture.
+const bestOf = (twins, kind) =>
+  firstOf(twins.filter((twin) => twin.run === featviz.own || twin.unit.measured_on !== "picture"), kind) || firstOf(twins, kind);
+
+const fill = (id, children) => $(id).replaceChildren(...[children].flat(2).filter(Boolean));
+
+function showPicture(main, title) {
+  const unit = main?.unit, drawn = unit && unit.status !== "failed";
+  const names = { ".png": "Picture", ".alpha.png": "With transparency", ".gif": "Animation", ".npy": "Array", ".json": "Record" };
+  $("picture").hidden = !drawn;
+  if (drawn) {
+    const src = unit.kind === "exemplars" ? thumbnailUrl(main, unit.strongest[0]) : pictureUrl(main);
+    Object.assign($("picture"), { src, alt: title });
   }
-  return element("div", { className: "tile", title: photo.name }, frame,
-    element("span", { className: "caption" }, `${figure(photo.activation)} · ${photo.name}`));
-}
-
-function comparison(synthetic, best) {
-  if (synthetic == null || best == null) return "";
-  const ratio = best > 0 && synthetic > 0 ? `, ${figure(synthetic / best)} times as much` : "";
-  return `The best photo reaches ${figure(best)}. The synthetic picture reaches ${figure(synthetic)}${ratio}. `;
-}
-
-function photoSection(scanned, run, synthetic) {
-  const strip = (photos) => element("div", { className: "strip" }, ...photos.map((photo) => photoTile(photo, run)));
-  const marked = scanned.strongest.some((photo) => photo.at) ? "A ring marks where the unit fires most." : "";
-  return element("section", {},
-    element("h3", {}, `The strongest of ${scanned.count} photos in ${scanned.source}`),
-    element("p", { className: "muted" }, comparison(synthetic?.activation, scanned.activation) + marked),
-    strip(scanned.strongest), element("h3", {}, "The weakest"), strip(scanned.weakest));
-}
-
-// `twins` holds the same unit in other runs: {run, method, note, unit}.
-function showUnit(unit, twins) {
-  const pictures = twins.filter((twin) => !panelOf(twin.unit).section && twin.unit.status !== "failed");
-  const sections = [{ unit }, ...twins.filter((twin) => twin.unit.kind !== unit.kind)]
-    .filter((twin) => panelOf(twin.unit).section);
-  const synthetic = unit.kind === "picture" ? unit : pictures[0]?.unit;
-  const links = { ".png": "Picture", ".alpha.png": "With transparency", ".gif": "Animation", ".npy": "Array", ".json": "Record" };
-
-  $("unit-title").textContent = `${page.layer}, ${nameOf(unit)}`;
-  $("picture").hidden = unit.status === "failed";
-  if (!$("picture").hidden) Object.assign($("picture"), { src: pictureUrl(unit), alt: `${page.layer}, ${nameOf(unit)}` });
-  $("fade-unit").parentElement.hidden = !canFade(unit);
+  $("fade-unit").parentElement.hidden = !unit || !canFade(unit);
   $("fade-unit").checked = $("fade").checked;
-  $("files").replaceChildren(...[...unit.files, ".json"].map((suffix) =>
-    element("a", { href: fileUrl(unit, suffix) }, links[suffix] || suffix)));
-  $("verdict").textContent = verdictOf(unit);
-  $("scores").replaceChildren(...panelOf(unit).scores(unit).flatMap(([name, value]) =>
-    [element("dt", {}, name), element("dd", {}, value)]));
-  drawCurve(unit);
-  $("again").hidden = !unit.command;
-  $("command").textContent = unit.command || "";
-  $("photos").replaceChildren(...sections.map((x) => panelOf(x.unit).section(x.unit, x.run, synthetic)));
-  $("others").hidden = !pictures.length;
-  $("others").querySelector(".strip").replaceChildren(...pictures.map((twin) =>
-    element("a", {
-      className: "tile",
-      title: twin.note,
-      href: `${runUrl(twin.run)}_pages/${encodeURIComponent(page.folder)}.html#${encodeURIComponent(unit.key)}`,
-    },
-    element("img", { src: pictureUrl(twin.unit, twin.run), alt: `${nameOf(unit)} by ${twin.method}` }),
-    element("span", { className: "caption" }, `${twin.method} ${twin.note}`))));
+  fill("files", (unit ? [...unit.files, ".json"] : []).map((suffix) =>
+    element("a", { href: fileUrl(main, suffix) }, names[suffix] || suffix)));
+  drawCurve(unit || {});
+}
+
+function showUnit(layer, key) {
+  const twins = twinsOf(layer, key), own = twins.find((twin) => twin.run === featviz.own);
+  const picture = maximized(twins);
+  // Other runs' records of a unit add to its picture. A gradient, or a failure, stands for itself.
+  const leads = own && (!SCORES[own.unit.kind] || own.unit.status === "failed");
+  const main = leads ? own : picture || own || twins[0], record = (own || main)?.unit;
+  const title = `${layer}, ${record ? nameOf(record) : `channel ${Number(key)}`}`;
+  const isBase = (id) => id === "inputs" && featviz.own.first_layers.includes(layer);
+  const missing = (heading, words) => isChannel(key) && element("div", { className: "missing" },
+    element("h3", {}, heading), note("Nothing is stored yet. This command fills it:"), commandBox(commandFor(layer, key, ...words)));
+
+  $("unit-title").textContent = title;
+  $("origin").textContent = main ? `From the run ${main.run.title}` : "";
+  showPicture(main, title);
+  $("verdict").textContent = [...new Set([main, own, firstOf(twins, "exemplars")].map((x) => x && verdictOf(x.unit)))].filter(Boolean).join(" ");
+  fill("scores", [...new Set([main, own])].filter(Boolean).flatMap(({ unit }) => (SCORES[unit.kind] || commonScores)(unit))
+    .map(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
+  fill("again", record?.command && [element("h3", {}, "Make it again"), commandBox(record.command)]);
+  fill("undrawn", !twins.some((twin) => twin.unit.kind === "picture") && missing("Its picture", []));
+  for (const { id, kind, show, title: heading, words } of PANELS) {
+    const twin = bestOf(twins, kind);
+    fill(id, twin ? show(twin, picture) : heading && (isBase(id) ? note("This layer reads the picture itself, so no unit feeds it.") : missing(heading, words)));
+  }
+  const shown = [main, own, ...PANELS.map(({ kind }) => bestOf(twins, kind))];
+  const others = twins.filter((twin) => !shown.includes(twin) && twin.unit.status !== "failed");
+  fill("others", others.length > 0 && [element("h3", {}, "The same unit in other runs"), strip(others.map((twin) =>
+    element("a", { className: "tile", title: twin.run.title, href: `${pageUrl(twin.run, layer, ".html")}#${encodeURIComponent(key)}` },
+      element("img", { src: pictureUrl(twin), alt: `${title}, by ${twin.run.title}` }),
+      element("span", { className: "caption" }, twin.run.title))))]);
+}
+
+// Returns false if the unit has no such photo.
+function showPhoto(layer, key, index) {
+  const twin = firstOf(twinsOf(layer, key), "exemplars"), photo = twin && photosOf(twin.unit).find((x) => x.index === index);
+  if (!photo) return false;
+  $("photo-title").textContent = `${photo.name}: ${figure(photo.activation)}`;
+  fill("photo-view", [heated(thumbnailUrl(twin, photo), photo.name, photo),
+    photo.heat && note("As the model sees it. It is bright where the unit fires, and the box is the crop.")]);
+  return true;
 }

@@ -1,0 +1,74 @@
+// The panels of a unit's circuit: its graph, what it is made of, and what it feeds.
+"use strict";
+
+const signed = (value) => (value > 0 ? "+" : "−") + figure(Math.abs(value));
+const circuitLayers = (unit) =>
+  [unit.inputs, unit.outputs, unit.classes, ...(unit.graph || [])].filter(Boolean).map((links) => links.layer);
+
+function basis({ run, unit }) {
+  if (unit.measured_on === "picture") {
+    return "Measured on the unit's synthetic picture. That says little about photos: add images= to measure on those.";
+  }
+  return unit.photos.length === 1 ? `Measured on the photo ${unit.photos[0][1]}.` :
+    `Measured on the unit's ${unit.photos.length} strongest photos in ${run.images}.`;
+}
+
+// Lines from the middle of each tile of one row to those of the next.
+function wires(above, below, effectOf) {
+  const pairs = above.flatMap((upper, i) => below.map((lower, j) => ({ i, j, effect: effectOf(upper, lower) })));
+  const most = Math.max(...pairs.map((pair) => Math.abs(pair.effect)));
+  const across = (index, row) => 50 + 25 * (index - (row.length - 1) / 2);
+  const lines = pairs.filter((pair) => Math.abs(pair.effect) > 0.08 * most).map(({ i, j, effect }) =>
+    drawing("path", {
+      d: `M${across(i, above)} 0C${across(i, above)} 6 ${across(j, below)} 4 ${across(j, below)} 10`,
+      class: effect > 0 ? "raises" : "lowers", "stroke-width": 0.5 + (6 * Math.abs(effect)) / most,
+    }, drawing("title", {}, signed(effect))));
+  return drawing("svg", { class: "wires", viewBox: "0 0 100 10", preserveAspectRatio: "none", "aria-hidden": true }, lines);
+}
+
+function graphPanel(twin, picture) {
+  const { unit } = twin;
+  if (!unit.graph?.length) return [];
+  const row = (name, nodes) => element("div", { className: "level" }, element("span", { className: "name" }, name), nodes);
+  const node = (level, link) => element("div", { className: "node" },
+    unitTile(level.layer, link.channel, signed(link.effect), link.label),
+    link.heat && heated(fileUrl(twin, ".png"), `Where channel ${link.channel} of ${level.layer} fires`, link));
+  const isPhoto = unit.measured_on === "photos" && unit.photos.length === 1;
+  const root = element("div", { className: "node" }, [picture && pictureUrl(picture), (isPhoto || !picture) && fileUrl(twin, ".png")]
+    .map((src) => src && element("span", { className: "tile" }, element("img", { src, alt: nameOf(unit) }))));
+  const levels = unit.graph.flatMap((level, index) => [
+    index ? wires(unit.graph[index - 1].raising, level.raising, (upper, lower) => new Map(upper.inputs).get(lower.channel) || 0) :
+      wires([unit], level.raising, (_, lower) => lower.effect),
+    row(level.layer, level.raising.map((link) => node(level, link))),
+  ]);
+  return [
+    element("h3", {}, "Its circuit"),
+    note(basis(twin), " Each row has the channels that add most to its score. A line is as thick as the part that passes along it, and dashed if it lowers the score."),
+    element("div", { className: "graph" }, row(twin.layer, root), levels),
+  ];
+}
+
+function linkList(title, links, side, remark) {
+  const tiles = links[side].map((link) => unitTile(links.layer, link.channel, signed(link.effect), link.label));
+  return tiles.length ? [element("h3", {}, title), remark && note(remark), strip(tiles)] : [];
+}
+
+function inputsPanel(twin) {
+  const { inputs, ablated, released } = twin.unit;
+  const removing = (count, share) => `Removing the top ${Math.min(count, 5)} really ` +
+    (share > 0 ? `takes ${percent(share)} of the score away.` : `adds ${percent(-share)} to the score.`);
+  return [
+    ...linkList(`Fed by, in ${inputs.layer}`, inputs, "raising", `${basis(twin)} Figures are activation × gradient. ` +
+      (ablated == null ? "" : removing(5, ablated))),
+    ...linkList(`Held back by, in ${inputs.layer}`, inputs, "lowering", released != null && removing(inputs.lowering.length, -released)),
+  ];
+}
+
+function outputsPanel({ unit: { outputs, classes } }) {
+  const how = "Figures are how much each falls when this unit is really removed.";
+  return [
+    outputs && linkList(`Feeds, in ${outputs.layer}`, outputs, "raising", how),
+    classes && linkList("Raises these classes", classes, "raising", how),
+    classes && linkList("Lowers these classes", classes, "lowering"),
+  ].flat();
+}

@@ -1,0 +1,99 @@
+// What is stored about this model's units. Data comes as scripts, since file:// may not fetch JSON.
+"use strict";
+
+const $ = (id) => document.getElementById(id);
+const page = $("grid").dataset;
+const stored = new Map(); // "run/layer" -> key -> unit
+const requested = new Map(); // "run/layer" -> the promise of its script
+
+window.featviz = {
+  own: null, // this page's run, from _run.js
+  runs: [], // all of this model's, from runs.js
+  add(data) {
+    stored.set(`${data.run}/${data.layer}`, new Map(data.units.map((unit) => [unit.key, unit])));
+  },
+};
+
+// Stored text only ever reaches the page as text nodes or URL parts.
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.flat().filter(Boolean));
+  return made;
+}
+
+function drawing(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children.flat());
+  return made;
+}
+
+const figure = (value) => (value == null ? "–" : String(Number(value.toPrecision(3))));
+const percent = (share) => `${Math.round(share * 100)}%`;
+const nameOf = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.title);
+const keyOf = (channel) => String(channel).padStart(4, "0");
+const isChannel = (key) => /^\d+$/.test(key);
+const note = (...parts) => element("p", { className: "muted" }, ...parts);
+
+const runUrl = (run) => (run === featviz.own ? "../" : `../../${encodeURIComponent(run.folder)}/`);
+const pageUrl = (run, layer, suffix) => `${runUrl(run)}_pages/${encodeURIComponent(run.folders[layer] + suffix)}`;
+// A `twin` is one run's record of a unit: {run, layer, unit}.
+const fileUrl = ({ run, layer, unit }, suffix) =>
+  `${runUrl(run)}${encodeURIComponent(run.folders[layer])}/${encodeURIComponent(unit.key + suffix)}`;
+const canFade = (unit) => unit.files.includes(".alpha.png");
+const pictureUrl = (twin) => fileUrl(twin, $("fade").checked && canFade(twin.unit) ? ".alpha.png" : ".png");
+const linkTo = (layer, key) =>
+  `#${layer === page.layer ? "" : `${encodeURIComponent(layer)}/`}${encodeURIComponent(key)}`;
+
+// The runs on the same model that have this layer: this page's own first, then the largest.
+function runsWith(layer) {
+  const others = featviz.runs.filter((run) => run.subject === featviz.own.subject && run.folder !== featviz.own.folder);
+  others.sort((a, b) => a.minimize - b.minimize || b.count - a.count);
+  return [featviz.own, ...others].filter((run) => run.folders && Object.hasOwn(run.folders, layer));
+}
+
+// Load what up to `most` runs of each of these tasks hold of a layer.
+function load(layer, tasks, most) {
+  const runs = tasks.flatMap((task) => runsWith(layer).filter((run) => run.task === task).slice(0, most));
+  return Promise.all(runs.map((run) => {
+    const place = `${run.folder}/${layer}`;
+    if (!stored.has(place) && !requested.has(place)) {
+      requested.set(place, new Promise((done) =>
+        document.head.append(element("script", { src: pageUrl(run, layer, ".js"), onload: done, onerror: done }))));
+    }
+    return requested.get(place);
+  }));
+}
+
+const twinsOf = (layer, key, runs = runsWith(layer)) =>
+  runs.map((run) => ({ run, layer, unit: stored.get(`${run.folder}/${layer}`)?.get(key) })).filter((twin) => twin.unit);
+const firstOf = (twins, kind) => twins.find((twin) => twin.unit.kind === kind && twin.unit.status !== "failed");
+const maximized = (twins) => firstOf(twins.filter((twin) => !twin.run.minimize), "picture");
+
+const FILL_IN = "/PATH/TO";
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
+
+// A command, in which each path that the reader must fill in is marked.
+function commandBox(command) {
+  const parts = command.split(FILL_IN).flatMap((part, index) => [index > 0 && element("mark", {}, FILL_IN), part]);
+  return [element("code", {}, parts), parts.length > 2 && note("Put the folder on your machine in the marked place.")];
+}
+
+// The command that runs a task on one channel of this model, into this gallery.
+function commandFor(layer, key, ...words) {
+  const start = [featviz.own, ...featviz.runs].find((run) => run.subject === featviz.own.subject && run.command);
+  const own = [...words, `layer=${layer}`, `channel=${Number(key)}`].map(quoted);
+  return [start?.command || `python -m featviz model=${FILL_IN}/model.py:Name out=${FILL_IN}/gallery`, ...own].join(" ");
+}
+
+// A link to any channel, with its picture, or else its best crop.
+function unitTile(layer, channel, caption, label) {
+  const key = keyOf(channel), twins = twinsOf(layer, key);
+  const picture = maximized(twins), scanned = firstOf(twins, "exemplars");
+  const name = `${channel} ${label || twins[0]?.unit.label || ""}`.trim();
+  return element("a", { className: "tile", href: linkTo(layer, key), title: `${layer}, channel ${name}` },
+    picture ? element("img", { src: pictureUrl(picture), alt: `${layer}, channel ${name}` }) :
+      scanned ? crop(scanned, scanned.unit.strongest[0]) : element("span", { className: "blank" }, "not drawn"),
+    element("span", { className: "caption" }, name),
+    caption && element("span", { className: "caption figure" }, caption));
+}

@@ -1,0 +1,92 @@
+// The panels of a unit's photos: crops, the histogram with its bands, classes and similar units.
+"use strict";
+
+const thumbnailUrl = (twin, photo) => `${runUrl(twin.run)}_photos/${encodeURIComponent(photo.thumbnail)}`;
+const photosOf = (unit) => [...unit.strongest, ...(unit.bands || []).flatMap((band) => band.photos), ...unit.weakest];
+
+// The region of a photo that drives the unit, or all of it if there is none.
+function crop(twin, photo) {
+  const image = element("img", { src: thumbnailUrl(twin, photo), alt: photo.name, loading: "lazy" });
+  const [top, left, bottom, right] = photo.box || [0, 0, 1, 1], high = bottom - top, wide = right - left;
+  Object.assign(image.style, {
+    width: `${100 / wide}%`, height: `${100 / high}%`, left: `${(-100 * left) / wide}%`, top: `${(-100 * top) / high}%`,
+  });
+  return element("span", { className: "crop" }, image);
+}
+
+// A whole photo, darkened where the unit is quiet, with its box.
+function heated(url, name, { heat, box }) {
+  const frame = element("span", { className: "heated" }, element("img", { src: url, alt: name }));
+  if (heat) {
+    const canvas = element("canvas", { width: heat[0].length, height: heat.length });
+    const pixels = new ImageData(canvas.width, canvas.height);
+    [...heat.join("")].forEach((digit, index) => {
+      const share = parseInt(digit, 16) / 15;
+      pixels.data.set([255 * share, 150 * share ** 2, 30, 205 - 150 * share], 4 * index);
+    });
+    canvas.getContext("2d").putImageData(pixels, 0, 0);
+    frame.append(canvas);
+  }
+  if (box) {
+    const outline = element("span", { className: "box" });
+    outline.style.inset = [box[0], 1 - box[3], 1 - box[2], box[1]].map((share) => `${100 * share}%`).join(" ");
+    frame.append(outline);
+  }
+  return frame;
+}
+
+const photoTile = (twin, photo, shown = photo) =>
+  element("a", { className: "tile", title: photo.name, href: `${linkTo(twin.layer, twin.unit.key)},${photo.index}` },
+    crop(twin, shown), element("span", { className: "caption" }, `${figure(photo.activation)} · ${photo.name}`));
+const strip = (tiles) => element("div", { className: "strip" }, tiles);
+
+function comparison(picture, best) {
+  const value = picture?.unit.activation;
+  if (value == null || best == null) return "";
+  const ratio = best > 0 && value > 0 ? `, ${figure(value / best)} times as much` : "";
+  return `The best photo reaches ${figure(best)}. ` +
+    `The synthetic picture reaches ${figure(value)}${ratio} (drawn by ${picture.run.title || picture.run.method}). `;
+}
+
+function photosPanel(twin, picture) {
+  const { unit } = twin, cropped = unit.strongest.some((photo) => photo.box);
+  return [
+    element("h3", {}, `The strongest of ${unit.count} photos in ${unit.source}`),
+    note(comparison(picture, unit.activation), cropped && "Each crop is the region that drives the unit. Open one to see it in its photo."),
+    strip(unit.strongest.map((photo) => photoTile(twin, photo))),
+    element("h3", {}, "The weakest"),
+    strip(unit.weakest.map((photo) => photoTile(twin, photo, { ...photo, box: null }))),
+  ];
+}
+
+function histogram({ start, width, counts }) {
+  const most = Math.log1p(Math.max(...counts));
+  const bars = counts.map((count, index) => {
+    const height = Math.log1p(count) / most, low = start + index * width;
+    return drawing("rect", { x: index + 0.06, y: 1 - height, width: 0.88, height },
+      drawing("title", {}, `${count} from ${figure(low)} to ${figure(low + width)}`));
+  });
+  const frame = { viewBox: `0 0 ${counts.length} 1`, preserveAspectRatio: "none", role: "img", "aria-label": "Histogram" };
+  return element("figure", { className: "histogram" }, drawing("svg", frame, bars),
+    element("figcaption", { className: "muted" },
+      [figure(start), "photos by activation (log scale)", figure(start + width * counts.length)].map((x) => element("span", {}, x))));
+}
+
+function spreadPanel(twin) {
+  const { unit } = twin;
+  if (!unit.histogram) return [];
+  const bands = unit.bands.toReversed().map((band) => element("div", {},
+    note(`${figure(band.low)} to ${figure(band.high)}: ${band.count} ${band.count === 1 ? "photo" : "photos"}`),
+    element("div", { className: "pair" }, band.photos.map((photo) => photoTile(twin, photo)))));
+  const classes = unit.classes.map(([name, mean]) => element("span", {}, `${name} `, element("b", {}, figure(mean))));
+  return [
+    element("h3", {}, "Across all photos"),
+    note(`It is above zero somewhere on ${percent(unit.firing_rate)} of them. Its mean is ${figure(unit.mean)} ± ${figure(unit.std)}.`),
+    histogram(unit.histogram), element("div", { className: "bands" }, bands),
+    classes.length > 0 && [element("h3", {}, "The classes it fires on"), note("By its mean in each subfolder."),
+      element("div", { className: "chips" }, classes)],
+    unit.similar.length > 0 && [element("h3", {}, "Similar units"),
+      note("By how their responses to these photos correlate.", unit.duplicate && " The first is a near-duplicate of this one."),
+      strip(unit.similar.map(([channel, correlation]) => unitTile(twin.layer, channel, `r = ${correlation.toFixed(2)}`)))],
+  ].flat();
+}

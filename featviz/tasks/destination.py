@@ -1,0 +1,49 @@
+"""Where a job's results go, and which share of them it makes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from featviz import gallery, limits
+from featviz.schema import Flag, checked
+from featviz.store.files import check_writable
+from featviz.tasks.task import Item, Target
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of `count` jobs that deal a selection out among themselves."""
+
+    index: int = 0
+    count: int = 1
+
+    def __post_init__(self) -> None:
+        checked("shards", self.count, limits.Shards)
+        checked(f"shard (of shards={self.count})", self.index, limits.Count, le=self.count - 1)
+
+    def of(self, items: Iterator[Item]) -> Iterator[Item]:
+        """This shard's items. Split before dropping finished ones, or shards would overlap."""
+        return itertools.islice(items, self.index, None, self.count)
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a job's results go, and which of them it makes."""
+
+    out: Path
+    shard: Shard = Shard()
+    redo: bool = False
+    dry_run: bool = False
+    only: str | None = None  # `layer/key`: that unit, or its series, and no other of the selection
+    name: str | None = None  # what the pages call the model
+    command: Callable[[Target], str | None] = lambda target: None  # which makes that unit again
+    model_command: str | None = None  # the start of any command for this model and folder
+
+    def __post_init__(self) -> None:
+        checked("redo", self.redo, Flag)
+        if not self.dry_run:
+            check_writable(self.out)
+        gallery.check_free(self.out)
