@@ -17,7 +17,6 @@ from featviz.errors import BACKWARD, FeatvizError, brief, log, out_of_memory, ru
 from featviz.network import Layer, Network
 from featviz.network.borrow import unwrap
 from featviz.network.classes import before_squashing
-from featviz.network.depth import measure_response
 from featviz.network.devices import is_host
 from featviz.network.faults import differentiating, no_gradient
 from featviz.network.gates import nodes_under
@@ -107,43 +106,46 @@ def jacobian(model: nn.Module | Network, inputs: Tensor, *, layer: str | None = 
                 f"{_MOST_JACOBIAN_NUMBERS:,}.",
                 "Pass fewer inputs at a time, or ask fv.gradient for the outputs that you need.",
             )
-        measure_response(net, read)  # which finds out what its backward pass needs
-        leaf = inputs.detach().clone().requires_grad_()
-        means = net.reader.activations(leaf, [read], channel_means)[read.name]
-        if not means.requires_grad:
+        return differentiating(net, lambda: _jacobian(net, read, inputs, count))
+
+
+def _jacobian(net: Network, read: Layer, inputs: Tensor, count: int) -> Tensor:
+    leaf = inputs.detach().clone().requires_grad_()
+    means = net.reader.activations(leaf, [read], channel_means)[read.name]
+    if not means.requires_grad:
+        raise no_gradient(net, read)
+    # Images don't affect each other, so one backward pass serves an output for all of them.
+    totals = means.sum(0)
+
+    def row(weights: Tensor) -> Tensor:
+        with running(BACKWARD):
+            (found,) = torch.autograd.grad(
+                totals, leaf, weights, retain_graph=True, allow_unused=True
+            )
+        if found is None:
             raise no_gradient(net, read)
-        # Images don't affect each other, so one backward pass serves an output for all of them.
-        totals = means.sum(0)
+        return found
 
-        def row(weights: Tensor) -> Tensor:
-            with running(BACKWARD):
-                (found,) = torch.autograd.grad(
-                    totals, leaf, weights, retain_graph=True, allow_unused=True
-                )
-            if found is None:
-                raise no_gradient(net, read)
-            return found
-
-        widest = max(math.prod(x.shape) for x in net.probe.layers.values()) * len(inputs)
-        budget = _HOST_CHUNK_NUMBERS if is_host(totals.device) else _DEVICE_CHUNK_NUMBERS
-        chunk, start = max(budget // max(widest, inputs.numel()), 1), 0
-        result = leaf.new_empty(len(inputs), count, *inputs.shape[1:])
-        outputs = torch.arange(count, device=totals.device)
-        while start < count:
-            weights = (outputs[start : start + chunk, None] == outputs).to(totals.dtype)
-            try:
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "There is a performance drop")
-                    rows = torch.vmap(row)(weights) if len(weights) > 1 else row(weights[0])[None]
-            except RuntimeError as error:
-                if len(weights) == 1:
-                    raise
-                log.debug("this chunk can't be vectorized: %s", brief(error))
-                chunk = len(weights) // 2 if out_of_memory(error) else 1
-            else:
-                result[:, start : start + len(rows)] = rows.transpose(0, 1)
-                start += len(rows)
-        return result
+    widest = max(math.prod(x.shape) for x in net.probe.layers.values()) * len(inputs)
+    budget = _HOST_CHUNK_NUMBERS if is_host(totals.device) else _DEVICE_CHUNK_NUMBERS
+    chunk, start = max(budget // max(widest, inputs.numel()), 1), 0
+    result = leaf.new_empty(len(inputs), count, *inputs.shape[1:])
+    outputs = torch.arange(count, device=totals.device)
+    while start < count:
+        weights = (outputs[start : start + chunk, None] == outputs).to(totals.dtype)
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "There is a performance drop")
+                rows = torch.vmap(row)(weights) if len(weights) > 1 else row(weights[0])[None]
+        except RuntimeError as error:
+            if len(weights) == 1:
+                raise
+            log.debug("this chunk can't be vectorized: %s", brief(error))
+            chunk = len(weights) // 2 if out_of_memory(error) else 1
+        else:
+            result[:, start : start + len(rows)] = rows.transpose(0, 1)
+            start += len(rows)
+    return result
 
 
 @contextlib.contextmanager

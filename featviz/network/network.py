@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -111,9 +112,8 @@ class Network:
         if self._borrowed:
             yield
             return
-        structure: list[object] = [id(part) for part in self.module.modules()]
-        structure += [p.shape for p in self.module.parameters() if not nn.parameter.is_lazy(p)]
-        if structure != self._structure:  # the user has swapped a layer since the last call
+        structure = _structure_of(self.module)
+        if structure != self._structure:  # the user has changed the model since the last call
             self._structure, self._probe, self._accepted = structure, None, {}
             self._movable = None
         self._borrowed = True
@@ -214,6 +214,16 @@ def check_network(net: object) -> Network:
             "Wrap a module with fv.Network(module, shape=...), or call fv.load(name).",
         )
     return net
+
+
+def _structure_of(module: nn.Module) -> list[object]:
+    """What decides the path of a forward pass: its modules, their flags and code, and shapes."""
+    found: list[object] = [x.shape for x in module.parameters() if not nn.parameter.is_lazy(x)]
+    for part in module.modules():
+        own = (x for name, x in vars(part).items() if name != "training" and name[:1] != "_")
+        found += [id(part), type(part).forward]
+        found += [x for x in own if isinstance(x, bool | str) or inspect.isroutine(x)]
+    return found
 
 
 def _doubts(found: Probe, shape: tuple[int, ...]) -> Iterator[str]:

@@ -136,7 +136,7 @@ class Batches:
         """A channel that stays silent, or under zero, is drawn again by what goes into its gate.
 
         That is the same channel of the last weighted layer before it, so it works for a gate of
-        any kind. The picture is kept if the unit itself responds more to it.
+        any kind. The picture is kept if the unit itself then fires, or at last rises.
         """
         plan = self.plan
         rows = [
@@ -159,7 +159,8 @@ class Batches:
         better = {
             row: result
             for row, result in zip(rows, second, strict=True)
-            if result.status == "ok" and (result.activation or 0) > (results[row].activation or 0)
+            if result.status == "ok"
+            and (results[row].status == "dead" or (result.activation or 0) > 0)
         }
         return [better.get(row, result) for row, result in enumerate(results)]
 

@@ -80,7 +80,9 @@ def test_a_unit_that_falls_silent_in_mid_run_is_rescued_at_that_step(gpu):
     model = nn.Sequential(colours(bias=0.2), nn.ReLU())
     # The second term starts live, and the first drives it under its ReLU.
     objective = 3 * fv.channel("0", 0) + fv.channel("1", 1)
-    assert_as_on_cpu(gpu, model, objective, method="fourier", steps=40, rate=0.2)
+    assert_as_on_cpu(
+        gpu, model, objective, method="fourier", steps=40, rate=0.1, border="reflection"
+    )
     if gpu:
         rescuing = [step.rescuing for step in gpu.steps]
         assert rescuing.index(True) > 2
@@ -141,6 +143,7 @@ def test_a_model_that_makes_tensors_on_the_cpu_runs_there_with_a_warning(gpu):
         {"task": "render", "steps": 6, "method": methods.read("pyramid"), "precision": "fp32"},
         {"task": "gradients", "images": "photos", "smooth": 2, "guided": True},
         {"task": "exemplars", "images": "photos"},
+        {"task": "circuits", "images": "photos", "steps": 1, "method": methods.read("pyramid")},
     ],
     ids=lambda keys: keys["task"],
 )
@@ -154,7 +157,12 @@ def test_every_task_stores_the_same_and_resumes_across_devices(gpu, keys, tmp_pa
     def stored(device, out):
         chosen = {"model": "glyphs", "layer": "conv3", "channel": "0-2", "device": device}
         run(Settings.of(chosen | keys | {"out": out}))
-        return [x.activation for folder in runs_in(tmp_path / out) for x in folder.records("conv3")]
+        return [
+            x.activation
+            for folder in runs_in(tmp_path / out)
+            if folder.info.task == keys["task"]
+            for x in folder.records("conv3")
+        ]
 
     wanted = stored("cpu", "host")
     assert len(wanted) >= 3

@@ -29,10 +29,18 @@ def peaked():
     return Made(run, away=away, total=total, twice=twice, out=nn.Identity())
 
 
-@pytest.mark.parametrize("method", ["pyramid", "pyramid_v1"])
-@pytest.mark.parametrize("side", [32, 112])
-def test_soft_gates_find_the_optimum_that_the_true_gradient_does(method, side):
-    result = draw(wrap(peaked(), (3, side, side)), "out", steps=None, method=method)
+@pytest.mark.parametrize(
+    ("side", "options"),
+    [
+        (32, {"method": "pyramid"}),
+        (32, {"method": "pyramid_v1"}),
+        # At this size the layer counts as shallow, where the default keeps the true gradient.
+        (112, {"method": "pyramid_v1", "soft_gates": [0.3, 0.1], "branches": 0.6}),
+        (112, {"method": "pyramid_v1"}),
+    ],
+)
+def test_soft_gates_find_the_optimum_that_the_true_gradient_does(side, options):
+    result = draw(wrap(peaked(), (3, side, side)), "out", steps=None, **options)
     inner = result.image[:, 4:-4, 4:-4]  # the warps seldom show the rim
     assert (inner - BEST[:, None, None]).abs().mean() < 0.03  # from 0.18 at the start
 
@@ -152,10 +160,18 @@ def test_natural_still_shows_a_planted_colour_cue(cued):
 
 def test_the_prior_brings_early_layers_nearer_to_real_images(cued):
     def distance(weight):
-        picture = draw(cued, "output", steps=60, method="natural", natural=weight).input[None]
-        norm = cued.module[1]
-        values = output_of(cued.module, "0", picture)[0].flatten(1)
-        return (values.std(1) / norm.running_var.sqrt() - 0.7).relu().norm()
+        """What the prior is documented to lower, summed over the norms and the classes."""
+        options = {"steps": 60, "natural": weight, "natural_cutoff": 0}  # it may shift means too
+        results = fv.render(cued, fv.channel("output", "all"), "natural", **options)
+        inputs, total = torch.stack([result.input for result in results]), 0
+        for index in (0, 3, 6):
+            norm, values = cued.module[index + 1], output_of(cued.module, str(index), inputs)
+            scores = (values.flatten(2) - norm.running_mean[:, None]) / norm.running_var[
+                :, None
+            ].sqrt()
+            squares = scores.mean(2).square() + (scores.std(2) - 0.7).relu().square()
+            total += squares.mean(1).sqrt().sum()
+        return total
 
     assert distance(1.0) < 0.8 * distance(0)
 

@@ -73,6 +73,7 @@ def test_a_silent_unit_is_rescued(gate, method, monkeypatch):
     assert result.activation > result.baseline + 0.1
     for name in ("open_blocked_gates", "straighten_own_dip"):
         monkeypatch.setattr(gates, name, lambda *args, **kwargs: None)
+    monkeypatch.setattr("featviz.network.names.Names.feeder", lambda *_: None)
     unaided = draw(wrap(model), "out", steps=40, method=method, soft_gates=0)
     assert unaided.activation < max(result.baseline, 0) + 0.01
 

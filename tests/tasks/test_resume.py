@@ -102,7 +102,8 @@ def test_rounding_and_sampling_are_no_change(tmp_path):
         conv=nn.Conv2d(3, 12, 3),
         out=nn.Identity(),
     )
-    summaries = [fv.survey(wrap(model), EVERY, tmp_path, "fourier", steps=2) for _ in range(4)]
+    with pytest.warns(fv.FeatvizWarning, match="samples"):
+        summaries = [fv.survey(wrap(model), EVERY, tmp_path, "fourier", steps=2) for _ in range(4)]
     assert [summary.skipped for summary in summaries] == [0, 12, 12, 12]
 
 
