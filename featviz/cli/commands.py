@@ -20,8 +20,11 @@ _LEFT_OUT |= {"batch_size", "workers", "verbose"}
 _FILL_IN = "/PATH/TO"  # stands for a folder that a shared page must not show
 
 
-def command_maker(settings: Settings) -> Callable[[Target], str]:
-    """A function that gives the command that makes one unit again, in the same folder."""
+def command_maker(settings: Settings, *, alone: bool = False) -> Callable[[Target], str]:
+    """A function that gives the command that makes one unit again, in the same folder.
+
+    `alone` is for circuits that have no graph, which a selection of one unit would get.
+    """
     words, as_typed = _words(settings), _selection(settings)
     # A layout is part of the folder's hash, together with the names that it was given for.
     pinned = settings.layout is not None and as_typed.get("layer")
@@ -37,7 +40,7 @@ def command_maker(settings: Settings) -> Callable[[Target], str]:
             chosen["layer"] = pinned
         if settings.task == "gradients" and settings.channel is None:
             del chosen["channel"]
-        if not is_channel or pinned not in (False, None, target.layer) or not chosen:
+        if alone or not is_channel or pinned not in (False, None, target.layer) or not chosen:
             chosen["only"] = f"{target.layer}/{target.key}"
         selection = [f"{key}={value}" for key, value in chosen.items() if value is not None]
         return shlex.join(["python", "-m", "featviz", *words, *selection])

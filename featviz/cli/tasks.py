@@ -84,13 +84,18 @@ def _circuits(settings: Settings) -> Summary:
         search = _search(settings, net, objective) if settings.images else None
         units = list(objective.units(net))
 
-    def destinations(task: str) -> Destination:
-        own = settings.model_copy(update={"source": None} if task == "nodes" else {})
-        return _destination(
-            own.for_task("circuits" if task == "nodes" else task), task != "circuits"
-        )
+    alone = (settings.only or "").rpartition("/")[2].isdigit()
+    has_graph = len(units) <= MOST_WITH_GRAPH and not alone
 
-    has_graph = len(units) <= MOST_WITH_GRAPH or settings.only is not None
+    def destinations(task: str) -> Destination:
+        if task == "circuits":
+            return _destination(settings, alone=not has_graph)
+        if task == "nodes":
+            return _destination(
+                settings.model_copy(update={"source": None}), handed_on=True, alone=True
+            )
+        return _destination(settings.for_task(task), handed_on=True)
+
     task = CircuitsTask(request, search, units, settings.source, has_graph, destinations)
     summary = run_circuits(task)
     if len(units) == 1 and not settings.dry_run:
@@ -123,10 +128,14 @@ def run(settings: Settings) -> None:
         )
 
 
-def _destination(settings: Settings, handed_on: bool = False) -> Destination:
+def _destination(
+    settings: Settings, *, handed_on: bool = False, alone: bool = False
+) -> Destination:
     """Work that is `handed_on` has plain channels in it, whatever objective the keys describe."""
     plain = settings.model_copy(update=dict.fromkeys(("objective", "at", "directions")))
-    own, of_channel = command_maker(settings), command_maker(plain if handed_on else settings)
+    own, of_channel = (
+        command_maker(x, alone=alone) for x in (settings, plain if handed_on else settings)
+    )
     return Destination(
         Path(settings.out).expanduser(),
         Shard(settings.shard, settings.shards),

@@ -198,7 +198,10 @@ class ExemplarsTask(Task[Unit]):
 
 def _cover(run: Run, record: ExemplarsRecord) -> dict[str, bytes]:
     with Image.open(run.thumbnails / record.strongest[0].thumbnail) as best:
-        cover = best.copy()
+        top, left, bottom, right = record.strongest[0].box or (0, 0, 1, 1)
+        cover = best.crop(
+            (left * best.width, top * best.height, right * best.width, bottom * best.height)
+        )
     cover.thumbnail((_COVER, _COVER))
     return {".png": encode(cover)}
 

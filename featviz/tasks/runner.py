@@ -121,7 +121,7 @@ def _announce(net: Network, stock: Stock[Item], shard: Shard) -> None:
     done, layers = stock.done.total(), plural(len(stock.layers), "layer")
     for layer in [x for x in net.catalog.table() if x.name in stock.layers][:_MOST_NAMED]:
         channels = plural(layer.channels or 0, "channel")
-        log.info(f"layer: {layer.name} ({layer.type}), {channels}, read as {layer.layout}")
+        net.say(f"layer: {layer.name} ({layer.type}), {channels}, read as {layer.layout}")
     log.info(
         f"plan: {plural(done + stock.to_do, 'unit')} in {layers}{part}, "
         f"{done:,} done, {stock.to_do:,} to do, in {stock.run.path}"

@@ -10,7 +10,7 @@ function basis({ run, unit }) {
     return "Measured on the unit's synthetic picture. That says little about photos: add images= to measure on those.";
   }
   return unit.photos.length === 1 ? `Measured on the photo ${unit.photos[0][1]}.` :
-    `Measured on the unit's ${unit.photos.length} strongest photos in ${run.images}.`;
+    `Measured on the unit's ${unit.photos.length} strongest photos in “${run.images}”.`;
 }
 
 // Lines from the middle of each tile of one row to those of the next.

@@ -29,7 +29,7 @@ function drawing(tag, attributes, ...children) {
 }
 
 const figure = (value) => (value == null ? "–" : String(Number(value.toPrecision(3))));
-const percent = (share) => `${Math.round(share * 100)}%`;
+const percent = (share) => `${share > 0 && share < 0.01 ? Number((share * 100).toPrecision(1)) : Math.round(share * 100)}%`;
 const nameOf = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.title);
 const keyOf = (channel) => String(channel).padStart(4, "0");
 const isChannel = (key) => /^\d+$/.test(key);

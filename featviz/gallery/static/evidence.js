@@ -51,7 +51,7 @@ function comparison(picture, best) {
 function photosPanel(twin, picture) {
   const { unit } = twin, cropped = unit.strongest.some((photo) => photo.box);
   return [
-    element("h3", {}, `The strongest of ${unit.count} photos in ${unit.source}`),
+    element("h3", {}, `The strongest of ${unit.count} photos in “${unit.source}”`),
     note(comparison(picture, unit.activation), cropped && "Each crop is the region that drives the unit. Open one to see it in its photo."),
     strip(unit.strongest.map((photo) => photoTile(twin, photo))),
     element("h3", {}, "The weakest"),

@@ -59,6 +59,10 @@ function neighbour(step) {
 const move = (step) => neighbour(step) && replace(linkTo(page.layer, neighbour(step).twin.unit.key));
 
 function onKey(event) {
+  if (event.key === "Escape" && $("photo").open) { // left to itself, a browser may close both dialogs
+    event.preventDefault();
+    return $("photo").close();
+  }
   if (event.altKey || event.ctrlKey || event.metaKey || $("photo").open) return;
   const across = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   if (place()) return across && move(across);
@@ -95,7 +99,10 @@ $("fade-unit").addEventListener("input", () => {
 $("back").addEventListener("click", () => history.back());
 $("previous").addEventListener("click", () => move(-1));
 $("next").addEventListener("click", () => move(1));
-addEventListener("hashchange", () => arrive(false));
+addEventListener("hashchange", (event) => {
+  if (!new URL(event.oldURL).hash) [steps, fromGrid] = [0, true];
+  if (event.newURL === location.href) arrive(false);
+});
 addEventListener("pageshow", () => { // after the browser has put its own memory into the controls
   const before = CONTROLS.map($).map(valueOf).join();
   readControls();
