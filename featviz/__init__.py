@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from featviz.analyses.circuits import circuit as circuit
+    from featviz.analyses.comparison import compare as compare
     from featviz.analyses.gradients import gradient as gradient
     from featviz.analyses.gradients import jacobian as jacobian
+    from featviz.analyses.words import describe as describe
     from featviz.errors import FeatvizError as FeatvizError
     from featviz.errors import FeatvizWarning as FeatvizWarning
     from featviz.models import load as load
@@ -34,7 +36,9 @@ _EXPORTS = {
     "Result": "result",
     "channel": "objectives",
     "circuit": "analyses.circuits",
+    "compare": "analyses.comparison",
     "custom": "objectives",
+    "describe": "analyses.words",
     "direction": "objectives",
     "diverse": "objectives",
     "exemplars": "tasks.exemplars",

@@ -16,6 +16,7 @@ MAX_INPUT_NUMBERS = 16 * MAX_POSITIONS
 MAX_STEPS = 100_000
 MAX_UNITS = 1_000_000
 MAX_TERMS = 400
+MAX_WORDS = 100_000
 MAX_PHOTO_PIXELS = 120_000_000
 MAX_PHOTOS_TO_DRAW_FROM = 1000
 
@@ -27,6 +28,7 @@ SeriesLength = Annotated[Whole, Field(ge=1, le=64)]
 Shards = Annotated[Whole, Field(ge=1, le=MAX_UNITS)]
 Top = Annotated[Whole, Field(ge=1, le=100)]
 Workers = Annotated[Count, Field(le=256)]
+Grid = Annotated[Whole, Field(ge=2, le=32)]
 Samples = Annotated[Count, Field(le=10_000)]
 
 

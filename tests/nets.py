@@ -31,6 +31,10 @@ def colours(bias=0.0, gain=1.0):
     return conv
 
 
+def palette():
+    return nn.Sequential(colours())
+
+
 def wrap(module, shape=(3, 16, 16), **options):
     return fv.Network(module, shape, **{"device": "cpu", "precision": "fp32"} | options)
 

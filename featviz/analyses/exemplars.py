@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -86,7 +86,7 @@ class Search:
                 tally.units, tally.results(states, self.source.name), strict=True
             )
         }
-        return [found[unit.layer, unit.key] for unit in units], progress
+        return [replace(found[x.layer, x.key], load=self.source.pictures) for x in units], progress
 
 
 def top_channel(search: Search) -> Objective:

@@ -15,11 +15,21 @@ from featviz import limits
 from featviz.errors import FeatvizError, warn
 from featviz.schema import OR_AUTO, Flag, Real, Schema, Text, checked, one_of
 
-Task = Literal["render", "layers", "gallery", "gradients", "exemplars", "circuits"]
+Task = Literal[
+    "render",
+    "layers",
+    "gallery",
+    "gradients",
+    "exemplars",
+    "circuits",
+    "describe",
+    "compare",
+    "atlas",
+]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
-_STORING = ("render", "gradients", "exemplars", "circuits")
-_DRAWING, _SCANNING = ("render", "circuits"), ("exemplars", "circuits")
-_WITH_MODEL = (*_STORING, "layers")
+_DRAWING, _SCANNING = ("render", "circuits", "compare", "atlas"), ("exemplars", "circuits")
+_RUNNING = (*_DRAWING, "gradients", "exemplars")
+_STORING, _WITH_MODEL = (*_RUNNING, "describe"), (*_RUNNING, "layers")
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,9 @@ class Input(Schema):
 
 class Settings(Schema):
     task: Annotated[Task, one_of(Task)] = _key(
-        "render", "`render`, `layers`, `gallery`, `gradients`, `exemplars` or `circuits`"
+        "render",
+        "`render`, `layers`, `gallery`, `gradients`, `exemplars`, `circuits`, `describe`, "
+        "`compare` or `atlas`",
     )
 
     model: Annotated[Text, _MODEL, _PATH] = _key(
@@ -97,7 +109,9 @@ class Settings(Schema):
     layer: Annotated[str | list[str] | None, BeforeValidator(_one_or_more_names)] = _key(
         None, "A name, `relu@1` for a second call, `output`, a list, a glob, or `all`"
     )
-    channel: Annotated[Any, _STORE] = _key(None, "`7`, `0-15`, `0,3,9`, `all`, or a class label")
+    channel: Annotated[Any, ReadBy(tuple(task for task in _STORING if task != "atlas"))] = _key(
+        None, "`7`, `0-15`, `0,3,9`, `all`, or a class label"
+    )
     objective: Annotated[Text | None, _UNITS, _TEXT] = _key(
         None,
         "`channel`, `neuron`, `layer`, `direction`, or a sum such as "
@@ -123,10 +137,12 @@ class Settings(Schema):
     method: dict[str, Any] = _key(
         {},
         "`pyramid` (the default), `natural`, `pyramid_v1`, `classic`, `fourier`, `maco`, "
-        "`maco_light`; from a photo, `dream`, `accentuate`, `invert`. Change one with "
-        "`method.KEY=VALUE`",
+        "`maco_light`; from a photo, `dream`, `accentuate`, `caricature`, `invert`. "
+        "Change one with `method.KEY=VALUE`",
     )
-    size: Annotated[Any, _STORE] = _key(None, "The picture's size: `224` or `[height,width]`")
+    size: Annotated[Any, ReadBy(_RUNNING)] = _key(
+        None, "The picture's size: `224` or `[height,width]`"
+    )
     steps: Annotated[limits.Steps | None, _DRAW] = _key(
         None, "Steps in total, shared out over the stages"
     )
@@ -138,28 +154,44 @@ class Settings(Schema):
         False, "Also save each picture with the parts that don't matter faded out"
     )
     animate: Annotated[Flag, _WHAT] = _key(False, "Also save each optimization as a GIF")
-    images: Annotated[Text | None, _STORE, _PATH] = _key(None, "A photo, or a folder of them")
+    images: Annotated[Text | None, ReadBy(_RUNNING), _PATH] = _key(
+        None, "A photo, or a folder of them"
+    )
 
     guided: Annotated[Flag, ReadBy(("gradients",), True)] = _key(False, "Guided backprop")
     smooth: Annotated[limits.Samples, ReadBy(("gradients",), True)] = _key(0, "SmoothGrad samples")
-    top: Annotated[limits.Top, ReadBy(_SCANNING, True)] = _key(
-        8, "Photos kept at each end, and that a circuit is measured on"
+    top: Annotated[limits.Top, ReadBy((*_SCANNING, "compare"), True)] = _key(
+        8, "Photos kept at each end, photos behind a circuit, or changed units to draw"
     )
     source: Annotated[Text | None, ReadBy(("circuits",), True), _TEXT] = _key(
         None, "The earlier layer of a circuit. By default, the stage or block before"
     )
-    workers: Annotated[limits.Workers, OR_AUTO, ReadBy(_SCANNING, True)] = _key(
+    workers: Annotated[limits.Workers, OR_AUTO, ReadBy((*_SCANNING, "atlas"), True)] = _key(
         "auto", "Threads that decode photos"
+    )
+    words: Annotated[Text | None, ReadBy(("describe",), True), _PATH] = _key(
+        None, "A file of words, one a line, in place of featviz's own"
+    )
+    describer: Annotated[Text | None, ReadBy(("describe",), True), _PATH] = _key(
+        None, "A CLIP-like model of transformers, in place of `google/siglip-base-patch16-224`"
+    )
+    against: Annotated[Text | None, ReadBy(("compare",), True), _PATH] = _key(
+        None, "A checkpoint of the same model, `pretrained`, or another model string"
+    )
+    grid: Annotated[limits.Grid, ReadBy(("atlas",), True)] = _key(
+        10, "Cells along each side of an atlas"
     )
     sheet: Annotated[Flag, ReadBy(("gallery",), True)] = _key(
         False, "Also export a contact sheet of each chosen layer"
     )
 
-    device: Annotated[Text, _MODEL] = _key("auto", "`cuda`, `cuda:N`, `mps` or `cpu`")
+    device: Annotated[Text, ReadBy((*_WITH_MODEL, "describe"))] = _key(
+        "auto", "`cuda`, `cuda:N`, `mps` or `cpu`"
+    )
     precision: Annotated[Precision, one_of(Precision), _DRAW] = _key(
         "auto", "What the steps run in: `fp32`, `bf16` or `fp16`"
     )
-    batch_size: Annotated[limits.BatchSize, OR_AUTO, ReadBy(("render", *_SCANNING))] = _key(
+    batch_size: Annotated[limits.BatchSize, OR_AUTO, ReadBy((*_DRAWING, "exemplars"))] = _key(
         "auto", "Pictures or photos that pass through the model at once"
     )
     out: Annotated[Text, ReadBy((*_STORING, "gallery")), _PATH] = _key(
@@ -229,7 +261,7 @@ class Settings(Schema):
                 warn(f"{key}= has no effect without {use.needs}=.")
         has_direction = self.directions or "direction(" in f"{self.objective}{self.towards}"
         for key, needs, ignored in (
-            ("method", "task=render", own_method and self.task not in _DRAWING),
+            ("method", "a task that draws", own_method and self.task not in _DRAWING),
             ("power", "directions=", self.task in _UNITS.tasks and not has_direction),
             ("seed", "smooth=", self.task == "gradients" and not self.smooth),
             ("layer", "sheet=true", self.task == "gallery" and not self.sheet),

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-import os
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-import hydra
-import torch
-
 from featviz import methods
 from featviz.analyses.exemplars import Search, top_channel
+from featviz.analyses.words import DESCRIBER, Describer, read_words
 from featviz.cli.commands import command_maker, model_command
+from featviz.cli.networks import network_of, other_settings
 from featviz.cli.objective import is_expression, objective_of
 from featviz.cli.settings import Settings
 from featviz.errors import FeatvizError, log, plural
 from featviz.gallery.layers import unit_url
-from featviz.models import load
+from featviz.images.sources import Source
 from featviz.network import Network
 from featviz.objectives import Objective, channel
 from featviz.objectives.channels import has_label
 from featviz.optimize.request import Request
+from featviz.store import is_own
+from featviz.tasks.atlas import ICON_SIZE, AtlasTask
 from featviz.tasks.circuits import MOST_WITH_GRAPH, CircuitsTask, run_circuits
+from featviz.tasks.compare import CompareTask
+from featviz.tasks.describe import describe_tasks
 from featviz.tasks.destination import Destination, Shard
 from featviz.tasks.exemplars import ExemplarsTask
 from featviz.tasks.gradients import GradientsTask
 from featviz.tasks.render import RenderTask
 from featviz.tasks.runner import Summary, run_task
-
-_loaded: dict[str, Network] = {}  # the last model, for the next job of a sweep
 
 
 def _request(settings: Settings, net: Network) -> Request:
@@ -53,27 +54,27 @@ def _search(settings: Settings, net: Network, objective: Objective) -> Search:
 
 def _render(settings: Settings) -> Summary:
     methods.load(settings.method)  # its mistakes show before the model is loaded
-    net = _network(settings)
+    net = network_of(settings)
     task = RenderTask(_request(settings, net), _objective(settings, net))
-    return run_task(task, _destination(settings))[0]
+    return run_task(task, destination_of(settings))[0]
 
 
 def _gradients(settings: Settings) -> Summary:
-    images, net = _images(settings), _network(settings)
+    images, net = _images(settings), network_of(settings)
     options = {name: getattr(settings, name) for name in ("size", "guided", "smooth", "seed")}
     task = GradientsTask(net, images, settings.layer, settings.channel, **options)
-    return run_task(task, _destination(settings))[0]
+    return run_task(task, destination_of(settings))[0]
 
 
 def _exemplars(settings: Settings) -> Summary:
     _images(settings)
-    net = _network(settings)
+    net = network_of(settings)
     task = ExemplarsTask(_search(settings, net, _objective(settings, net, "all")))
-    return run_task(task, _destination(settings))[0]
+    return run_task(task, destination_of(settings))[0]
 
 
 def _circuits(settings: Settings) -> Summary:
-    net = _network(settings)
+    net = network_of(settings)
     request = _request(settings.for_task("render"), net)
     with net.borrow():
         is_photo = settings.images is not None and Path(settings.images).expanduser().is_file()
@@ -89,12 +90,12 @@ def _circuits(settings: Settings) -> Summary:
 
     def destinations(task: str) -> Destination:
         if task == "circuits":
-            return _destination(settings, alone=not has_graph)
+            return destination_of(settings, alone=not has_graph)
         if task == "nodes":
-            return _destination(
+            return destination_of(
                 settings.model_copy(update={"source": None}), handed_on=True, alone=True
             )
-        return _destination(settings.for_task(task), handed_on=True)
+        return destination_of(settings.for_task(task), handed_on=True)
 
     task = CircuitsTask(request, search, units, settings.source, has_graph, destinations)
     summary = run_circuits(task)
@@ -103,21 +104,84 @@ def _circuits(settings: Settings) -> Summary:
     return summary
 
 
+def _describe(settings: Settings) -> Summary:
+    describer = Describer(
+        settings.describer or DESCRIBER, read_words(settings.words), settings.device
+    )
+    about: dict[str, object] = {
+        x: Path(y).name for x in ("words", "describer") if (y := getattr(settings, x))
+    }
+    destination = dataclasses.replace(destination_of(settings), model_command=None)
+    tasks = describe_tasks(destination.out, describer, settings.layers, settings.channel, about)
+    return [run_task(task, destination)[0] for task in tasks][-1]
+
+
+def _compare(settings: Settings) -> Summary:
+    drawing, against = settings.for_task("render"), other_settings(settings).for_task("render")
+    other, net = network_of(against), network_of(settings)
+    with net.borrow(), other.borrow():
+        shared = [x.name for x in net.catalog.select("all") if x.name in other.probe.layers]
+        if not (settings.layer or shared):
+            raise FeatvizError(
+                "the two models have no layer's name in common.", "Name one with layer=."
+            )
+        layers = shared if settings.layer is None else settings.layer
+        units = list(
+            channel(layers, "all" if settings.channel is None else settings.channel).units(net)
+        )
+    source = (
+        Source(settings.images, net.shape, net.preparation, is_own) if settings.images else None
+    )
+
+    def destinations(request: Request) -> Destination:
+        return destination_of(drawing if request.net is net else against, handed_on=True).whole()
+
+    requests, name = (
+        (_request(drawing, net), _request(against, other)),
+        other.weights_name or other.name,
+    )
+    task = CompareTask(*requests, name, units, source, settings.top, destinations)
+    return run_task(task, destination_of(settings))[0]
+
+
+def _atlas(settings: Settings) -> Summary:
+    _images(settings)
+    net = network_of(settings)
+    if settings.layer is None:
+        raise FeatvizError("task=atlas maps one layer.", "Name it, as in layer=conv4.")
+    icon = ICON_SIZE if len(net.shape) == 3 and min(net.shape[1:]) > ICON_SIZE else None
+    with net.borrow():  # a model of one fixed size would only have the icon resampled
+        fits = icon and net.reader.space_for(net.catalog.select(settings.layer), (icon, icon)) == (
+            icon,
+            icon,
+        )
+    drawing = settings.for_task("render").model_copy(
+        update={"size": settings.size or (icon if fits else None)}
+    )
+    search = _search(settings.model_copy(update={"size": None}), net, channel(settings.layer, 0))
+    return run_task(
+        AtlasTask(_request(drawing, net), search, settings.grid), destination_of(settings)
+    )[0]
+
+
 _TASKS: dict[str, Callable[[Settings], Summary]] = {
     "render": _render,
     "gradients": _gradients,
     "exemplars": _exemplars,
     "circuits": _circuits,
+    "describe": _describe,
+    "compare": _compare,
+    "atlas": _atlas,
 }
 
 
 def run(settings: Settings) -> None:
     if settings.task == "layers":
-        net = _network(settings)
+        net = network_of(settings)
         with net.borrow():
             log.info(repr(net.catalog.listing(settings.layer)))
         return
-    _destination(settings)  # a bad folder or shard shows before the model is loaded
+    destination_of(settings)  # a bad folder or shard shows before the model is loaded
     summary = _TASKS[settings.task](settings)
     if not settings.dry_run:
         log.info(f"gallery: {(summary.folder / 'index.html').absolute()}")
@@ -128,7 +192,7 @@ def run(settings: Settings) -> None:
         )
 
 
-def _destination(
+def destination_of(
     settings: Settings, *, handed_on: bool = False, alone: bool = False
 ) -> Destination:
     """Work that is `handed_on` has plain channels in it, whatever objective the keys describe."""
@@ -146,35 +210,6 @@ def _destination(
         lambda target: (of_channel if target.key.isdigit() else own)(target),
         model_command(settings),
     )
-
-
-def _network(settings: Settings) -> Network:
-    layouts = dict.fromkeys(settings.layers, settings.layout) if settings.layout else None
-    if settings.layout and not layouts:
-        raise FeatvizError("layout= describes a layer.", "Name it with layer=.")
-    names: tuple[str, ...] = (
-        "weights",
-        "model_args",
-        "device",
-        "precision",
-        "labels",
-        "forward",
-        "trust_pickle",
-    )
-    names += ("weights_key",)
-    options = {name: getattr(settings, name) for name in names} | dict(settings.input)
-    key = repr((os.environ.get("FEATVIZ_COMMAND"), settings.model, options, layouts))
-    if key not in _loaded:
-        _loaded.clear()
-        if "_target_" in repr(settings.model_args):
-            with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(0)  # the same random weights at every run
-                options["model_args"] = hydra.utils.instantiate(
-                    settings.model_args, _convert_="all"
-                )
-        _loaded[key] = load(settings.model, layouts=layouts, **options)
-        log.info(f"loaded {_loaded[key].name} on {_loaded[key].device}")
-    return _loaded[key]
 
 
 def _layer(settings: Settings, net: Network) -> str | list[str] | None:

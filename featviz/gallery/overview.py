@@ -148,7 +148,11 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
     layers, info = _summaries(run, stale), run.info
     write_run_pages(run, layers, len(folder.parts) - len(out.parts))
     each = (
-        [({"name": x.name, "folder": x.folder}, s) for s in x.samples if s["status"] == "ok"]
+        [
+            ({"name": x.name, "folder": x.folder}, s)
+            for s in x.samples
+            if s["status"] == "ok" and s["drawn"]
+        ]
         for x in layers[:: max(len(layers) // _MOST_SAMPLES, 1)]
     )
     card = Card(
@@ -220,9 +224,7 @@ def _write_model_page(folder: Path, cards: list[Card], levels: int) -> None:
 def _first_picture(filled: list[tuple[Card, LayerSummary]]) -> str | None:
     """A picture of one of a layer's units, as a path from the model's folder."""
     ranked = sorted(filled, key=lambda pair: pair[0].task != "render")
-    units = (
-        (card, layer, x) for card, layer in ranked for x in layer.samples if x["status"] == "ok"
-    )
+    units = ((card, layer, x) for card, layer in ranked for x in layer.samples if x["drawn"])
     return next((f"{card.folder}/{layer.folder}/{x['key']}.png" for card, layer, x in units), None)
 
 

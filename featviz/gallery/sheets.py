@@ -12,6 +12,7 @@ from anyascii import anyascii
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from featviz.store import Record, Run
+from featviz.store.records import CellRecord
 
 _TILE, _SMALLEST_TILE, _WIDEST_SHEET, _GAP = 224, 32, 8192, 6
 _SYSTEM_FONTS = (
@@ -38,7 +39,7 @@ def contact_sheet(run: Run, layer: str, records: Sequence[Record]) -> bytes:
     pen.text((_GAP, 10), title, "black", font)
     for index, record in enumerate(records):
         left, top = _GAP + index % columns * wide, heading + index // columns * high
-        if record.status != "failed":
+        if ".png" in record.files:
             with Image.open(run.file(record, ".png")) as file:
                 picture = ImageOps.pad(file.convert("RGB"), (tile, tile), color="white")
             sheet.paste(picture, (left, top))
@@ -54,6 +55,22 @@ def contact_sheet(run: Run, layer: str, records: Sequence[Record]) -> bytes:
         while pen.textlength(caption, font) > tile:
             caption = caption[:-1]
         pen.text((left, top + tile + 2), caption, "black", font)
+    buffer = io.BytesIO()
+    sheet.save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()
+
+
+def atlas_sheet(run: Run, records: Sequence[Record]) -> bytes:
+    """An atlas's cells side by side, without captions."""
+    cells = [x for x in records if isinstance(x, CellRecord) and x.files and run.intact(x)]
+    grid, sheet = int(run.info.settings["grid"]), Image.new("RGB", (1, 1))
+    for cell in cells:
+        with Image.open(run.file(cell, ".png")) as file:
+            if cell is cells[0]:
+                sheet = Image.new(
+                    "RGB", (grid * (file.width + 1), grid * (file.height + 1)), "white"
+                )
+            sheet.paste(file, (cell.column * (file.width + 1), cell.row * (file.height + 1)))
     buffer = io.BytesIO()
     sheet.save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()

@@ -69,6 +69,16 @@ def with_transparency(picture: Tensor, alpha: Tensor) -> Image.Image:
     return image
 
 
+def cropped(picture: Tensor, box: Sequence[float] | None) -> Tensor:
+    """The part within `(top, left, bottom, right)`, given as shares. None stands for all of it."""
+    if box is None:
+        return picture
+    top, left, bottom, right = (
+        round(x * n) for x, n in zip(box, 2 * picture.shape[1:], strict=True)
+    )
+    return picture[:, top : max(bottom, top + 1), left : max(right, left + 1)]
+
+
 def heat_map(gradient: Tensor) -> Tensor:
     """`(3, H, W)` colours for the largest magnitude over channels, capped at its 99.5th centile."""
     size = gradient.detach().abs().amax(0).float().cpu().numpy()

@@ -21,7 +21,7 @@ Border = Literal["reflection", "gray"]
 CanvasKind = Literal["spectrum", "phase", "pixels", "input"]
 Upsample = Literal["torch", "opencv"]
 Optimizer = Literal["adam", "nadam"]
-PhotoUse = Literal["none", "start", "match"]
+PhotoUse = Literal["none", "start", "match", "exaggerate"]
 
 
 def _two(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -158,7 +158,7 @@ class Recipe(Distortions):
     blur: Amount = _key(0.0, "A penalty on the distance from a blurred copy")
 
     photo: Annotated[PhotoUse, one_of(PhotoUse)] = _key(
-        "none", "`start` from a photo, or `match` its activations"
+        "none", "`start` from a photo, or `match` or `exaggerate` its activations"
     )
     whole_layer: Flag = _key(
         False, "On the command line, take the whole layer unless a channel is named"

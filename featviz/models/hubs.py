@@ -13,6 +13,7 @@ from featviz.errors import FeatvizError, brief, closest, warn
 from featviz.images.photos import Preparation
 from featviz.models.built import Built
 from featviz.models.processors import measure_processor, unprocessed
+from featviz.network.text import HF_EXTRA
 
 T = TypeVar("T")
 _RESCALING = ("googlenet", "inception_v3")
@@ -105,9 +106,7 @@ def from_transformers(repo: str, pretrained: bool, arguments: dict[str, Any]) ->
     try:
         import transformers
     except ImportError as error:
-        raise FeatvizError(
-            "hf: models need transformers.", "In featviz's folder, run: pip install '.[hf]'"
-        ) from error
+        raise FeatvizError("hf: models need transformers.", HF_EXTRA) from error
 
     def create(offline: bool) -> Any:
         config = transformers.AutoConfig.from_pretrained(

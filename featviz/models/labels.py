@@ -65,6 +65,14 @@ def in_order(labels: Numbered, classes: int | None) -> list[str]:
     )
 
 
+def read_text(path: Path) -> str:
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    text = (decoded.unicode_markup or "").rstrip("\x1a").strip()
+    if "\0" in text:
+        raise ValueError("it isn't text")
+    return text
+
+
 def _from_folder(path: Path) -> Numbered:
     """In the order of torchvision's ImageFolder."""
     names = (entry.name for entry in os.scandir(path) if entry.is_dir() and entry.name[0] != ".")
@@ -72,10 +80,7 @@ def _from_folder(path: Path) -> Numbered:
 
 
 def _from_file(path: Path) -> Numbered:
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
-    text, suffix = (decoded.unicode_markup or "").rstrip("\x1a").strip(), path.suffix.lower()
-    if "\0" in text:
-        raise ValueError("it isn't text")
+    text, suffix = read_text(path), path.suffix.lower()
     if suffix == ".json":
         return _from_data(json.loads(text))
     if suffix in (".yaml", ".yml"):

@@ -239,3 +239,20 @@ class Match(Term):
     @classmethod
     def reader(cls, terms: Sequence[Term], grid: tuple[int, ...], device: torch.device) -> Reader:
         return lambda values: -mismatch(*values.chunk(2))
+
+
+@dataclass(frozen=True)
+class Caricature(Match):
+    """How far the activations reach along a photo's, times their cosine. The photo gets 1."""
+
+    kind = "caricature"
+
+    @classmethod
+    def reader(cls, terms: Sequence[Term], grid: tuple[int, ...], device: torch.device) -> Reader:
+        def read(values: Tensor) -> Tensor:
+            own, photo = widened(values).flatten(1).chunk(2)
+            length = photo.norm(dim=1).clamp(min=1e-18)
+            dots = (own * photo).sum(1)
+            return _sharpened(dots, own.norm(dim=1) * length, 1) / length.square()
+
+        return read

@@ -19,11 +19,12 @@ from featviz.methods import Method
 from featviz.network import Network, check_network
 from featviz.objectives import Objective, Unit
 from featviz.objectives.objective import check_objective
-from featviz.objectives.terms import Match
+from featviz.objectives.terms import Caricature, Match
 from featviz.schema import OR_AUTO, Flag, checked
 from featviz.store import is_own
 
 _SAMPLED_PHOTOS = 32  # and up to twice as many
+_WHOLE_LAYER_TERMS = {"match": Match, "exaggerate": Caricature}
 
 Group = list[Unit]  # units that must be optimized together
 StartingPhotos = Location | Tensor | Sequence[Location | Tensor]
@@ -65,7 +66,7 @@ class Request:
         if method.photo == "none" and images is not None and not method.has_natural_prior:
             raise FeatvizError(
                 f"method={method.name} starts from noise, and would ignore images=.",
-                "Choose method=natural, dream, accentuate or invert,",
+                "Choose method=natural, dream, accentuate, caricature or invert,",
                 "or task=gradients or exemplars.",
             )
         space = method.choose_recipe("deep").space(size, net.shape[1:])
@@ -89,9 +90,9 @@ class Request:
             limits.selection(len(self.photos) * sum(1 for _ in objective.units(self.net)))
         for first in units:
             group = [first, *itertools.islice(units, first.together - 1)]
-            if self.method.photo == "match":
+            if kind := _WHOLE_LAYER_TERMS.get(self.method.photo):
                 self._warn_if_ignored(first)
-                group = [replace(u, parts=((1.0, (Match(u.layer),)),), label=None) for u in group]
+                group = [replace(u, parts=((1.0, (kind(u.layer),)),), label=None) for u in group]
             if not self.photos:
                 yield group
             for photo in self.photos:

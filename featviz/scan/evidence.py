@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+
+from torch import Tensor
 
 NEAR_DUPLICATE = 0.95  # the correlation from which two channels count as one
 _FEWEST_FOR_DUPLICATES = 30  # photos; on fewer, chance alone gives such correlations
@@ -56,6 +59,8 @@ class Exemplars:
     histogram: Histogram | None = field(default=None, repr=False)
     bands: list[Band] = field(default_factory=list, repr=False)  # the highest first
     title: str = field(default="", repr=False)
+    # Gives the photos of these indices, as the model saw them.
+    load: Callable[[Sequence[int]], Tensor] | None = field(default=None, repr=False, compare=False)
 
     @property
     def duplicate(self) -> bool:

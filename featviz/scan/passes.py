@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -17,15 +18,27 @@ from featviz.errors import log, out_of_memory
 from featviz.images.photos import report_skipped
 from featviz.images.sources import Source
 from featviz.network import Network
-from featviz.objectives.scorer import read_layers
+from featviz.objectives import Unit
+from featviz.objectives.scorer import Activations, read_layers
 from featviz.progress import Advance
 from featviz.scan.reducers import State
-from featviz.scan.tally import States, Tally
+from featviz.scan.tally import States
 from featviz.store.files import write_all
 
 _CHECKPOINT_SECONDS = 10
 _MOST_LISTED = 1000
 _MOST_PENDING_PHOTOS, _MOST_PENDING_READINGS = 128, 1 << 18
+
+
+class Tallying(Protocol):
+    """What a scan feeds. It reads each batch, and from time to time reduces those readings."""
+
+    @property
+    def units(self) -> Sequence[Unit]: ...
+    def read(
+        self, activations: Activations, indices: Sequence[int], classes: Sequence[int]
+    ) -> State: ...
+    def reduced(self, old: States, batches: Sequence[State]) -> States: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +53,7 @@ class Progress:
     skipped: int = 0
     listed: list[tuple[str, str]] = field(default_factory=list)
 
-    def reduced(self, tallies: Sequence[Tally]) -> Progress:
+    def reduced(self, tallies: Sequence[Tallying]) -> Progress:
         if not self.pending:
             return self
         each = zip(tallies, self.states, zip(*self.pending, strict=True), strict=True)
@@ -50,7 +63,7 @@ class Progress:
 @torch.no_grad()
 def scan(
     net: Network,
-    tallies: Sequence[Tally],
+    tallies: Sequence[Tallying],
     source: Source,
     batch_size: int,
     workers: int,

@@ -64,13 +64,23 @@ def heat_maps(maps: Tensor) -> Tensor:
 def boxes(heat: Tensor, grid: tuple[int, ...]) -> list[tuple[float, ...]]:
     """For each of the `(count, height, width)` heat maps, the window that holds the most of it."""
     cells = torch.tensor(heat.shape[1:])
-    shares = (_CROP_POSITIONS / torch.tensor(grid)).clamp(_SMALLEST_CROP, _LARGEST_CROP)
-    window = (shares * cells).round().clamp(min=1)
+    window = (_crop_sides(grid) * cells).round().clamp(min=1)
     sums = F.avg_pool2d(heat[:, None].float(), window.int().tolist(), stride=1)
     best = sums.flatten(1).argmax(1)
     corners = torch.stack([best // sums.shape[3], best % sums.shape[3]], 1)
     edges = (torch.cat([corners, corners + window], 1).double() / cells.repeat(2)).round(decimals=4)
     return list(map(tuple, edges.tolist()))
+
+
+def box_around(at: tuple[float, ...], grid: tuple[int, ...]) -> tuple[float, ...]:
+    """The crop about one place, moved inwards where it would leave the picture."""
+    sides = _crop_sides(grid)
+    corner = (torch.tensor(at) - sides / 2).clamp(torch.zeros(2), 1 - sides)
+    return tuple(torch.cat([corner, corner + sides]).double().round(decimals=4).tolist())
+
+
+def _crop_sides(grid: tuple[int, ...]) -> Tensor:
+    return (_CROP_POSITIONS / torch.tensor(grid)).clamp(_SMALLEST_CROP, _LARGEST_CROP)
 
 
 def as_text(heat: Tensor) -> list[tuple[str, ...]]:

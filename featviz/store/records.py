@@ -57,6 +57,8 @@ class Record(_Stored):
 
     sortable: ClassVar[tuple[str, ...]] = ("activation",)
     columns: ClassVar[tuple[str, ...]] = ()  # what its CSV has beyond that of every kind
+    ranked_by: ClassVar[str | None] = None  # the score that pages order it by, in place of its key
+    needs_picture: ClassVar[bool] = True
 
     kind: str = "unknown"
     layer: str = ""
@@ -72,6 +74,10 @@ class Record(_Stored):
     command: str | None = None
     image: str | None = None
     files: dict[str, int] = {}  # CRC-32 by suffix
+
+    @property
+    def may_lack_picture(self) -> bool:
+        return self.status == "failed" or not self.needs_picture
 
     @property
     def silent(self) -> bool:
@@ -210,6 +216,60 @@ class CircuitRecord(Record):
         return " ".join(str(link.channel) for link in self.inputs.raising[:5])
 
 
+class WordsRecord(Record):
+    sortable = ("confidence", "clarity")
+    columns = ("suggested", "confidence", "clarity", "described_from")
+
+    kind: str = "words"
+    words: list[tuple[str, float]]  # those that the describer is sure enough of
+    confidence: float  # its probability for the best word
+    clarity: FiniteFloat | None
+    mixed: bool
+    described_from: str  # "photos" or "picture"
+    basis: str  # a digest of what the describer was shown
+
+    @property
+    def suggested(self) -> str:
+        return "; ".join(word for word, _ in self.words)
+
+    @property
+    def flag(self) -> str | None:
+        return "mixed" if self.mixed else None
+
+
+class ChangeRecord(Record):
+    sortable = ("change", "similarity")
+    columns = ("change", "match", "similarity", "paired")
+    ranked_by, needs_picture = "change", False
+
+    kind: str = "change"
+    change: float | None
+    match: int
+    similarity: float
+    paired: int  # the other model's channel whose picture stands before this one's
+    scan: str | None
+
+
+class CellRecord(PictureRecord):
+    """A cell of an atlas. Its picture is drawn from the mean of its samples."""
+
+    columns = ("row", "column", "count", "top_class")
+
+    kind: str = "cell"
+    row: int
+    column: int
+    count: int
+    strongest: list[StoredPhoto]  # the samples nearest to that mean, with their cosines
+    classes: list[tuple[str, float]]  # subfolders, with their shares of the samples
+    units: list[tuple[int, float]]  # channels, with how far above their usual they are
+    faithful: bool  # whether the picture responds most like this cell or a neighbour
+    scan: str
+
+    @property
+    def top_class(self) -> str | None:
+        return self.classes[0][0] if self.classes else None
+
+
 class GradientRecord(Record):
     kind: str = "gradient"
     photo: str
@@ -219,5 +279,8 @@ RECORD_OF_TASK: dict[str, type[Record]] = {
     "render": PictureRecord,
     "exemplars": ExemplarsRecord,
     "circuits": CircuitRecord,
+    "describe": WordsRecord,
+    "compare": ChangeRecord,
+    "atlas": CellRecord,
     "gradients": GradientRecord,
 }

@@ -121,10 +121,10 @@ class Run:
             return None
 
     def intact(self, record: Record) -> bool:
-        """Whether its files match their checksums. Only a failed unit may lack a picture."""
+        """Whether its files match their checksums. Most must have a picture among them."""
         stem = os.path.join(self.folder(record.layer), record.key)
         with contextlib.suppress(OSError):
-            return (".png" in record.files or record.status == "failed") and all(
+            return (".png" in record.files or record.may_lack_picture) and all(
                 zlib.crc32(_read(stem + suffix)) == crc for suffix, crc in record.files.items()
             )
         return False
@@ -146,7 +146,7 @@ class Run:
             keys, key=lambda key: (not key.isdigit(), key.isdigit() and len(key), key)
         ):
             record = self.record(layer, key)
-            if record and (f"{key}.png" in files or record.status == "failed"):
+            if record and (f"{key}.png" in files or record.may_lack_picture):
                 yield record
 
 

@@ -51,10 +51,7 @@ class Subject:
 
     def run(self, task: str, method: str, own: Mapping[str, object], revision: int) -> Run:
         """The run that these settings fill. A `revision` above 0 gives them another folder."""
-        # Through JSON, so that a tuple and a list give the same hash.
-        settings = json.loads(json.dumps({**own, "model": self.settings}))
-        if revision:
-            settings["revision"] = revision
+        settings = _run_settings(own, self.settings, revision)
         layers, names = self.net.layers(), self.net.names
         parents = {layer.name.rpartition(".")[0] for layer in layers}
         first = {
@@ -84,7 +81,7 @@ class Subject:
                 for x, folder in zip(layers, folders, strict=True)
             ],
         )
-        return Run(self.folder / f"{escape(method)}-{digest(task, settings, length=10)}", info)
+        return _run_in(self.folder, info)
 
     @property
     def _file(self) -> Path:
@@ -95,6 +92,38 @@ class Subject:
             return safetensors.torch.load(self._file.read_bytes())
         except (OSError, safetensors.SafetensorError):
             return None
+
+
+@dataclass(frozen=True)
+class StoredSubject:
+    """A model that is known only from one of its runs."""
+
+    known: Run
+    revision = 0
+
+    @property
+    def folder(self) -> Path:
+        return self.known.path.parent
+
+    def remember(self, run: Run) -> None:
+        """There is no live model to take readings of."""
+
+    def run(self, task: str, method: str, own: Mapping[str, object], revision: int) -> Run:
+        settings = _run_settings(own, self.known.info.settings.get("model"), revision)
+        changes = {"task": task, "method": method, "settings": settings}
+        return _run_in(self.folder, self.known.info.model_copy(update=changes))
+
+
+def _run_settings(own: Mapping[str, object], model: object, revision: int) -> dict[str, object]:
+    # Through JSON, so that a tuple and a list give the same hash.
+    settings = json.loads(json.dumps({**own, "model": model}))
+    return settings | {"revision": revision} if revision else settings
+
+
+def _run_in(folder: Path, info: RunInfo) -> Run:
+    return Run(
+        folder / f"{escape(info.method)}-{digest(info.task, info.settings, length=10)}", info
+    )
 
 
 def _version(package: str) -> str | None:

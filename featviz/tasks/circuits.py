@@ -15,7 +15,7 @@ from featviz.analyses import circuits
 from featviz.analyses.exemplars import Search
 from featviz.errors import log, plural
 from featviz.images import pictures as files
-from featviz.network import Layer
+from featviz.network import Layer, Network
 from featviz.network.faults import differentiating
 from featviz.network.stages import stage_after, stage_before
 from featviz.objectives import Objective, Unit, channel
@@ -25,7 +25,7 @@ from featviz.progress import Advance
 from featviz.scan import regions
 from featviz.store import Record, Run, results
 from featviz.store.records import CircuitRecord, Link, Links
-from featviz.tasks.destination import Destination, Shard
+from featviz.tasks.destination import Destination
 from featviz.tasks.exemplars import stored_exemplars
 from featviz.tasks.render import RenderTask
 from featviz.tasks.runner import Summary, run_task
@@ -60,7 +60,7 @@ def run_circuits(task: CircuitsTask) -> Summary:
     if fed := [x for x in nodes if stage_before(task.net.names, task.net.catalog.layer(x.layer))]:
         log.info("the circuits of its units:")
         others = dataclasses.replace(task, units=fed, source=None, has_graph=False)
-        run_task(others, _whole(task.destinations("nodes")))
+        run_task(others, task.destinations("nodes").whole())
     return summary
 
 
@@ -69,6 +69,7 @@ class CircuitsTask(Task[Unit]):
     """Without a `search`, each unit is measured on its picture as the `request` draws it."""
 
     name = "circuits"
+    net: Network = dataclasses.field(init=False)
     request: Request
     search: Search | None
     units: list[Unit]
@@ -139,12 +140,12 @@ class CircuitsTask(Task[Unit]):
         others = list(channel(names, "all").units(self.net)) if names else []
         log.info("the units' photos:")
         search = dataclasses.replace(self.search, units=units + others)
-        found = stored_exemplars(search, _whole(self.destinations("exemplars")))
+        found = stored_exemplars(search, self.destinations("exemplars").whole())
         for unit, evidence in zip(units, found, strict=False):
             self._strongest[unit.layer, unit.key] = [photo.index for photo in evidence.strongest]
 
     def draw(self, units: Iterable[Unit]) -> Run:
-        return run_task(self._rendering(list(units)), _whole(self.destinations("render")))[1]
+        return run_task(self._rendering(list(units)), self.destinations("render").whole())[1]
 
     def compute(self, run: Run, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
         for unit in items:
@@ -163,7 +164,7 @@ class CircuitsTask(Task[Unit]):
             return indices, self.search.source.pictures(indices) if indices else None
         assert self._drawn is not None
         record = self._drawn.done(unit.layer, unit.key)
-        return [], record and results.read_picture(self._drawn, record)[None]
+        return [], results.read_picture(self._drawn, record)[None] if record else None
 
     def _levels(self, unit: Unit) -> list[Layer]:
         levels = [circuits.source_of(self.net, unit, self.source)]
@@ -199,17 +200,18 @@ class CircuitsTask(Task[Unit]):
         )
         later = self._later(unit)
         changes = circuits.effects_on(net, unit, list(later.values()), pictures)
+        links = {
+            key: self._links(later[key], x) for key, x in zip(later, changes or (), strict=False)
+        }
         return record(
             status="ok",
             activation=found.score,
             inputs=inputs,
             ablated=_finite(found.ablated),
             released=_finite(lost and -lost),
+            outputs=links.get("outputs"),
+            classes=links.get("classes"),
             graph=self._graph(unit, pictures) if self.has_graph else None,
-            **{
-                key: self._links(later[key], x)
-                for key, x in zip(later, changes or (), strict=False)
-            },
         )
 
     def _later(self, unit: Unit) -> dict[str, Layer]:
@@ -229,7 +231,11 @@ class CircuitsTask(Task[Unit]):
         labels, effects = self.net.catalog.labels_of(layer), effects.nan_to_num(0, 0, 0)
         raising, lowering = (
             [
-                Link(channel=index, effect=float(effects[index]), label=labels and labels[index])
+                Link(
+                    channel=index,
+                    effect=float(effects[index]),
+                    label=labels[index] if labels else None,
+                )
                 for index in circuits.largest(sign * effects, _LISTED)
                 if sign * effects[index] > 0
             ]
@@ -261,11 +267,6 @@ class CircuitsTask(Task[Unit]):
             marks = regions.boxes(heat, tuple(maps.shape[2:])), regions.as_text(heat)
             for node, box, rows in zip(nodes, *marks, strict=True):
                 node.box, node.heat = box, rows
-
-
-def _whole(destination: Destination) -> Destination:
-    """For work that this shard needs all of, and that is never done twice."""
-    return dataclasses.replace(destination, shard=Shard(), redo=False, only=None)
 
 
 def _finite(value: float | None) -> float | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from featviz import gallery, limits
@@ -47,3 +47,7 @@ class Destination:
         if not self.dry_run:
             check_writable(self.out)
         gallery.check_free(self.out)
+
+    def whole(self) -> Destination:
+        """For another task's work that this shard needs all of, and that is never done twice."""
+        return replace(self, shard=Shard(), redo=False, only=None)

@@ -18,7 +18,7 @@ from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.images.photos import read_photos
 from featviz.images.pictures import encode, to_image
-from featviz.images.sources import Photos
+from featviz.images.sources import Photos, Source
 from featviz.network import Network
 from featviz.objectives import Objective, Unit
 from featviz.objectives.scorer import scores_on
@@ -75,11 +75,13 @@ def exemplars(
 def stored_exemplars(search: Search, destination: Destination) -> list[Exemplars]:
     """Scan for the units that the gallery lacks, and load them all."""
     run = run_task(ExemplarsTask(search), destination)[1]
-    return [_from_record(run.record(unit.layer, unit.key)) for unit in search.units]
+    found = (_from_record(run.record(unit.layer, unit.key)) for unit in search.units)
+    return [dataclasses.replace(one, load=search.source.pictures) for one in found]
 
 
 class ExemplarsTask(Task[Unit]):
     name = "exemplars"
+    net: Network
 
     def __init__(self, search: Search) -> None:
         self.net, self.search, self.source = search.net, search, search.source
@@ -139,7 +141,8 @@ class ExemplarsTask(Task[Unit]):
         results, progress = self.search.find(units, advance, self._checkpoint)
         listing = "".join(f"{name}: {reason}\n" for name, reason in progress.listed)
         run.create({"skipped.txt": f"{progress.skipped} files were skipped.\n{listing}".encode()})
-        thumbnails = self._save_thumbnails(run, results)
+        shown = sorted({photo.index for found in results for photo in found.photos})
+        thumbnails = save_thumbnails(run, self.source, shown)
         for unit, found in zip(units, results, strict=True):
             record = self._record(found, thumbnails)
             yield Output(unit, record, functools.partial(_cover, run, record))
@@ -147,21 +150,6 @@ class ExemplarsTask(Task[Unit]):
     def tidy(self) -> None:
         if self._checkpoint is not None:
             self._checkpoint.unlink(missing_ok=True)
-
-    def _save_thumbnails(self, run: Run, results: list[Exemplars]) -> dict[int, str]:
-        """The file's name for each photo that is shown, by its index."""
-        names = {}
-        shown = sorted({photo.index for x in results for photo in x.photos})
-        for index, picture in self.source.pick(shown):
-            if isinstance(picture, str):
-                name = self.source.name(index)
-                raise FeatvizError(f"'{name}' changed during the scan.", "Run it again.")
-            image = to_image(picture)
-            image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-            content = encode(image, "JPEG")
-            names[index] = f"{digest(content, length=16)}.jpg"
-            write_all({run.thumbnails / names[index]: content}, run.scratch)
-        return names
 
     def _record(self, found: Exemplars, thumbnails: dict[int, str]) -> ExemplarsRecord:
         def stored(photos: list[Exemplar]) -> list[StoredPhoto]:
@@ -194,6 +182,20 @@ class ExemplarsTask(Task[Unit]):
             histogram=found.histogram and StoredHistogram(**vars(found.histogram)),
             bands=[StoredBand(**vars(x) | {"photos": stored(x.photos)}) for x in found.bands],
         )
+
+
+def save_thumbnails(run: Run, source: Source, indices: Sequence[int]) -> dict[int, str]:
+    """Copy these photos into the run, and return each one's file name."""
+    names = {}
+    for index, picture in source.pick(indices):
+        if isinstance(picture, str):
+            raise FeatvizError(f"'{source.name(index)}' changed during the scan.", "Run it again.")
+        image = to_image(picture)
+        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+        content = encode(image, "JPEG")
+        names[index] = f"{digest(content, length=16)}.jpg"
+        write_all({run.thumbnails / names[index]: content}, run.scratch)
+    return names
 
 
 def _cover(run: Run, record: ExemplarsRecord) -> dict[str, bytes]:

@@ -70,6 +70,7 @@ def survey(
 
 class RenderTask(Task[Group]):
     name = "render"
+    net: Network
 
     def __init__(self, request: Request, objective: Objective) -> None:
         self.net, self.request, self.objective = request.net, request, objective

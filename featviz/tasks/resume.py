@@ -13,7 +13,7 @@ import torch
 from featviz.errors import warn
 from featviz.network.readings import agrees
 from featviz.store import Record, Run
-from featviz.store.subjects import Subject
+from featviz.store.subjects import StoredSubject, Subject
 from featviz.tasks.task import Item, Target, Task
 
 _MOST_SCORED_AGAIN = 6
@@ -37,7 +37,10 @@ class Stock(Generic[Item]):
 
 
 def find_run(
-    task: Task[Item], subject: Subject, items: Callable[[], Iterator[Item]], redo: bool
+    task: Task[Item],
+    subject: Subject | StoredSubject,
+    items: Callable[[], Iterator[Item]],
+    redo: bool,
 ) -> Stock[Item]:
     """The first folder for these settings whose stored scores the live model still gives."""
     for revision in itertools.count():
@@ -86,7 +89,7 @@ def _scores_hold(task: Task[Item], stock: Stock[Item]) -> bool:
     """Score a few stored results again, spread over the selection and ending with its last."""
     samples = list(stock.samples.values())[::-1]
     samples = samples[:: -(-len(samples) // _MOST_SCORED_AGAIN) or 1]
-    if not samples:
+    if not samples or task.net is None:
         return True
 
     def score() -> torch.Tensor:

@@ -16,7 +16,6 @@ from featviz.errors import FeatvizError, Terminated, log, plural
 from featviz.network import Network
 from featviz.progress import progress_bar
 from featviz.store import Run
-from featviz.store.subjects import Subject
 from featviz.tasks.destination import Destination, Shard
 from featviz.tasks.resume import Stock, find_run
 from featviz.tasks.task import Item, Target, Task
@@ -44,9 +43,13 @@ def run_task(task: Task[Item], destination: Destination) -> tuple[Summary, Run]:
         every = (x for x in task.items() if wanted is None or any(map(wanted, task.targets(x))))
         return destination.shard.of(every)
 
-    with _stopping_on_sigterm(), task.net.borrow(), keeping_memory():
+    with (
+        _stopping_on_sigterm(),
+        task.net.borrow() if task.net else contextlib.nullcontext(),
+        keeping_memory(),
+    ):
         wanted = _only(task, destination.only)
-        subject = Subject.find(destination.out, task.net)
+        subject = task.subject(destination.out)
         gallery.check_free(subject.folder)
         stock = find_run(task, subject, items, destination.redo)
         task.check(list(stock.next_up.values()))
@@ -93,11 +96,13 @@ def _described(run: Run, task: Task[Item], destination: Destination) -> Run:
             return f"[{','.join(map(spelled, value))}]"
         return str(value).lower() if isinstance(value, bool) else str(value)
 
-    about = ({"weights": task.net.weights_name} if task.net.weights_name else {}) | task.about()
+    about = (
+        {"weights": task.net.weights_name} if task.net and task.net.weights_name else {}
+    ) | task.about()
     words = {
         "about": ", ".join(f"{key}={spelled(value)}" for key, value in about.items()),
-        "name": destination.name,
-        "command": destination.model_command,
+        "name": destination.name or run.info.name,
+        "command": destination.model_command or run.info.command,
     }
     return Run(run.path, run.info.model_copy(update=words))
 
@@ -116,12 +121,13 @@ def _stopping_on_sigterm() -> Iterator[None]:
         yield
 
 
-def _announce(net: Network, stock: Stock[Item], shard: Shard) -> None:
+def _announce(net: Network | None, stock: Stock[Item], shard: Shard) -> None:
     part = f" (shard {shard.index} of {shard.count})" if shard.count > 1 else ""
     done, layers = stock.done.total(), plural(len(stock.layers), "layer")
-    for layer in [x for x in net.catalog.table() if x.name in stock.layers][:_MOST_NAMED]:
-        channels = plural(layer.channels or 0, "channel")
-        net.say(f"layer: {layer.name} ({layer.type}), {channels}, read as {layer.layout}")
+    if net is not None:
+        for layer in [x for x in net.catalog.table() if x.name in stock.layers][:_MOST_NAMED]:
+            channels = plural(layer.channels or 0, "channel")
+            net.say(f"layer: {layer.name} ({layer.type}), {channels}, read as {layer.layout}")
     log.info(
         f"plan: {plural(done + stock.to_do, 'unit')} in {layers}{part}, "
         f"{done:,} done, {stock.to_do:,} to do, in {stock.run.path}"

@@ -5,11 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Generic, Protocol, TypeVar
 
 from featviz.network import Network
 from featviz.progress import Advance
 from featviz.store import Record, Run
+from featviz.store.subjects import StoredSubject, Subject
 
 Item = TypeVar("Item")
 
@@ -46,7 +48,12 @@ class Task(ABC, Generic[Item]):
     """An item is a piece of work that one shard does whole. It makes a record for each target."""
 
     name: ClassVar[str]
-    net: Network
+    net: Network | None  # None for a task that works on stored results alone
+
+    def subject(self, out: Path) -> Subject | StoredSubject:
+        """The model whose folder the results belong in."""
+        assert self.net is not None
+        return Subject.find(out, self.net)
 
     @property
     def method(self) -> str:
@@ -77,9 +84,9 @@ class Task(ABC, Generic[Item]):
     def compute(self, run: Run, items: Iterator[Item], advance: Advance) -> Iterator[Output]:
         """An output for each target of each item. `advance` counts in the terms of `work`."""
 
-    @abstractmethod
     def score_again(self, run: Run, item: Item, record: Record) -> float:
         """What the live model and objective now give in place of the record's `activation`."""
+        return record.activation or 0.0
 
     def work(self, waiting: int) -> tuple[int | None, str]:
         """How long the progress bar is for this many targets, and what it counts."""
@@ -110,3 +117,26 @@ class Task(ABC, Generic[Item]):
 def unusual(**pairs: tuple[object, object]) -> dict[str, object]:
     """Of settings given as `(value, usual value)`, those that differ."""
     return {name: value for name, (value, usual) in pairs.items() if value != usual}
+
+
+@dataclass(frozen=True)
+class Named:
+    """A target that isn't a unit of a live objective."""
+
+    layer: str
+    key: str
+    title: str
+    label: str | None = None
+    channel: int | None = None
+
+    @property
+    def index(self) -> int | None:
+        return self.channel
+
+    @property
+    def family(self) -> str:
+        return self.key
+
+    @property
+    def form(self) -> Hashable:
+        return self.layer

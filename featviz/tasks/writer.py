@@ -25,7 +25,7 @@ class Writer:
     """Encodes and stores outputs while the next are computed, and keeps the gallery current."""
 
     def __init__(self, task: Task[Item], run: Run, destination: Destination) -> None:
-        self.catalog, self.run, self.destination = task.net.catalog, run, destination
+        self.catalog, self.run, self.destination = task.net and task.net.catalog, run, destination
         self.statuses: Counter[str] = Counter()
         self.silent = 0
         self._layouts: dict[str, str] = {}
@@ -74,18 +74,19 @@ class Writer:
                 self.run.write(record.model_copy(update=names))
                 self._touched.add(target.layer)
         for layer in stock.layers.intersection(self.run.filled_layers()):
-            labels = dict(enumerate(self.catalog.labels_of(self.catalog.layer(layer)) or ()))
+            known = self.catalog and self.catalog.labels_of(self.catalog.layer(layer))
+            labels = dict(enumerate(known or ()))
             for record in self.run.records(layer) if labels else ():
                 if record.channel is not None and record.label != labels.get(record.channel):
                     self.run.write(record.model_copy(update={"label": labels.get(record.channel)}))
                     self._touched.add(layer)
 
     def _names(self, target: Target) -> dict[str, object]:
-        if target.layer not in self._layouts:
+        if self.catalog and target.layer not in self._layouts:
             self._layouts[target.layer] = str(self.catalog.layer(target.layer).layout)
         names = {x: getattr(target, x) for x in ("layer", "channel", "key", "title", "label")}
         command = self.destination.command(target)
-        return names | {"layout": self._layouts[target.layer], "command": command}
+        return names | {"layout": self._layouts.get(target.layer), "command": command}
 
     def _save(self, output: Output) -> None:
         record = output.record.model_copy(update=self._names(output.target))

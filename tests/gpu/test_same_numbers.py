@@ -51,7 +51,7 @@ def assert_as_on_cpu(gpu, model, objective, **options):
 def test_every_method(gpu, method):
     loaded = methods.load(method)
     photo = {"images": PHOTOS[0]} if loaded.photo != "none" else {}
-    objective = OBJECTIVES["layer" if loaded.photo == "match" else "channel"]
+    objective = OBJECTIVES["layer" if loaded.photo in ("match", "exaggerate") else "channel"]
     options = {"size": 20, "transparency": True, "views": 2} | photo
     assert_as_on_cpu(gpu, Small(), objective, method=method, **options)
 

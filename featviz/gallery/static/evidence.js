@@ -2,7 +2,7 @@
 "use strict";
 
 const thumbnailUrl = (twin, photo) => `${runUrl(twin.run)}_photos/${encodeURIComponent(photo.thumbnail)}`;
-const photosOf = (unit) => [...unit.strongest, ...(unit.bands || []).flatMap((band) => band.photos), ...unit.weakest];
+const photosOf = (unit) => [...unit.strongest, ...(unit.bands || []).flatMap((band) => band.photos), ...(unit.weakest || [])];
 
 // The region of a photo that drives the unit, or all of it if there is none.
 function crop(twin, photo) {

@@ -1,7 +1,7 @@
 // A layer's grid: search, sort and filter, all kept in the URL. Tiles are made as they scroll into view.
 "use strict";
 
-const CHUNK = 96, CROPS = 4;
+const CHUNK = $("map") ? Infinity : 96, CROPS = 4;
 const CONTROLS = ["search", "sort", "status", "reverse", "crops", "fade"];
 let entries = [], shown = []; // {twin, scanned}: this run's record of a unit, and that of its photos
 
@@ -30,7 +30,7 @@ function closeness(unit, query) {
   const number = unit.channel ?? unit.title.match(/^direction\(.*, (\d+)\)$/)?.[1];
   const names = [String(number ?? ""), ...(unit.label || "").split(",").map((name) => name.trim())];
   if (!query || names.some((name) => name.toLowerCase() === query)) return 0;
-  const text = `${unit.label || ""} ${isChannel(unit.key) ? "" : unit.title}`.toLowerCase();
+  const text = [unit.label, !isChannel(unit.key) && unit.title, ...(unit.words || []).map(([word]) => word)].filter(Boolean).join(" ").toLowerCase();
   if (text.split(/[\s,()]+/).includes(query) || unit.title.toLowerCase() === query) return 1;
   return !/^\d+$/.test(query) && text.includes(query) ? 2 : -1;
 }
@@ -56,12 +56,14 @@ function arrange() {
 
 function tile(entry) {
   const { twin, scanned } = entry, { unit } = twin, score = $("sort").value, flag = unit.flag || scanned?.unit.flag;
-  const name = isChannel(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit);
+  const name = (isChannel(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit)) +
+    (unit.words || []).map(([word]) => ` · ${word}`).join("") + (unit.change != null && !score ? ` · change ${figure(unit.change)}` : "");
   const crops = $("grid").classList.contains("with-crops") && scanned?.unit.strongest.slice(0, CROPS);
-  const picture = unit.status === "failed" ? element("span", { className: "blank" }) :
+  const picture = !unit.files.includes(".png") ? element("span", { className: "blank" }, unit.status === "ok" && "not drawn") :
     unit.kind === "exemplars" ? crop(twin, unit.strongest[0]) :
       element("img", { loading: "lazy", src: pictureUrl(twin), alt: `${page.layer}, ${nameOf(unit)}` });
-  return element("a", { className: "tile", href: linkTo(page.layer, unit.key), title: nameOf(unit) }, picture,
+  const style = unit.kind === "cell" ? `grid-area: ${unit.row + 1} / ${unit.column + 1}` : "";
+  return element("a", { className: "tile", href: linkTo(page.layer, unit.key), title: nameOf(unit), style }, picture,
     crops && element("span", { className: "pair" }, crops.map((photo) => crop(scanned, photo))),
     flag && element("span", { className: `badge ${flag}` }, flag),
     element("span", { className: "caption" }, score ? `${figure(scoreOf(entry, score))} · ${name}` : name));

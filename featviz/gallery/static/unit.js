@@ -1,7 +1,7 @@
 // The view of one unit: all that any run on this model has stored about it.
 "use strict";
 
-const TASKS = ["render", "exemplars", "circuits", "gradients"];
+const TASKS = ["render", "exemplars", "circuits", "describe", "compare", "gradients"];
 const MOST_TWINS = 24, MOST_FOR_TILES = 3; // runs of each task that are loaded
 
 const commonScores = (unit) => [
@@ -20,11 +20,16 @@ const SCORES = {
     ["Mean", `${figure(unit.mean)} ± ${figure(unit.std)} over ${unit.count} photos`],
     ["Weakest photo", figure(unit.minimum)],
   ],
+  words: () => [],
+  change: (unit) => [["Change", figure(unit.change)]],
   circuit: (unit) => [[`Score on its ${unit.measured_on}`, figure(unit.activation)]],
 };
 
 // The panels under the picture, in order. Each shows the unit's record of one kind.
 const PANELS = [
+  { id: "cell", kind: "cell", show: cellPanel },
+  { id: "change", kind: "change", show: changePanel },
+  { id: "words", kind: "words", show: wordsPanel },
   { id: "graph", kind: "circuit", show: graphPanel },
   { id: "photos", kind: "exemplars", show: photosPanel, title: "Photos", words: ["task=exemplars", `images=${FILL_IN}/photos`] },
   { id: "spread", kind: "exemplars", show: spreadPanel },
@@ -66,7 +71,7 @@ const bestOf = (twins, kind) =>
 const fill = (id, children) => $(id).replaceChildren(...[children].flat(2).filter(Boolean));
 
 function showPicture(main, title) {
-  const unit = main?.unit, drawn = unit && unit.status !== "failed";
+  const unit = main?.unit, drawn = unit?.files.includes(".png");
   const names = { ".png": "Picture", ".alpha.png": "With transparency", ".gif": "Animation", ".npy": "Array", ".json": "Record" };
   $("picture").hidden = !drawn;
   if (drawn) {
@@ -104,7 +109,7 @@ function showUnit(layer, key) {
     fill(id, twin ? show(twin, picture) : heading && (isBase(id) ? note("This layer reads the picture itself, so no unit feeds it.") : missing(heading, words)));
   }
   const shown = [main, own, ...PANELS.map(({ kind }) => bestOf(twins, kind))];
-  const others = twins.filter((twin) => !shown.includes(twin) && twin.unit.status !== "failed");
+  const others = twins.filter((twin) => !shown.includes(twin) && twin.unit.files.includes(".png"));
   fill("others", others.length > 0 && [element("h3", {}, "The same unit in other runs"), strip(others.map((twin) =>
     element("a", { className: "tile", title: twin.run.title, href: `${pageUrl(twin.run, layer, ".html")}#${encodeURIComponent(key)}` },
       element("img", { src: pictureUrl(twin), alt: `${title}, by ${twin.run.title}` }),
@@ -113,7 +118,8 @@ function showUnit(layer, key) {
 
 // Returns false if the unit has no such photo.
 function showPhoto(layer, key, index) {
-  const twin = firstOf(twinsOf(layer, key), "exemplars"), photo = twin && photosOf(twin.unit).find((x) => x.index === index);
+  const twins = twinsOf(layer, key), twin = firstOf(twins, "exemplars") || firstOf(twins, "cell");
+  const photo = twin && photosOf(twin.unit).find((x) => x.index === index);
   if (!photo) return false;
   $("photo-title").textContent = `${photo.name}: ${figure(photo.activation)}`;
   fill("photo-view", [heated(thumbnailUrl(twin, photo), photo.name, photo),

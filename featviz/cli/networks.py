@@ -1,0 +1,81 @@
+"""The model that the keys describe, and the one that it is compared with."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import hydra
+import torch
+
+from featviz.cli.settings import Input, Settings
+from featviz.errors import FeatvizError, log
+from featviz.models import load
+from featviz.models.loading import PRESETS
+from featviz.network import Network
+
+_loaded: dict[str, Network] = {}  # the last model, for the next job of a sweep
+
+
+def network_of(settings: Settings) -> Network:
+    layouts = dict.fromkeys(settings.layers, settings.layout) if settings.layout else None
+    if settings.layout and not layouts:
+        raise FeatvizError("layout= describes a layer.", "Name it with layer=.")
+    names: tuple[str, ...] = (
+        "weights",
+        "model_args",
+        "device",
+        "precision",
+        "labels",
+        "forward",
+        "trust_pickle",
+    )
+    names += ("weights_key",)
+    options = {name: getattr(settings, name) for name in names} | dict(settings.input)
+    key = repr((os.environ.get("FEATVIZ_COMMAND"), settings.model, options, layouts))
+    if key not in _loaded:
+        _loaded.clear()
+        if "_target_" in repr(settings.model_args):
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(0)  # the same random weights at every run
+                options["model_args"] = hydra.utils.instantiate(
+                    settings.model_args, _convert_="all"
+                )
+        _loaded[key] = load(settings.model, layouts=layouts, **options)
+        log.info(f"loaded {_loaded[key].name} on {_loaded[key].device}")
+    return _loaded[key]
+
+
+def other_settings(settings: Settings) -> Settings:
+    """The keys of the model that `against=` names."""
+    against, own = settings.against, {"weights": None, "weights_key": None, "name": None}
+    if against is None:
+        raise FeatvizError(
+            "task=compare needs a model to compare with.",
+            "Add against=CHECKPOINT, against=pretrained, or another model, as in against=resnet50.",
+        )
+    changes: dict[str, object]
+    if against == "pretrained":
+        if settings.model not in PRESETS and not settings.model.startswith(
+            ("timm:", "torchvision:", "hf:")
+        ):
+            raise FeatvizError(
+                f"{settings.model} has no pretrained weights.", "Give against=CHECKPOINT."
+            )
+        arguments = {
+            k: x for k, x in settings.model_args.items() if k not in ("num_classes", "num_labels")
+        }
+        changes = {"labels": None, "model_args": arguments}
+    elif Path(against).expanduser().is_file() or not (against in PRESETS or ":" in against):
+        is_whole = Path(settings.model).is_file() and not settings.model.endswith(".py")
+        changes = {"model" if is_whole else "weights": against, "labels": None}
+    else:
+        changes = {
+            "model": against,
+            "model_args": {},
+            "labels": None,
+            "forward": None,
+            "layout": None,
+        }
+        changes["input"] = settings.input if ".py:" in against else Input()
+    return settings.model_copy(update=own | changes)

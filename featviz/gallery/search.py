@@ -1,0 +1,36 @@
+"""What the search box of a model's page knows about one layer of one run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from featviz.store import Record, Run
+from featviz.store.records import ExemplarsRecord, WordsRecord
+
+_PHOTOS = 4
+
+
+def search_script(run: Run, layer: str, records: Sequence[Record]) -> bytes:
+    """A row for each unit: its key, name, whether it is drawn, and texts with their weights."""
+    rows = [
+        [x.key, x.label or x.title, ".png" in x.files, list(_texts(x).items())]
+        for x in records
+        if x.kind != "gradient"
+    ]
+    data = json.dumps({"run": run.path.name, "layer": layer, "rows": rows}, separators=(",", ":"))
+    return "featviz.index({});\n".format(data.replace("<", "\\u003c")).encode()
+
+
+def _texts(record: Record) -> dict[str, float]:
+    """A label counts most, then the describer's words by their scores, and then photos by rank."""
+    texts: dict[str, float] = {}
+    if isinstance(record, ExemplarsRecord):
+        for rank, photo in reversed(list(enumerate(record.strongest[:_PHOTOS]))):
+            texts[str(PurePosixPath(photo.name).with_suffix(""))] = 0.2 / 2**rank
+    if isinstance(record, WordsRecord):
+        texts |= {word: 0.1 + score for word, score in record.words}
+    if not record.key.isdigit():
+        texts[record.title] = 0.01
+    return texts | ({record.label: 2} if record.label else {})

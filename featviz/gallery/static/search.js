@@ -1,0 +1,82 @@
+// The search box of a model's page. Its index is loaded when it is first used, a script for each layer.
+"use strict";
+
+const MOST_FOUND = 96;
+const box = document.getElementById("query");
+const units = new Map(); // "subject/layer/key" -> what all runs know of the unit
+let loading = null;
+
+const plain = (text) => ` ${text.toLowerCase().split(/[^\p{L}\p{N}]+/u).filter(Boolean).join(" ")} `;
+const pathOf = (run, ...parts) => [run.folder, ...parts].map(encodeURIComponent).join("/");
+
+window.featviz = {
+  runs: [],
+  index({ run: folder, layer, rows }) {
+    const run = this.runs.find((other) => other.folder === folder);
+    for (const [key, name, drawn, texts] of rows) {
+      const id = `${run.subject}/${layer}/${key}`;
+      if (!units.has(id)) units.set(id, { layer, key, name, run, texts: [], pictures: {} });
+      const unit = units.get(id);
+      if (drawn && !run.minimize) unit.pictures[run.task] ??= run;
+      for (const [text, weight] of texts) unit.texts.push({ text, weight, task: run.task, words: plain(text) });
+    }
+  },
+};
+
+function loadIndex() {
+  const scripts = featviz.runs.flatMap((run) => Object.entries(run.folders).map(([layer, folder]) =>
+    new Promise((done) => document.head.append(Object.assign(document.createElement("script"),
+      { src: pathOf(run, "_pages", `${folder}.search.js`), onload: done, onerror: done })))));
+  return Promise.all(scripts);
+}
+
+// A whole word counts in full, and the start of one a little.
+function matchOf(unit, whole) {
+  let score = 0, best = null, most = 0;
+  for (const entry of unit.texts) {
+    if (!entry.words.includes(whole.trimEnd())) continue;
+    const own = entry.words.includes(whole) ? entry.weight : entry.weight / 100;
+    score += own;
+    if (own > most) [best, most] = [entry, own];
+  }
+  return best && { unit, score, best };
+}
+
+function tileOf({ unit, best }) {
+  const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+  const runs = [unit.pictures.render, unit.pictures.exemplars].filter(Boolean);
+  const shown = runs.length ? runs : Object.values(unit.pictures).slice(0, 1), run = shown[0] || unit.run;
+  const name = `${unit.layer}, ${unit.name}`;
+  const why = { describe: "suggested: ", exemplars: "photo: " }[best.weight < 2 && best.task] || "";
+  const tile = make("a", { className: "tile", title: name, href: `${pathOf(run, "_pages", `${run.folders[unit.layer]}.html`)}#${encodeURIComponent(unit.key)}` });
+  const pictures = make("span", { className: shown.length > 1 ? "pair" : "" });
+  pictures.append(...shown.map((other) =>
+    make("img", { src: pathOf(other, other.folders[unit.layer], `${unit.key}.png`), alt: name, loading: "lazy" })));
+  tile.append(pictures, ...[name, why + best.text].map((textContent) => make("span", { className: "caption", textContent })));
+  return tile;
+}
+
+async function search() {
+  const query = box.value.trim();
+  history.replaceState(null, "", `${location.pathname}${query && `?${new URLSearchParams({ q: query })}`}${location.hash}`);
+  if (query) await (loading ??= loadIndex());
+  if (query !== box.value.trim()) return;
+  const whole = plain(query), found = [];
+  for (const unit of whole.trim() ? units.values() : []) {
+    const match = matchOf(unit, whole);
+    if (match) found.push(match);
+  }
+  found.sort((a, b) => b.score - a.score);
+  document.getElementById("found").replaceChildren(...found.slice(0, MOST_FOUND).map(tileOf));
+  const described = featviz.runs.some((run) => run.task === "describe");
+  document.getElementById("found-count").textContent = query &&
+    `${found.length} found. ${described ? "Suggested words are a model's guesses." : "task=describe adds words to search by."}`;
+}
+
+box.addEventListener("focus", () => (loading ??= loadIndex()));
+box.addEventListener("input", search);
+box.form.addEventListener("submit", (event) => event.preventDefault());
+addEventListener("pageshow", () => {
+  box.value = new URLSearchParams(location.search).get("q") || "";
+  if (box.value) search();
+});

@@ -1,0 +1,58 @@
+"""The text tower of a CLIP-like model from transformers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from featviz.errors import FeatvizError, brief
+
+HF_EXTRA = "In featviz's folder, run: pip install '.[hf]'"
+_BATCH = 32
+
+
+@torch.no_grad()
+def embed_texts(model: Any, texts: Sequence[str]) -> Tensor:
+    """`(texts, width)`, each of length 1."""
+    if not hasattr(model, "get_text_features"):
+        raise FeatvizError(
+            f"{type(model).__name__} has no text tower.",
+            "Choose a CLIP-like model, such as hf:google/siglip-base-patch16-224.",
+        )
+    tokenizer, parts = _tokenizer(model.config.name_or_path), []
+    # SigLIP was trained on prompts that are padded to their full length, without a mask.
+    padded = model.config.model_type.startswith("siglip")
+    longest = model.config.text_config.max_position_embeddings
+    for start in range(0, len(texts), _BATCH):
+        tokens = tokenizer(
+            list(texts[start : start + _BATCH]),
+            padding="max_length" if padded else True,
+            max_length=longest,
+            truncation=True,
+            return_attention_mask=not padded,
+            return_tensors="pt",
+        )
+        parts.append(pooled(model.get_text_features(**tokens.to(model.device))))
+    return torch.cat(parts)
+
+
+def pooled(features: Any) -> Tensor:
+    """A tower's embeddings at length 1. transformers 5 returns them among other outputs."""
+    return F.normalize(getattr(features, "pooler_output", features).float().cpu())
+
+
+def _tokenizer(repo: str) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(repo)
+    except (OSError, ValueError, ImportError) as error:
+        raise FeatvizError(
+            f"the tokenizer of '{repo}' can't be loaded ({brief(error)}).",
+            "The model must come from a folder or repository that has one.",
+            f"Some need sentencepiece and protobuf. {HF_EXTRA}",
+        ) from error

@@ -1,0 +1,88 @@
+"""An atlas of a layer whose vectors are the colours of the photos."""
+
+import colorsys
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+import featviz as fv
+from featviz.analyses import atlas
+from featviz.objectives import Unit
+from featviz.objectives.terms import Channel
+from tests.conftest import NETS, records
+from tests.nets import output_of
+
+HUES = {"red": 0, "green": 1 / 3, "blue": 2 / 3, "purple": 5 / 6}
+ATLAS = ["task=atlas", "model=nets.py:palette", "weights=none", "input.shape=[3,16,16]", "layer=0"]
+ATLAS += ["images=photos", "grid=2", "steps=40"]
+
+
+def make_photos():
+    shutil.copy(NETS, "nets.py")
+    for name, hue in HUES.items():
+        Path("photos", name).mkdir(parents=True)
+        for index in range(3):
+            colour = colorsys.hsv_to_rgb(hue + index / 100, 1, 1)
+            Image.new("RGB", (16, 16), tuple(int(255 * x) for x in colour)).save(
+                f"photos/{name}/{index}.png"
+            )
+
+
+def test_each_cell_shows_its_own_photos_and_a_rerun_draws_the_same_map(cli, monkeypatch):
+    make_photos()
+    cli(*ATLAS, "shard=0", "shards=2")
+    monkeypatch.setattr("featviz.tasks.atlas.scan", None)
+    assert "stored 2 and skipped 2" in cli(*ATLAS).text
+    cells = records("outputs")
+    assert sorted(cell["classes"][0][0] for cell in cells) == sorted(HUES)
+    for cell in cells:
+        mean = torch.tensor(
+            Image.open(cell["path"].with_suffix(".png")).resize((1, 1)).getpixel((0, 0))
+        )
+        hue, name = colorsys.rgb_to_hsv(*(mean / 255).tolist())[0], cell["classes"][0][0]
+        assert abs((hue - HUES[name] + 0.5) % 1 - 0.5) < 0.09
+        assert cell["strongest"][0]["name"].startswith(name)
+    assert Image.open(next(Path("outputs").rglob("0.atlas.png"))).size == (34, 34)
+
+
+def test_the_sample_stays_bounded_and_does_not_depend_on_the_batches(monkeypatch):
+    monkeypatch.setattr(atlas, "MOST_SAMPLES", 50)
+    sampler, maps, found = (
+        atlas.Sampler([Unit.of(Channel("x", 0))], None),
+        torch.rand(60, 4, 6, 6),
+        [],
+    )
+    for size in (7, 60):
+        states = {}
+        for indices in torch.arange(60).split(size):
+            read = sampler.read({"x": maps[indices]}, indices.tolist(), [-1] * len(indices))
+            states = sampler.reduced(states, [read])
+        found.append(states["samples"])
+    assert len(found[0]["vectors"]) == 50
+    assert torch.equal(found[0]["vectors"], found[1]["vectors"])
+    rows, columns = (found[0]["places"] * 6).long().T
+    assert torch.equal(found[0]["vectors"], maps[found[0]["photos"], :, rows, columns])
+    assert 1 <= rows.min() <= rows.max() <= 4
+
+
+def test_a_missing_extra_is_named(cli, monkeypatch):
+    make_photos()
+    monkeypatch.setattr(atlas.importlib.util, "find_spec", lambda name: None)
+    assert "pip install '.[atlas]'" in cli(*ATLAS, ok=False).text
+
+
+def test_a_caricature_reaches_past_its_photo(small, photos):
+    options = {"method": "caricature", "images": photos / "coffee.png"}
+    (photo,), (result,) = (
+        fv.render(small, fv.layer("block"), steps=x, **options) for x in (0, None)
+    )
+    own, wanted = (
+        output_of(small.module, "block", x.input[None]).flatten() for x in (result, photo)
+    )
+    score = own @ wanted / wanted.square().sum() * torch.cosine_similarity(own, wanted, 0)
+    assert photo.activation == pytest.approx(1, abs=0.01)
+    assert result.activation == pytest.approx(score.item(), rel=0.02)
+    assert result.activation > 1
