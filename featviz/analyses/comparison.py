@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -24,7 +24,11 @@ SYNTHETIC_PICTURES = 256
 _BATCH = 8
 _SIDE = 7  # maps are compared at this many places along each axis, at most
 _MOST_PAIRS = 1 << 27
-_POOLS = {3: F.adaptive_avg_pool1d, 4: F.adaptive_avg_pool2d, 5: F.adaptive_avg_pool3d}
+_POOLS: dict[int, Callable[..., Tensor]] = {
+    3: F.adaptive_avg_pool1d,
+    4: F.adaptive_avg_pool2d,
+    5: F.adaptive_avg_pool3d,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +113,7 @@ class _Sums:
             maps = tuple(map(channel_means, maps))
         elif maps[0].shape[2:] != maps[1].shape[2:]:
             space = tuple(map(min, maps[0].shape[2:], maps[1].shape[2:]))
-            maps = tuple(_POOLS[x.ndim](x, space) for x in maps)  # type: ignore[operator]
+            maps = tuple(_POOLS[x.ndim](x, space) for x in maps)
         rows = [x.movedim(1, -1).flatten(0, -2).nan_to_num(0, 0, 0) for x in maps]
         self.origins = self.origins or [x[0] for x in rows]
         own, theirs = (x - origin for x, origin in zip(rows, self.origins, strict=True))
@@ -150,7 +154,7 @@ class _Sums:
 
 def _coarse(values: Tensor) -> Tensor:
     if values.ndim in _POOLS and math.prod(values.shape[2:]) > 1:
-        values = _POOLS[values.ndim](values, [min(n, _SIDE) for n in values.shape[2:]])  # type: ignore[operator]
+        values = _POOLS[values.ndim](values, [min(n, _SIDE) for n in values.shape[2:]])
     return values.cpu().double()
 
 

@@ -96,7 +96,7 @@ def describe(
         raise FeatvizError("describe() takes a list of results, from fv.render or fv.exemplars.")
     model = Describer(describer, read_words(words))
     looks, groups = [_look(result) for result in results], [(x.layer, type(x)) for x in results]
-    found = [look and model.embed(look) for look in looks]
+    found = [model.embed(look) if look else None for look in looks]
     shared = {
         group: shared_part([x for x, own in zip(found, groups, strict=True) if x and own == group])
         for group in set(groups)

@@ -57,9 +57,9 @@ def measure_processor(processor: Any, config: Any) -> dict[str, Any]:
 
     space = seen(np.zeros((usual, usual, 3))).shape[:2]
     mean, std = _statistics(processor, black[:: orders[0]], white[:: orders[0]])
-    resample = getattr(processor, "resample", None)
+    resample: Any = getattr(processor, "resample", None)
     timm_filter = getattr(processor, "data_config", {}).get("interpolation", "bilinear")
-    interpolation = _FILTERS.get(resample, getattr(resample, "value", timm_filter))
+    interpolation = str(_FILTERS.get(resample, getattr(resample, "value", timm_filter)))
     return {
         "shape": (len(black), *space),
         "mean": mean,
@@ -73,11 +73,11 @@ def _statistics(processor: Any, black: np.ndarray, white: np.ndarray) -> tuple[A
     """The mean and deviation. Declared ones that prove right are exact, so they are preferred."""
     std = 1 / (white - black)
     mean = -black * std
-    declared = [getattr(processor, name, None) for name in ("image_mean", "image_std")]
+    declared: list[Any] = [getattr(processor, name, None) for name in ("image_mean", "image_std")]
     if all(np.shape(x) == mean.shape for x in declared) and np.allclose(
         declared, [mean, std], 1e-4
     ):
-        return list(declared[0]), list(declared[1])  # type: ignore[arg-type]
+        return list(declared[0]), list(declared[1])
     return mean.round(6).tolist(), [float(f"{x:.6g}") for x in std]
 
 

@@ -199,8 +199,8 @@ def _width(part: nn.Module) -> int | None:
 
 def _gates_after(layers: dict[str, Layer], tracer: Tracer) -> dict[str, Layer]:
     by_source = defaultdict(list)
-    for gate in tracer.gates:
-        by_source[gate.mark.source].append(gate)
+    for call in tracer.gates:
+        by_source[call.mark.source].append(call)
     found = {}
     for layer in layers.values():
         mark, layout = layer.mark, layer.layout

@@ -94,15 +94,19 @@ class Tally:
             used = max(index for index, number in enumerate(counts) if number) + 1
             histogram = Histogram(float(bins["first"][row]) * width, width, counts[:used])
             yield Exemplars(
-                *(unit.layer, unit.channel, strongest, weakest),
-                *(int(count), mean, math.sqrt(squares / count), fired / count),
-                *(
-                    similar[row],
-                    classes[row],
-                    histogram,
-                    _bands(histogram, samples[row]),
-                    unit.title,
-                ),
+                layer=unit.layer,
+                channel=unit.channel,
+                strongest=strongest,
+                weakest=weakest,
+                count=int(count),
+                mean=mean,
+                std=math.sqrt(squares / count),
+                firing_rate=fired / count,
+                similar=similar[row],
+                classes=classes[row],
+                histogram=histogram,
+                bands=_bands(histogram, samples[row]),
+                title=unit.title,
             )
 
     def _similar(self, states: States) -> list[list[tuple[int, float]]]:

@@ -179,8 +179,11 @@ class ExemplarsTask(Task[Unit]):
             similar=found.similar,
             duplicate=found.duplicate,
             classes=found.classes,
-            histogram=found.histogram and StoredHistogram(**vars(found.histogram)),
-            bands=[StoredBand(**vars(x) | {"photos": stored(x.photos)}) for x in found.bands],
+            histogram=StoredHistogram(**vars(found.histogram)) if found.histogram else None,
+            bands=[
+                StoredBand(low=x.low, high=x.high, count=x.count, photos=stored(x.photos))
+                for x in found.bands
+            ],
         )
 
 
@@ -214,18 +217,12 @@ def _from_record(record: Record | None) -> Exemplars:
     def loaded(photos: list[StoredPhoto]) -> list[Exemplar]:
         return [Exemplar(x.name, x.index, x.activation, x.at, x.box, x.heat) for x in photos]
 
+    same = "layer", "channel", "count", "mean", "std", "firing_rate", "similar", "classes", "title"
     bins = record.histogram
     return Exemplars(
-        *(record.layer, record.channel, loaded(record.strongest), loaded(record.weakest)),
-        *(
-            record.count,
-            record.mean,
-            record.std,
-            record.firing_rate,
-            record.similar,
-            record.classes,
-        ),
-        bins and Histogram(bins.start, bins.width, bins.counts),
-        [Band(x.low, x.high, x.count, loaded(x.photos)) for x in record.bands],
-        record.title,
+        **{name: getattr(record, name) for name in same},
+        strongest=loaded(record.strongest),
+        weakest=loaded(record.weakest),
+        histogram=Histogram(bins.start, bins.width, bins.counts) if bins else None,
+        bands=[Band(x.low, x.high, x.count, loaded(x.photos)) for x in record.bands],
     )

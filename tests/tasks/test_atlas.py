@@ -43,7 +43,7 @@ def test_each_cell_shows_its_own_photos_and_a_rerun_draws_the_same_map(cli, monk
             Image.open(cell["path"].with_suffix(".png")).resize((1, 1)).getpixel((0, 0))
         )
         hue, name = colorsys.rgb_to_hsv(*(mean / 255).tolist())[0], cell["classes"][0][0]
-        assert abs((hue - HUES[name] + 0.5) % 1 - 0.5) < 0.09
+        assert min(HUES, key=lambda x, hue=hue: abs((hue - HUES[x] + 0.5) % 1 - 0.5)) == name
         assert cell["strongest"][0]["name"].startswith(name)
     assert Image.open(next(Path("outputs").rglob("0.atlas.png"))).size == (34, 34)
 
