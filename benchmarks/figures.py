@@ -1,4 +1,4 @@
-"""Draw the manual's pictures: python -m benchmarks.figures [units methods vit glyphs]
+"""Draw the manual's pictures: python -m benchmarks.figures [units methods natural vit glyphs]
 
 They go through the store, so a second run only lays them out again.
 """
@@ -64,6 +64,12 @@ def methods() -> None:
     contact_sheet(rows, IMAGES / "methods.jpg", 224)
 
 
+def natural() -> None:
+    net, classes = fv.load("resnet18"), [1, 96, 207, 323, 555, 607, 852, 947]
+    rows = [(method, drawn(net, "fc", classes, method=method)) for method in ("pyramid", "natural")]
+    contact_sheet(rows, IMAGES / "natural.jpg", 200)
+
+
 def vit() -> None:
     net = fv.load("vit")
     layers = [net.layers(f"*.{block}.*act*")[0].name for block in (1, 5, 10)]
@@ -82,6 +88,6 @@ def glyphs() -> None:
 
 
 if __name__ == "__main__":
-    for figure in (glyphs, units, methods, vit):
+    for figure in (glyphs, units, methods, natural, vit):
         if figure.__name__ in sys.argv[1:] or not sys.argv[1:]:
             figure()
