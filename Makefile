@@ -13,9 +13,9 @@ $(BIN)/python:
 	touch $@
 
 demo: .venv/has-base
-	@$(BIN)/python -m featviz layer=conv3,conv4 channel=0-3 || { \
+	@$(BIN)/python -m featviz task=circuits channel=goldfish || { \
 	  echo "ResNet-18 could not be drawn, so the demo falls back to the embedded model, glyphs."; \
-	  $(BIN)/python -m featviz model=glyphs layer=conv3,fc2 channel=0-7; }
+	  $(BIN)/python -m featviz model=glyphs task=circuits channel=A; }
 
 test: .venv/has-test
 	$(BIN)/ruff check .

@@ -39,17 +39,12 @@ def _default(field: FieldInfo) -> str:
 
 
 def help_text() -> str:
-    """The examples are kept as they are in the file, and the keys follow them."""
-    lines = [HELP.read_text(encoding="utf-8").partition("\nkeys")[0], "keys, with their defaults:"]
-    for key, field, tasks in _keys():
-        text = str(field.description).replace("`", "")
-        if tasks != "render" and tasks != "all" and "," not in tasks:
-            text += f" (task={tasks})"
-        name = f"{key}={_default(field)}".removesuffix("=")
-        lines += textwrap.wrap(text, 96, initial_indent=f"  {name:<19}", subsequent_indent=" " * 21)
-    return "\n".join(lines) + (
-        "\n\nlauncher=joblib, submitit or ray spreads a sweep out. --cfg job prints the composed\n"
-        "config, and --hydra-help lists Hydra's own flags. The manual is in the docs folder.\n"
+    """The examples are kept as they are in the file, and the names of the keys follow them."""
+    examples = HELP.read_text(encoding="utf-8").partition("\nkeys")[0]
+    names = "keys: " + " ".join(key for key, _, _ in _keys())
+    return (
+        f"{examples}\n{textwrap.fill(names, 96, subsequent_indent='  ')}\n\n"
+        "docs/reference.md describes each key, and --cfg job prints their values.\n"
     )
 
 

@@ -20,11 +20,15 @@ if TYPE_CHECKING:
     from featviz.objectives import custom as custom
     from featviz.objectives import direction as direction
     from featviz.objectives import diverse as diverse
+    from featviz.objectives import feature as feature
+    from featviz.objectives import head as head
     from featviz.objectives import interpolate as interpolate
     from featviz.objectives import layer as layer
     from featviz.objectives import neuron as neuron
+    from featviz.objectives import text as text
     from featviz.optimize.render import render as render
     from featviz.result import Result as Result
+    from featviz.result import grid as grid
     from featviz.store.results import read_results as read_results
     from featviz.tasks.exemplars import exemplars as exemplars
     from featviz.tasks.render import survey as survey
@@ -42,7 +46,10 @@ _EXPORTS = {
     "direction": "objectives",
     "diverse": "objectives",
     "exemplars": "tasks.exemplars",
+    "feature": "objectives",
     "gradient": "analyses.gradients",
+    "grid": "result",
+    "head": "objectives",
     "interpolate": "objectives",
     "jacobian": "analyses.gradients",
     "layer": "objectives",
@@ -51,6 +58,7 @@ _EXPORTS = {
     "read_results": "store.results",
     "render": "optimize.render",
     "survey": "tasks.render",
+    "text": "objectives",
 }
 __all__ = list(_EXPORTS)
 

@@ -15,7 +15,7 @@ _FORMAT = "{desc}{percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} {unit} [{elapsed}
 @contextlib.contextmanager
 def progress_bar(total: int | None, unit: str) -> Iterator[Advance]:
     """Show a bar, and give the function that moves it. In a log file, it is redrawn rarely."""
-    interval = 0.2 if sys.stderr.isatty() else 30
+    interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30
     with tqdm(
         total=total,
         unit=unit,

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from PIL import Image
 from torch import Tensor
 
 from featviz.errors import FeatvizError, brief
+from featviz.images.figures import captioned
 from featviz.images.pictures import encode, encode_animation, encode_array, to_image
+from featviz.schema import Whole, checked
 
 FRAGILE_BELOW = 0.5
+_MOST_SHOWN, _SMALLEST_TILE = 64, 128
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,6 +49,10 @@ class Result:
         """Whether most of the unit's response is lost when the picture is slightly warped."""
         return self.robustness is not None and self.robustness < FRAGILE_BELOW
 
+    def to_pil(self) -> Image.Image:
+        """The picture as a PIL image. A signal becomes a plot, and a volume a grid of planes."""
+        return to_image(self.image)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture to a file.
 
@@ -67,3 +76,45 @@ class Result:
 
     def _repr_png_(self) -> bytes:
         return encode(to_image(self.image))
+
+
+class Results(list[Result]):
+    """A list that shows itself in a notebook as a captioned grid of its first pictures."""
+
+    def _repr_png_(self) -> bytes | None:
+        return encode(grid(self[:_MOST_SHOWN], 4 if len(self) <= 16 else 8)) if self else None
+
+
+def grid(
+    results: Sequence[Result], columns: int = 8, path: str | os.PathLike[str] | None = None
+) -> Image.Image:
+    """The pictures in one figure, each captioned with its unit. It returns a PIL image.
+
+    Args:
+        results: What `render` or `read_results` returned.
+        columns: How many pictures stand in a row.
+        path: A `.png` or `.pdf` file to save the figure in.
+    """
+    if (
+        not isinstance(results, Sequence)
+        or not results
+        or not all(isinstance(x, Result) for x in results)
+    ):
+        raise FeatvizError("grid() takes a list of one or more results of fv.render.")
+    tiles = [(result.to_pil(), _caption(result)) for result in results]
+    side = max(_SMALLEST_TILE, *(max(picture.size) for picture, _ in tiles))
+    figure = captioned(tiles, checked("columns", columns, Whole, ge=1), side)
+    if path is not None:
+        try:
+            figure.save(Path(path).expanduser(), quality=95)
+        except (OSError, ValueError) as error:
+            raise FeatvizError(
+                f"can't save '{path}' ({brief(error)}).", "Give a writable .png or .pdf path."
+            ) from error
+    return figure
+
+
+def _caption(result: Result) -> str:
+    status = "" if result.status == "ok" else f" ({result.status})"
+    place = f"{result.layer}, " if result.key.isdigit() else ""
+    return f"{result.label or place + result.title}{status}".replace("\n", " ")

@@ -63,7 +63,7 @@ def batch_size(net: Network, last: Layer, space: tuple[int, ...], views: int) ->
     if free is None:
         return max(1, min(_LARGEST_CPU_BATCH, _CPU_POSITIONS // positions))
     names = list(net.probe.layers)
-    kept = sum(math.prod(net.probe.layers[x].shape) for x in names[: names.index(last.name) + 1])
+    kept = sum(math.prod(net.probe.layers[x].shape) for x in names[: names.index(last.base) + 1])
     # Every output is counted as kept for the backward pass, and a captured graph doubles that.
     needed = 2 * kept * net.weight.dtype.itemsize * positions / math.prod(net.shape[1:])
     return max(1, min(_LARGEST_GPU_BATCH, int(free / 2 / (needed + 256 * positions))))

@@ -88,7 +88,7 @@ def _build(
         model = frozen_copy(net.module, device, dtype, channels_last=False)
         return Tuned(net.twin(model), paths=paths)
     order = [layer.place[0] for layer in net.probe.layers.values()]
-    path = order[: list(net.probe.layers).index(layers[-1].name) + 1]
+    path = order[: list(net.probe.layers).index(layers[-1].base) + 1]
     model = frozen_copy(net.module, device, torch.float32, channels_last=False)
     pairs = {conv: norm for conv, norm in net.probe.conv_norms.items() if norm in path}
     if fold_norms(model, pairs, {layer.place[0] for layer in layers} - {""}):

@@ -13,6 +13,7 @@ from torch import Tensor
 from featviz import limits
 from featviz.analyses.exemplars import Search
 from featviz.errors import BACKWARD, FeatvizError, running
+from featviz.images.figures import Shown, as_html, bars
 from featviz.images.sources import Photos
 from featviz.network import Layer, Network, check_network
 from featviz.network.faults import differentiating
@@ -39,6 +40,17 @@ class Circuit:
     measured_on: str  # "photos" or "picture"
     effects: Tensor = field(repr=False)  # activation × gradient, for each channel of the source
     title: str = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        ends = dict.fromkeys(largest(self.effects, 8) + largest(-self.effects, 4)[::-1])
+        chart = bars([(f"channel {index}", float(self.effects[index])) for index in ends])
+        lost = (
+            ""
+            if self.ablated is None
+            else f" Removing the top five takes {self.ablated:.0%} of the score."
+        )
+        note = f"The effects of {self.source}, measured on its {self.measured_on}.{lost}"
+        return as_html(f"{self.layer}, {self.title}", note, chart)
 
 
 def circuit(
@@ -76,19 +88,23 @@ def circuit(
                 raise FeatvizError(f"{failed[0]} is NaN or infinite on every photo.")
             pictures = (search.source.pictures([x.index for x in one.strongest]) for one in found)
         kind = "picture" if images is None else "photos"
-        return [measure(net, *x, kind) for x in zip(units, sources, pictures, strict=True)]
+        return Shown(measure(net, *x, kind) for x in zip(units, sources, pictures, strict=True))
 
 
 def source_of(net: Network, unit: Unit, name: str | None) -> Layer:
     """The named layer, which must come before the unit's, or else the stage before that."""
     first, order = read_layers(net, [unit])[0], list(net.probe.layers)
-    source = stage_before(net.names, first) if name is None else net.catalog.layer(name)
+    source = (
+        stage_before(net.names, net.catalog.layer(first.base))
+        if name is None
+        else net.catalog.layer(name)
+    )
     if source is None:
         raise FeatvizError(
             f"'{first.name}' is made from the picture itself, so no layer feeds it.",
             "Choose a later layer.",
         )
-    if order.index(source.name) >= order.index(first.name):
+    if order.index(source.name) >= order.index(first.base):
         raise FeatvizError(
             f"the source '{source.name}' doesn't come before '{first.name}'.",
             "Name an earlier layer, or leave it out.",

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from featviz.errors import FeatvizError
+from featviz.images.figures import as_html, bars
 from featviz.images.photos import report_skipped
 from featviz.images.resampling import resize
 from featviz.images.sources import Photos, Source
@@ -39,6 +40,26 @@ class Comparison:
     match: Tensor = field(repr=False)  # the other's channel that responds most alike
     similarity: Tensor = field(repr=False)  # the correlation with that one
     change: Tensor | None = field(repr=False)  # 1 - the correlation with the same channel
+
+    def _repr_html_(self) -> str:
+        if self.trained_apart or self.change is None:
+            note, values, names = (
+                "The worst matched channels, by 1 - similarity.",
+                1 - self.similarity,
+                self.match.tolist(),
+            )
+        else:
+            note, values, names = (
+                "The most changed channels.",
+                self.change,
+                list(range(len(self.match))),
+            )
+        first = values.argsort(descending=True)[:12].tolist()
+        return as_html(
+            self.layer,
+            note,
+            bars([(f"channel {x} against {names[x]}", float(values[x])) for x in first]),
+        )
 
     @property
     def trained_apart(self) -> bool:

@@ -75,7 +75,7 @@ class Search:
             forms.setdefault((unit.form, unit.only is None), {})[unit.key] = unit
         tallies = []
         for alike in (list(by_key.values()) for by_key in forms.values()):
-            placed = lies_on_picture(self.net, self.net.catalog.layer(alike[0].layer))
+            placed = lies_on_picture(self.net, self.net.catalog.layer(alike[0].terms[0].layer))
             tallies.append(Tally(alike, self.top, placed, list(self.source.classes)))
         loading = self.batch_size, self.workers
         progress = scan(self.net, tallies, self.source, *loading, advance, checkpoint)

@@ -77,6 +77,8 @@ def _override(text: str, sweeps: bool, launches: bool) -> str:
     if key == "labels" and re.fullmatch(r"\[.*\]", value):
         lists = (_split(names[1:-1]) for names in _split(value))
         return f"{left}=" + ",".join(f"[{','.join(map(_quoted, names))}]" for names in lists)
+    if key == "head":
+        return f"{left}={_quoted(value)}"
     if key in ("layer", "channel"):
         value = re.sub(r"^choice\((.*)\)$", r"\1", value)
         # On one machine, a list is one job: it is checked before any work, and drawn in batches.

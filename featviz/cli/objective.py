@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from featviz import objectives
-from featviz.cli.settings import Settings
+from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError
 from featviz.models import own
 from featviz.objectives import Objective, expressions
@@ -33,10 +33,19 @@ def objective_of(settings: Settings, layer: str | list[str] | None) -> Objective
 
 def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
     if settings.objective and is_expression(settings.objective):
-        _refuse(
-            settings, "a sum, which names its own units", "layer", "channel", "at", "directions"
-        )
+        _refuse_all_but(settings, "a sum, which names its own units", "objective")
         return _parse(settings.objective, settings.power)
+    if settings.text is not None:
+        _refuse_all_but(settings, "a prompt", "text")
+        return objectives.text(settings.text)
+    if settings.head is not None or settings.sae is not None:
+        if layer is None or settings.layer is None:
+            raise FeatvizError("head= and sae= need a layer=.", "List them with task=layers.")
+        if settings.sae is None:
+            _refuse_all_but(settings, "a head", "layer", "head")
+            return objectives.head(layer, settings.head)
+        _refuse_all_but(settings, "a feature", "layer", "channel", "sae", "k")
+        return objectives.feature(layer, settings.sae, settings.channel or 0, settings.k)
     # DeepDream and inversion work on a whole layer, unless a channel is named.
     whole = settings.method.get("whole_layer") and settings.channel is None
     implied = {"direction": settings.directions, "neuron": settings.at, "layer": whole or None}
@@ -44,7 +53,10 @@ def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
     channel = 0 if settings.channel is None else settings.channel
     if choice("objective", kind, KINDS) == "channel":
         _refuse(settings, kind, "at", "directions")
-        return objectives.channel(layer, channel)
+        return objectives.channel(
+            layer, channel, token=settings.token, pool=settings.pool or "mean"
+        )
+    _refuse(settings, kind, "token", "pool")
     if layer is None:
         raise FeatvizError(f"objective={kind} needs a layer=.")
     if kind == "neuron":
@@ -57,6 +69,10 @@ def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
     if settings.directions is None:
         raise FeatvizError("objective=direction needs directions=FILE (.npy, .pt or .safetensors).")
     return objectives.direction(layer, settings.directions, power=settings.power, rows=channel)
+
+
+def _refuse_all_but(settings: Settings, kind: str, *used: str) -> None:
+    _refuse(settings, kind, *(key for key in ("layer", "channel", *UNIT_KEYS) if key not in used))
 
 
 def _refuse(settings: Settings, kind: str, *keys: str) -> None:

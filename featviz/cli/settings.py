@@ -31,6 +31,9 @@ _DRAWING, _SCANNING = ("render", "circuits", "compare", "atlas"), ("exemplars", 
 _RUNNING = (*_DRAWING, "gradients", "exemplars")
 _STORING, _WITH_MODEL = (*_RUNNING, "describe"), (*_RUNNING, "layers")
 
+# The keys that make the units something else than plain channels.
+UNIT_KEYS = ("objective", "at", "directions", "token", "pool", "head", "text", "sae", "k")
+
 
 @dataclass(frozen=True)
 class ReadBy:
@@ -122,6 +125,18 @@ class Settings(Schema):
         None, "A `.npy`, `.pt` or `.safetensors` file of vectors. `channel` picks its rows"
     )
     power: Annotated[Real, _UNITS] = _key(0, "The power of the cosine in a direction's score")
+    token: Annotated[Text | None, _UNITS] = _key(None, "`cls` reads the class token alone")
+    pool: Annotated[Text | None, _UNITS] = _key(None, "`max` reads the strongest position or query")
+    head: Annotated[Any, _UNITS] = _key(
+        None, "Heads of the attention module `layer`: `2`, `0-5` or `all`"
+    )
+    text: Annotated[Text | None, _UNITS, _TEXT] = _key(None, "A prompt, for a CLIP-like model")
+    sae: Annotated[Text | None, _UNITS, _PATH] = _key(
+        None, "A sparse autoencoder's file or folder. `channel` picks its features"
+    )
+    k: Annotated[limits.Count | None, ReadBy(_UNITS.tasks, True, "sae")] = _key(
+        None, "How many features its TopK keeps, where the file doesn't say"
+    )
     variants: Annotated[limits.SeriesLength, _WHAT] = _key(1, "Different pictures of each unit")
     diversity: Annotated[Real, ReadBy(("render",), True, "variants")] = _key(
         1.0, "How hard the variants are pushed apart"

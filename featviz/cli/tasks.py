@@ -12,7 +12,7 @@ from featviz.analyses.words import DESCRIBER, Describer, read_words
 from featviz.cli.commands import command_maker, model_command
 from featviz.cli.networks import network_of, other_settings
 from featviz.cli.objective import is_expression, objective_of
-from featviz.cli.settings import Settings
+from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError, log, plural
 from featviz.gallery.layers import unit_url
 from featviz.images.sources import Source
@@ -41,8 +41,10 @@ def _request(settings: Settings, net: Network) -> Request:
 
 def _objective(settings: Settings, net: Network, channel: object = None) -> Objective:
     """`channel` stands in where the keys would name channels, and name none."""
-    layer = None if is_expression(settings.objective) else _layer(settings, net)
-    if settings.channel is None and settings.objective in (None, "channel", "neuron", "direction"):
+    names_own = is_expression(settings.objective) or settings.text is not None
+    layer = None if names_own else _layer(settings, net)
+    has_channels = not names_own and settings.objective != "layer" and settings.head is None
+    if settings.channel is None and has_channels:
         settings = settings.model_copy(update={"channel": channel})
     return objective_of(settings, layer)
 
@@ -78,7 +80,7 @@ def _circuits(settings: Settings) -> Summary:
     request = _request(settings.for_task("render"), net)
     with net.borrow():
         is_photo = settings.images is not None and Path(settings.images).expanduser().is_file()
-        if is_photo and settings.channel is None and settings.objective is None:
+        if is_photo and settings.channel is None and not settings.changed().keys() & UNIT_KEYS:
             objective = top_channel(_search(settings, net, channel(settings.layer, 0)))
         else:
             objective = _objective(settings, net)
@@ -196,7 +198,7 @@ def destination_of(
     settings: Settings, *, handed_on: bool = False, alone: bool = False
 ) -> Destination:
     """Work that is `handed_on` has plain channels in it, whatever objective the keys describe."""
-    plain = settings.model_copy(update=dict.fromkeys(("objective", "at", "directions")))
+    plain = settings.model_copy(update=dict.fromkeys(UNIT_KEYS))
     own, of_channel = (
         command_maker(x, alone=alone) for x in (settings, plain if handed_on else settings)
     )

@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import math
 import re
 from collections.abc import Sequence
 
-from anyascii import anyascii
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
+from featviz.images.figures import legible
 from featviz.store import Record, Run
 from featviz.store.records import CellRecord
 
 _TILE, _SMALLEST_TILE, _WIDEST_SHEET, _GAP = 224, 32, 8192, 6
-_SYSTEM_FONTS = (
-    "DejaVuSans.ttf",
-    "NotoSansCJK-Regular.ttc",
-    "Arial Unicode.ttf",
-    "arial.ttf",
-    "msyh.ttc",
-)
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 def contact_sheet(run: Run, layer: str, records: Sequence[Record]) -> bytes:
@@ -74,24 +65,3 @@ def atlas_sheet(run: Run, records: Sequence[Record]) -> bytes:
     buffer = io.BytesIO()
     sheet.save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
-
-
-def legible(text: str, size: int) -> tuple[str, Font]:
-    """The first font that has all these letters. If none has, the text is spelled in ASCII."""
-    for name in () if text.isascii() else _SYSTEM_FONTS:
-        if font := _system_font(name, size):
-            box = bytes(font.getmask("\U0010ffff"))
-            if all(letter == " " or bytes(font.getmask(letter)) != box for letter in text):
-                return text, font
-    return anyascii(text), _built_in_font(size)
-
-
-_built_in_font = functools.cache(ImageFont.load_default)
-
-
-@functools.cache
-def _system_font(name: str, size: int) -> Font | None:
-    try:
-        return ImageFont.truetype(name, size)
-    except OSError:
-        return None

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from featviz.errors import FeatvizError, log, plural, warn
-from featviz.models.unpickling import read_checkpoint
+from featviz.unpickling import read_checkpoint
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "model_state", "module", "weights")
 _COMPILED = re.compile(r"(?<![^.])_orig_mod\.")

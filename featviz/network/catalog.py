@@ -8,9 +8,10 @@ from typing import Any
 
 from featviz.errors import FeatvizError, Notices, plural
 from featviz.network.classes import fits, labels_for, score_candidates
-from featviz.network.layer import Layer
+from featviz.network.layer import CLASS_TOKEN, Layer, base_name
 from featviz.network.layout import Layout
 from featviz.network.names import LayerTable, Names
+from featviz.network.views import class_token, heads
 
 Layers = str | Sequence[str]  # names, globs or "all"
 
@@ -37,6 +38,9 @@ class Catalog:
     def layer(self, name: str) -> Layer:
         """The layer that a name means, if its channels can be read."""
         names = self.names
+        if isinstance(name, str) and name != base_name(name):
+            view = class_token if name.endswith(CLASS_TOKEN) else heads
+            return view(names, self.layer(base_name(name)))
         layer = self._with_layout(names.find(name))
         if layer.name != name and names.stage(name):
             self.say(f"{name} is {layer.name} in {names.model}")

@@ -8,6 +8,13 @@ from featviz.network.layout import Layout
 from featviz.network.marks import Mark
 
 Place = tuple[str, int, str]  # a module's name, which call of it, and the path into its output
+# After a layer's name, these ask for another view of it than its positions' channels.
+CLASS_TOKEN, HEADS = "#cls", "#heads"
+
+
+def base_name(name: str) -> str:
+    """The layer that a name is a view of."""
+    return name.removesuffix(CLASS_TOKEN).removesuffix(HEADS)
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,10 @@ class Layer:
     weighted: bool = field(repr=False)
     width: int | None = field(default=None, repr=False)  # the features that its module declares
     fed: int | None = field(default=None, repr=False)  # the source of its module's input
+
+    @property
+    def base(self) -> str:
+        return base_name(self.name)
 
     @property
     def channels(self) -> int | None:

@@ -21,6 +21,7 @@ class Layout:
     channel: int | None
     skip: tuple[int, int] = (0, 0)  # class and register tokens, at the start and at the end
     rows: tuple[int, int] | None = None  # where the picture's lie, if the model adds fixed ones
+    token: int | None = None  # the one token that is read, in place of the others
 
     @classmethod
     def parse(cls, text: str, shape: tuple[int, ...]) -> Layout:
@@ -58,7 +59,9 @@ class Layout:
             output = output[..., None] if missing is None else output
         batch = self.ndim if self.batch is None else self.batch
         output = output.movedim((batch, -1 if self.channel is None else self.channel), (0, 1))
-        if any(self.skip):
+        if self.token is not None:
+            output = output[..., self.token]
+        elif any(self.skip):
             output = output[..., self.skip[0] : output.shape[-1] - self.skip[1]]
         if len(output) != count:  # windows, folded into the batch
             return output.unflatten(0, (count, len(output) // count)).movedim(1, 2)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
@@ -60,6 +62,29 @@ class GateListener(TorchFunctionMode):
         if getattr(func, "__name__", "").strip("_") in GATES:
             self.listener(GATE, next(self._calls), args, result.float())
         return result
+
+
+class HeadsListener(TorchFunctionMode):
+    """nn.MultiheadAttention projects its heads within one function, where no hook reaches."""
+
+    _last: tuple[Any, Any] = (), {}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is F.multi_head_attention_forward:
+            self._last = args, kwargs or {}
+        return func(*args, **(kwargs or {}))
+
+    def unprojected(self, batch_first: bool) -> torch.Tensor:
+        """The last call's output, had its projection been the identity."""
+        args, kwargs = self._last
+        call = inspect.signature(F.multi_head_attention_forward).bind(*args, **kwargs)
+        weight = call.arguments["out_proj_weight"]
+        identity = torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
+        call.arguments.update(out_proj_weight=identity, out_proj_bias=None)
+        output = F.multi_head_attention_forward(*call.args, **call.kwargs)[0]
+        return output.transpose(0, 1) if batch_first and output.ndim == 3 else output
 
 
 class RecurrentWithoutCudnn(TorchFunctionMode):

@@ -138,7 +138,7 @@ class Names:
     def feeder(self, layer: Layer) -> Layer | None:
         """The last weighted layer of the same width before this one: what goes into its gate."""
         leaves = {name for name, part in self.module.named_modules() if not any(part.children())}
-        earlier = itertools.takewhile(lambda x: x.name != layer.name, self.probe.layers.values())
+        earlier = itertools.takewhile(lambda x: x.name != layer.base, self.probe.layers.values())
         for other in reversed([*earlier, layer]):
             if other.weighted and other.place[0] in leaves and other.channels == layer.channels:
                 same = other.mark and layer.mark and other.mark.values == layer.mark.values

@@ -10,6 +10,8 @@ from typing import Any
 from torch import Tensor
 
 WHOLE = "*"  # the path of an output itself, whatever it is
+INPUT = "<input"  # the path of what a module was given
+UNPROJECTED = "<heads"  # the path of nn.MultiheadAttention's heads, before their projection
 _MAIN_KEYS = ("logits", "pred_logits", "out", "output", "last_hidden_state", "sample")
 
 

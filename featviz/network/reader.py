@@ -16,9 +16,16 @@ from featviz.errors import FeatvizError, out_of_memory
 from featviz.images.resampling import resize
 from featviz.network.hooks import Reached, listening
 from featviz.network.inputs import Normalization
-from featviz.network.layer import Layer
-from featviz.network.modes import GATE, RECURRENT, GateListener, NoDropout, RecurrentWithoutCudnn
-from featviz.network.outputs import WHOLE, floats_in, with_tensor
+from featviz.network.layer import Layer, Place
+from featviz.network.modes import (
+    GATE,
+    RECURRENT,
+    GateListener,
+    HeadsListener,
+    NoDropout,
+    RecurrentWithoutCudnn,
+)
+from featviz.network.outputs import INPUT, UNPROJECTED, WHOLE, floats_in, with_tensor
 from featviz.network.probe import Probe
 
 OVERWRITES = "overwrites"  # in `accepted`: the model changes tensors that its backward pass needs
@@ -51,11 +58,24 @@ class Reader:
         wanted = {layer.name: layer for layer in [*layers, *([cut] if cut else [])]}
         kept: dict[str, Any] = {}
 
-        def listen(name: str, call: int, _args: Any, output: Any) -> Any:
+        attention = HeadsListener()
+
+        def pick(place: Place, args: Any, output: Any) -> Any:
+            if place[2] == UNPROJECTED:
+                return attention.unprojected(bool(self.module.get_submodule(place[0]).batch_first))
+            return (
+                output
+                if place[2] == WHOLE
+                else args[0]
+                if place[2] == INPUT
+                else floats_in(output)[place[2]]
+            )
+
+        def listen(name: str, call: int, args: Any, output: Any) -> Any:
             for layer in wanted.values():
                 if layer.place[:2] != (name, call):
                     continue
-                tensor = output if layer.place[2] == WHOLE else floats_in(output)[layer.place[2]]
+                tensor = pick(layer.place, args, output)
                 if cut is not None and layer.name == cut.name:
                     kept[layer.name] = tensor.detach().clone().requires_grad_()
                     output = with_tensor(output, tensor, kept[layer.name].clone())
@@ -69,6 +89,8 @@ class Reader:
 
         names = {layer.place[0] for layer in wanted.values()}
         with listening(self.module, names - {"", GATE}, listen), contextlib.ExitStack() as modes:
+            if any(layer.place[2] == UNPROJECTED for layer in layers):
+                modes.enter_context(attention)
             if GATE in names:
                 modes.enter_context(GateListener(listen))
             if self.accepted.get(OVERWRITES):

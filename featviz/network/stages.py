@@ -17,7 +17,7 @@ def stage_before(names: Names, layer: Layer) -> Layer | None:
     maker = next(alike, None)
     if maker is not None and maker.fed == 0:
         return None
-    earlier = usable[: next((i for i, x in enumerate(usable) if x.name == layer.name), len(usable))]
+    earlier = usable[: next((i for i, x in enumerate(usable) if x.name == layer.base), len(usable))]
     inside = f"{(maker or layer).place[0]}."
     earlier = [x for x in earlier if _source(x) not in (own, 0) and not x.name.startswith(inside)]
     holders = [x for x in earlier if maker and _source(x) == maker.fed]

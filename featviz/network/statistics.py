@@ -21,7 +21,7 @@ def early_statistics(net: Network, target: Layer, photos: Tensor | None) -> dict
     They are measured on `photos`, in 0..1. Without any, they are what the batch norms remember.
     """
     order = list(net.probe.layers)
-    earlier = [net.probe.layers[name] for name in order[: order.index(target.name)]]
+    earlier = [net.probe.layers[name] for name in order[: order.index(target.base)]]
     maps = [layer for layer in earlier if layer.spatial and layer.batched and layer.mark]
     normed = [layer for layer in maps if layer.name in net.probe.norm_after][:_EARLY_LAYERS]
     if photos is not None:

@@ -1,5 +1,6 @@
 """Objectives: what to draw. Each stands for a list of units, and they combine with + - *."""
 
+from featviz.objectives.features import feature
 from featviz.objectives.objective import (
     Objective,
     channel,
@@ -10,6 +11,7 @@ from featviz.objectives.objective import (
     layer,
     neuron,
 )
+from featviz.objectives.transformers import head, text
 from featviz.objectives.unit import Unit
 
 __all__ = [
@@ -19,7 +21,10 @@ __all__ = [
     "custom",
     "direction",
     "diverse",
+    "feature",
+    "head",
     "interpolate",
     "layer",
     "neuron",
+    "text",
 ]

@@ -7,12 +7,16 @@ import math
 import operator
 import re
 from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor
 
 from featviz.errors import FeatvizError
 from featviz.objectives import objective
+from featviz.objectives.features import feature
 from featviz.objectives.objective import Objective
+from featviz.objectives.transformers import head
+from featviz.objectives.transformers import text as text_objective
 
 Finder = Callable[[str], Callable[[Tensor], Tensor]]
 _FACTOR = re.compile(
@@ -20,7 +24,8 @@ _FACTOR = re.compile(
 )
 _FORMS = (
     "Join these and numbers with + - *: channel(LAYER,N), neuron(LAYER,N[,Y,X]), layer(LAYER), "
-    "direction(LAYER,FILE[,ROW]), custom(LAYER,file.py:function)"
+    "direction(LAYER,FILE[,ROW]), custom(LAYER,file.py:function), peak(LAYER,N), token(LAYER,N), "
+    "head(LAYER,N), text(PROMPT), feature(LAYER,FILE,N[,K])"
 )
 
 
@@ -53,6 +58,16 @@ def _term(kind: str, inside: str, power: float, find: Finder) -> Objective:
         return objective.channel(layer, ",".join(rest))
     if kind == "neuron" and rest and all(part.isdecimal() for part in rest[1:]):
         return objective.neuron(layer, rest[0], [int(part) for part in rest[1:]] or None)
+    if kind in ("peak", "token", "head") and rest:
+        options: dict[str, Any] = {"pool": "max"} if kind == "peak" else {"token": "cls"}
+        chosen = ",".join(rest)
+        return (
+            head(layer, chosen) if kind == "head" else objective.channel(layer, chosen, **options)
+        )
+    if kind == "text":
+        return text_objective(inside.strip().strip("'\""))
+    if kind == "feature" and len(rest) in (2, 3) and all(x.isdecimal() for x in rest[2:]):
+        return feature(layer, rest[0], rest[1], *map(int, rest[2:]))
     if kind == "layer" and not rest:
         return objective.layer(layer)
     if kind == "direction" and len(rest) in (1, 2):

@@ -15,11 +15,21 @@ from featviz import limits
 from featviz.errors import FeatvizError
 from featviz.network import Layer, Layers, Network
 from featviz.network.classes import before_squashing
+from featviz.network.layer import CLASS_TOKEN
 from featviz.objectives.channels import Channels, has_label, select
-from featviz.objectives.terms import Channel, Custom, Direction, Neuron, Term, WholeLayer
+from featviz.objectives.terms import (
+    Channel,
+    Custom,
+    Direction,
+    Neuron,
+    Peak,
+    Term,
+    Token,
+    WholeLayer,
+)
 from featviz.objectives.unit import Part, Series, Unit
 from featviz.objectives.vectors import Vectors, read_vectors
-from featviz.schema import Real, checked
+from featviz.schema import Real, checked, choice
 
 
 @dataclass(frozen=True)
@@ -80,14 +90,26 @@ class Objective:
         return Objective(units, terms)
 
 
-def channel(layer: Layers | None, channels: Channels = 0) -> Objective:
+def channel(
+    layer: Layers | None, channels: Channels = 0, *, token: str | None = None, pool: str = "mean"
+) -> Objective:
     """The mean of a channel over all its positions, or the score of a class.
 
     Args:
         layer: A name, a glob, a list of them or `"all"`. `None` stands for the class scores.
         channels: Numbers, `"0-15"`, `"all"` or class labels. Each is a unit of its own.
+        token: `"cls"` reads a transformer's class token alone, in place of its patches.
+        pool: `"max"` reads the strongest position or query, in place of the mean.
     """
-    return _per_channel(layer, channels, lambda found, index: Channel(found.name, index))
+    kind = {"mean": Channel, "max": Peak}[choice("pool", pool, ["mean", "max"])]
+    if token is None:
+        return _per_channel(layer, channels, lambda found, index: kind(found.name, index))
+    choice("token", token, ["cls"])
+    if kind is Peak:
+        raise FeatvizError("token=cls is one position, so pool=max means nothing.", "Leave it out.")
+    return _per_channel(
+        layer, channels, lambda found, index: Token(found.name + CLASS_TOKEN, index)
+    )
 
 
 def neuron(
@@ -120,7 +142,7 @@ def layer(layer: Layers) -> Objective:
     Args:
         layer: A name, a glob, a list of them or `"all"`. Each layer is a unit of its own.
     """
-    return Objective(lambda net: (Unit.of(WholeLayer(x.name)) for x in _layers(net, layer)))
+    return Objective(lambda net: (Unit.of(WholeLayer(x.name)) for x in chosen_layers(net, layer)))
 
 
 def direction(
@@ -139,7 +161,7 @@ def direction(
     file = Path(vectors).name if isinstance(vectors, str | os.PathLike) else ""
 
     def units(net: Network) -> Iterator[Unit]:
-        for found in _layers(net, layer):
+        for found in chosen_layers(net, layer):
             if matrix.shape[1] != found.channels:
                 raise FeatvizError(
                     f"the directions have the shape {list(matrix.shape)}, "
@@ -163,7 +185,9 @@ def custom(layer: Layers, function: Callable[[Tensor], Tensor]) -> Objective:
     """
     if not callable(function):
         raise FeatvizError(f"custom() needs a function of the activations, not {function!r}.")
-    return Objective(lambda net: (Unit.of(Custom(x.name, function)) for x in _layers(net, layer)))
+    return Objective(
+        lambda net: (Unit.of(Custom(x.name, function)) for x in chosen_layers(net, layer))
+    )
 
 
 def diverse(objective: Objective, count: int = 4, *, weight: float = 1.0) -> Objective:
@@ -228,7 +252,7 @@ def _per_channel(
 
     def units(net: Network) -> Iterator[Unit]:
         chosen = []
-        for found in _layers(net, patterns):
+        for found in chosen_layers(net, patterns):
             labels = net.catalog.labels_of(found)
             if labels is None and (net.labels or net.own_labels) and has_label(selection):
                 raise FeatvizError(
@@ -256,7 +280,7 @@ def _refuse_the_negative_class(net: Network, labels: list[str] | None, selection
         )
 
 
-def _layers(net: Network, patterns: Layers | None) -> list[Layer]:
+def chosen_layers(net: Network, patterns: Layers | None) -> list[Layer]:
     found = [net.catalog.logits()] if patterns is None else net.catalog.select(patterns)
     for one in found:
         if one.mark and one.mark.squashed and one.mark.squashed[0] == "softmax":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from featviz.network import Layer, Network
+from featviz.network.layer import base_name
 from featviz.objectives.terms import Match, channel_means
 from featviz.objectives.unit import Unit
 
@@ -16,7 +17,8 @@ Activations = dict[str, Tensor]
 
 def layers_named(net: Network, names: Collection[str]) -> list[Layer]:
     """These layers, in call order."""
-    return [net.catalog.layer(name) for name in net.probe.layers if name in names]
+    order = {name: place for place, name in enumerate(net.probe.layers)}
+    return [net.catalog.layer(x) for x in sorted(names, key=lambda x: (order[base_name(x)], x))]
 
 
 def layers_of(net: Network, units: Sequence[Unit]) -> list[Layer]:
@@ -37,7 +39,7 @@ def read_layers(net: Network, units: Sequence[Unit]) -> list[Layer]:
 
 def scores_of(unit: Unit, activations: Activations) -> Tensor:
     """One unit's score on each image."""
-    first = activations[unit.layer]
+    first = activations[unit.terms[0].layer]
     grids = {name: tuple(values.shape[2:]) for name, values in activations.items()}
     scorer = Scorer([unit] * len(first), 1, grids, first.device)
     return scorer.combine(scorer.terms(activations, {}))
@@ -58,10 +60,14 @@ class Scorer:
         views: int,
         grids: dict[str, tuple[int, ...]],
         device: torch.device,
+        *,
+        drawing: bool = False,
     ) -> None:
         self.views, self.form = views, units[0].terms
         columns = zip(*(unit.terms for unit in units for _ in range(views)), strict=True)
-        self._readers = [type(c[0]).reader(c, grids[c[0].layer], device) for c in columns]
+        self._readers = [
+            (c[0].guide if drawing else c[0].reader)(c, grids[c[0].layer], device) for c in columns
+        ]
         self._lengths = [len(product) for _, product in units[0].parts]
         weights = torch.tensor([[weight for weight, _ in unit.parts] for unit in units])
         self._weights = weights.to(device)

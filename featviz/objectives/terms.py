@@ -13,6 +13,7 @@ from torch import Tensor
 
 from featviz.digest import Identified
 from featviz.errors import FeatvizError, running
+from featviz.network.layer import base_name
 from featviz.network.layout import at_position
 from featviz.network.placement import StraysMoved
 
@@ -58,8 +59,18 @@ class Term(Identified):
         """Read `terms[i]` from image `i`. `grid` is the layer's size on the finished picture."""
 
     @classmethod
+    def guide(cls, terms: Sequence[Any], grid: tuple[int, ...], device: torch.device) -> Reader:
+        """What the steps raise. It differs from the `reader` where that has no gradient."""
+        return cls.reader(terms, grid, device)
+
+    @classmethod
+    def pooled(cls, maps: Tensor) -> Tensor:
+        """The scores, from the `maps`."""
+        return channel_means(maps)
+
+    @classmethod
     def maps(cls, terms: Sequence[Any], activations: Tensor) -> Tensor | None:
-        """`(batch, terms, *positions)`, whose means are the scores. None if it has no such map."""
+        """`(batch, terms, *positions)`, before pooling. None if it has no such map."""
         return None
 
     def __str__(self) -> str:
@@ -76,7 +87,7 @@ class Channel(Term):
 
     def rivals(self, activations: Tensor, grid: tuple[int, ...]) -> Tensor:
         """This reading for every channel of the layer, `(batch, channels)`."""
-        return channel_means(activations)
+        return self.pooled(activations)
 
     @classmethod
     def reader(
@@ -94,6 +105,30 @@ class Channel(Term):
 
     def __str__(self) -> str:
         return f"channel({self.layer}, {self.index})"
+
+
+@dataclass(frozen=True)
+class Peak(Channel):
+    """A channel at its strongest position."""
+
+    kind = "peak"
+
+    @classmethod
+    def pooled(cls, maps: Tensor) -> Tensor:
+        return widened(maps).reshape(*maps.shape[:2], -1).amax(2)
+
+    def __str__(self) -> str:
+        return f"peak({self.layer}, {self.index})"
+
+
+@dataclass(frozen=True)
+class Token(Channel):
+    """A channel of the class token. Its layer is that view."""
+
+    kind = "token"
+
+    def __str__(self) -> str:
+        return f"token({base_name(self.layer)}, {self.index})"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from featviz.digest import Identified, digest
 from featviz.images.photos import Photo
+from featviz.network.layer import base_name
 from featviz.objectives.terms import Channel, Direction, Term
 
 Part = tuple[float, tuple[Term, ...]]  # a weight, times a product of terms
@@ -46,7 +47,7 @@ class Unit(Identified):
 
     @property
     def layer(self) -> str:
-        return self.terms[0].layer
+        return base_name(self.terms[0].layer)
 
     @property
     def only(self) -> Term | None:
@@ -61,9 +62,7 @@ class Unit(Identified):
     def index(self) -> int | None:
         """What `channel=` selects this unit by: its channel, or its row in a dictionary."""
         first = self.terms[0]
-        if isinstance(first, Direction):
-            return first.row
-        return first.index if isinstance(first, Channel) else None
+        return first.row if isinstance(first, Direction) else getattr(first, "index", None)
 
     @cached_property
     def key(self) -> str:

@@ -79,7 +79,7 @@ def _last_map(plan: Plan) -> Layer | None:
     """The last layer on the way to the unit that has positions, if they are the picture's axes."""
     layers = list(plan.net.probe.layers.values())
     names = [layer.name for layer in layers]
-    on_the_way = layers[: names.index(plan.target.name) + 1]
+    on_the_way = layers[: names.index(plan.target.base) + 1]
     maps = [x for x in on_the_way if x.spatial and x.place[0] and x.mark and x.main]
     if not maps or maps[-1].layout is None or maps[-1].windows > 1:
         return None

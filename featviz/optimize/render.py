@@ -8,7 +8,9 @@ from featviz.network import Network
 from featviz.objectives import Objective
 from featviz.optimize.batches import draw
 from featviz.optimize.request import Request, StartingPhotos
-from featviz.result import Result
+from featviz.progress import progress_bar
+from featviz.result import Result, Results
+from featviz.schema import Flag, checked
 
 
 def render(
@@ -22,6 +24,7 @@ def render(
     images: StartingPhotos | None = None,
     batch_size: int | str = "auto",
     animate: bool = False,
+    progress: bool = True,
     **settings: object,
 ) -> list[Result]:
     """Draw a picture for each unit of the objective, and return them in the order asked.
@@ -38,9 +41,13 @@ def render(
         images: A file, a folder or a tensor in 0..1, for the methods that work from a photo.
         batch_size: How many pictures to optimize at once, or `"auto"`.
         animate: Also keep frames from along the way.
+        progress: Show a bar with the time left.
         settings: Any of the method's settings, such as `tv=0.1`, `minimize=True` or `gray=True`.
     """
     loaded = methods.load(method, **settings)
     request = Request.of(net, loaded, size, steps, seed, images, batch_size, animate)
     with net.borrow(), keeping_memory():
-        return list(draw(request, list(request.groups(objective)), lambda _: None))
+        groups = list(request.groups(objective))
+        total = sum(map(len, groups)) if checked("progress", progress, Flag) else 0
+        with progress_bar(total, "units") as advance:
+            return Results(draw(request, groups, advance))

@@ -50,7 +50,7 @@ class Step:
             for prior in plan.priors
             if isinstance(prior, Balanced)
         ]
-        self.scorer = Scorer(units, recipe.views, plan.grids, device)
+        self.scorer = Scorer(units, recipe.views, plan.grids, device, drawing=True)
         self.rescue = Rescue(plan, self.scorer)
         self.leaf = canvas.leaf(field).detach().contiguous().clone()
         self.rates, self.rate = rates.to(device), rates[0].clone().to(device)

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from featviz.images.figures import as_html, captioned
+from featviz.images.pictures import cropped, to_image
+
 NEAR_DUPLICATE = 0.95  # the correlation from which two channels count as one
 _FEWEST_FOR_DUPLICATES = 30  # photos; on fewer, chance alone gives such correlations
 
@@ -67,6 +70,19 @@ class Exemplars:
         """Whether another channel of the layer responds almost alike."""
         alike = bool(self.similar) and self.similar[0][1] >= NEAR_DUPLICATE
         return alike and self.count >= _FEWEST_FOR_DUPLICATES
+
+    def _repr_html_(self) -> str:
+        note = f"The strongest of {self.count:,} photos. It fires on {self.firing_rate or 0:.0%}."
+        if self.load is None or not self.strongest:
+            return as_html(f"{self.layer}, {self.title}", note)
+        pairs = zip(
+            self.load([photo.index for photo in self.strongest]), self.strongest, strict=True
+        )
+        tiles = [
+            (to_image(cropped(x, photo.box)), f"{photo.activation:.3g}\n{photo.name}")
+            for x, photo in pairs
+        ]
+        return as_html(f"{self.layer}, {self.title}", note, captioned(tiles, 8, 112))
 
     @property
     def photos(self) -> list[Exemplar]:

@@ -37,11 +37,12 @@ class Tally:
         self, activations: Activations, indices: Sequence[int], classes: Sequence[int]
     ) -> State:
         """One batch's readings, as the reducers take them."""
-        terms, layer = [unit.only for unit in self.units], activations[self.units[0].layer]
+        terms, layer = [unit.only for unit in self.units], activations[self.units[0].terms[0].layer]
         maps = type(terms[0]).maps(terms, layer) if terms[0] and all(terms) else None
         if maps is None:
             maps = torch.stack([scores_of(unit, activations) for unit in self.units], 1)
-        scores, (largest, places) = channel_means(maps).cpu().double(), regions.peaks(maps)
+        scores = self.units[0].terms[0].pooled(maps).cpu().double()
+        largest, places = regions.peaks(maps)
         places = places if self.placed else places.fill_(math.nan)
         numbers = torch.tensor(indices).double()[:, None].expand_as(scores)
         has_heat = self.placed and maps.ndim == 4

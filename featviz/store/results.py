@@ -16,7 +16,7 @@ from featviz.errors import FeatvizError, closest, warn
 from featviz.images import pictures
 from featviz.images.resampling import resize
 from featviz.network.inputs import Normalization
-from featviz.result import Result
+from featviz.result import Result, Results
 from featviz.store.records import PictureRecord, Record
 from featviz.store.run import Run, runs_in
 
@@ -73,7 +73,7 @@ def read_results(folder: str | os.PathLike[str], layer: str | None = None) -> li
         )
     if not runs:
         raise FeatvizError(f"there are no stored pictures in '{folder}'.")
-    results, seen = [], []
+    results, seen = Results(), []
     for run in runs:
         wanted = run.info.aliases.get(layer or "", layer)
         if not (run.path / _NORMALIZATION).is_file():

@@ -224,7 +224,7 @@ class CircuitsTask(Task[Unit]):
         return {
             key: self.net.catalog.layer(x.name)
             for key, x in found.items()
-            if x and order.index(x.name) > order.index(own.name)
+            if x and order.index(x.name) > order.index(own.base)
         }
 
     def _links(self, layer: Layer, effects: Tensor) -> Links:

@@ -16,6 +16,7 @@ from featviz import limits
 from featviz.analyses.exemplars import Search
 from featviz.digest import digest
 from featviz.errors import FeatvizError
+from featviz.images.figures import Shown
 from featviz.images.photos import read_photos
 from featviz.images.pictures import encode, to_image
 from featviz.images.sources import Photos, Source
@@ -68,8 +69,8 @@ def exemplars(
     search = Search.of(net, objective, images, top, size, batch_size, workers, normalized)
     if out is None:
         with net.borrow():
-            return search.find(search.units, lambda _: None)[0]
-    return stored_exemplars(search, Destination(Path(out).expanduser()))
+            return Shown(search.find(search.units, lambda _: None)[0])
+    return Shown(stored_exemplars(search, Destination(Path(out).expanduser())))
 
 
 def stored_exemplars(search: Search, destination: Destination) -> list[Exemplars]:

@@ -20,6 +20,8 @@ OBJECTIVES = {
     "class": fv.channel("fc", [0, 3]),
     "neuron": fv.neuron("conv2", 1, at=(2, 3)),
     "layer": fv.layer("block"),
+    "peak": fv.channel("conv2", 1, pool="max"),
+    "feature": fv.feature("conv2", lambda x: (x * HELD).relu(), 7),
     "direction": fv.direction("conv2", HELD, power=2),
     "custom": fv.custom("conv2", lambda x: x.mean((2, 3)) @ HELD),
     "sum": fv.channel("conv2", 0) * fv.channel("block", 1) - 0.5 * fv.layer("conv1"),

@@ -27,7 +27,7 @@ function writeControls() {
 
 // 0 for an exact match, 1 for a whole word, 2 for a part of one, and -1 for none.
 function closeness(unit, query) {
-  const number = unit.channel ?? unit.title.match(/^direction\(.*, (\d+)\)$/)?.[1];
+  const number = unit.channel ?? unit.title.match(/^(?:direction|feature|head)\(.*, (\d+)\)$/)?.[1];
   const names = [String(number ?? ""), ...(unit.label || "").split(",").map((name) => name.trim())];
   if (!query || names.some((name) => name.toLowerCase() === query)) return 0;
   const text = [unit.label, !isChannel(unit.key) && unit.title, ...(unit.words || []).map(([word]) => word)].filter(Boolean).join(" ").toLowerCase();

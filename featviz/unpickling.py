@@ -42,8 +42,13 @@ class _Inert:
         pass
 
 
-def read_checkpoint(path: Path, trust_pickle: bool, module: nn.Module | None) -> Any:
-    """The file's contents. Without a `module`, a whole pickled model is expected."""
+def read_checkpoint(
+    path: Path, trust_pickle: bool, module: nn.Module | None, bystanders: tuple[str, ...] = ()
+) -> Any:
+    """The file's contents. Without a `module`, a whole pickled model is expected.
+
+    Objects of the packages in `bystanders` are passed over, like those of NumPy.
+    """
     with path.open("rb") as file:
         head = file.read(64)
     _refuse_other_formats(path, head)
@@ -52,7 +57,7 @@ def read_checkpoint(path: Path, trust_pickle: bool, module: nn.Module | None) ->
             return _read_shards(path, trust_pickle, module)
         if head[8:9] == b"{":
             return safetensors.torch.load_file(path)
-        return _read_trusted(path, module) if trust_pickle else _read_safely(path)
+        return _read_trusted(path, module) if trust_pickle else _read_safely(path, bystanders)
     except FeatvizError:
         raise
     except Exception as error:
@@ -89,7 +94,7 @@ def _read_shards(index: Path, trust_pickle: bool, module: nn.Module | None) -> d
     return {key: tensor for shard in shards for key, tensor in shard.items()}
 
 
-def _read_safely(path: Path) -> Any:
+def _read_safely(path: Path, bystanders: tuple[str, ...] = ()) -> Any:
     """PyTorch's own safe reader, with stand-ins for what is harmless, or isn't installed."""
     stand_ins: list[Any] = []
     while True:
@@ -102,7 +107,11 @@ def _read_safely(path: Path) -> Any:
             if not needed:
                 raise _refusal(path, error, [name for _, name in stand_ins]) from error
             name, package = needed[1], needed[1].partition(".")[0]
-            harmless = package in _BYSTANDERS or _PLAIN_TYPES.fullmatch(name) or _is_absent(package)
+            harmless = (
+                package in _BYSTANDERS + bystanders
+                or _PLAIN_TYPES.fullmatch(name)
+                or _is_absent(package)
+            )
             if not harmless or len(stand_ins) > _MOST_STAND_INS:
                 raise FeatvizError(
                     f"'{path}' is a pickle that runs code when it is loaded (it needs {name}).",

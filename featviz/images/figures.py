@@ -1,0 +1,99 @@
+"""Captioned grids of pictures, and how a list of results shows itself in a notebook."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import html
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from anyascii import anyascii
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from featviz.images.pictures import encode
+
+T = TypeVar("T")
+_GAP, _MOST_SHOWN = 6, 16
+_SYSTEM_FONTS = (
+    "DejaVuSans.ttf",
+    "NotoSansCJK-Regular.ttc",
+    "Arial Unicode.ttf",
+    "arial.ttf",
+    "msyh.ttc",
+)
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+
+class Shown(list[T]):
+    """A list whose first items show themselves in a notebook."""
+
+    def _repr_html_(self) -> str:
+        first: list[Any] = self[:_MOST_SHOWN]
+        more = f"<p>and {len(self) - len(first):,} more</p>" if len(self) > len(first) else ""
+        return "".join(item._repr_html_() for item in first) + more
+
+
+def captioned(tiles: Sequence[tuple[Image.Image, str]], columns: int, side: int) -> Image.Image:
+    """The pictures in a grid, each at most `side` pixels wide and high, above its caption."""
+    columns, size = min(columns, len(tiles)), max(side // 15, 10)
+    lines = max(caption.count("\n") + 1 for _, caption in tiles)
+    wide, high = side + _GAP, side + lines * (size + 3) + 2 * _GAP
+    sheet = Image.new(
+        "RGB", (columns * wide + _GAP, math.ceil(len(tiles) / columns) * high + _GAP), "white"
+    )
+    pen = ImageDraw.Draw(sheet)
+    for index, (picture, caption) in enumerate(tiles):
+        left, top = _GAP + index % columns * wide, _GAP + index // columns * high
+        sheet.paste(ImageOps.pad(picture.convert("RGB"), (side, side), color="white"), (left, top))
+        for row, line in enumerate(caption.splitlines()):
+            line, font = legible(line, size)
+            while pen.textlength(line, font) > side:
+                line = line[:-1]
+            pen.text((left, top + side + 2 + row * (size + 3)), line, "black", font)
+    return sheet
+
+
+def as_html(heading: str, note: str, picture: Image.Image | None = None) -> str:
+    data = picture and base64.b64encode(encode(picture)).decode()
+    image = f'<img src="data:image/png;base64,{data}" alt="{html.escape(heading)}">' if data else ""
+    return f"<div><b>{html.escape(heading)}</b><p>{html.escape(note)}</p>{image}</div>"
+
+
+def bars(values: Sequence[tuple[str, float]]) -> Image.Image:
+    """A bar for each named value, to the right if it is above zero."""
+    chart, most = (
+        Image.new("RGB", (520, 18 * len(values) + 6), "white"),
+        max(abs(x) for _, x in values) or 1,
+    )
+    pen, middle = ImageDraw.Draw(chart), 370
+    for row, (name, value) in enumerate(values):
+        top, end = 4 + 18 * row, middle + 140 * (value / most if math.isfinite(value / most) else 0)
+        pen.text((4, top), f"{name}: {value:.3g}", "black", _built_in_font(12))
+        pen.rectangle(
+            (min(middle, end), top, max(middle, end), top + 13),
+            "#4b3fd1" if value > 0 else "#a11a1a",
+        )
+    return chart
+
+
+def legible(text: str, size: int) -> tuple[str, Font]:
+    """The first font that has all these letters. If none has, the text is spelled in ASCII."""
+    for name in () if text.isascii() else _SYSTEM_FONTS:
+        if font := _system_font(name, size):
+            box = bytes(font.getmask("\U0010ffff"))
+            if all(letter == " " or bytes(font.getmask(letter)) != box for letter in text):
+                return text, font
+    return anyascii(text), _built_in_font(size)
+
+
+_built_in_font = functools.cache(ImageFont.load_default)
+
+
+@functools.cache
+def _system_font(name: str, size: int) -> Font | None:
+    try:
+        return ImageFont.truetype(name, size)
+    except OSError:
+        return None

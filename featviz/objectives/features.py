@@ -1,0 +1,186 @@
+"""`feature`: the units of a sparse autoencoder."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from featviz import limits
+from featviz.digest import digest
+from featviz.errors import FeatvizError, running
+from featviz.images.synthetic import dead_leaves
+from featviz.network import Layer, Layers, Network
+from featviz.network.layer import CLASS_TOKEN, base_name
+from featviz.network.modes import GATES
+from featviz.network.placement import StraysMoved
+from featviz.objectives.channels import Channels, select
+from featviz.objectives.dictionaries import Dictionary, read_dictionary
+from featviz.objectives.objective import Objective, chosen_layers
+from featviz.objectives.terms import Reader, Term, widened
+from featviz.objectives.unit import Unit
+from featviz.schema import checked
+
+Encoder = Callable[[Tensor], Tensor]
+_TRIAL_PICTURES, _TRIAL_ROWS = 8, 256
+_MOST_UNEXPLAINED = 1.0  # past this, the mean would be a better reconstruction
+
+
+@dataclass(frozen=True)
+class Feature(Term):
+    kind = "feature"
+    index: int
+    sae: Dictionary | Encoder
+    fingerprint: str
+    file: str
+
+    def identity(self) -> list[object]:
+        return [self.layer, self.index, self.fingerprint]
+
+    @property
+    def shared(self) -> object:
+        return self.fingerprint
+
+    @classmethod
+    def reader(
+        cls, terms: Sequence[Feature], grid: tuple[int, ...], device: torch.device
+    ) -> Reader:
+        def read(values: Tensor) -> Tensor:
+            pairs = zip(terms, values.split(1), strict=True)
+            return torch.stack([cls.maps([term], image).mean() for term, image in pairs])
+
+        return read
+
+    @classmethod
+    def guide(cls, terms: Sequence[Feature], grid: tuple[int, ...], device: torch.device) -> Reader:
+        """A code has no gradient while it is off, so the steps raise what goes into its gate."""
+        sae, indices = terms[0].sae, torch.tensor([term.index for term in terms]).to(device)
+        if not isinstance(sae, Dictionary):
+            return lambda values: (
+                _before_gate(sae, _rows(values)).mean(1).gather(1, indices[:, None])[:, 0]
+            )
+        own = sae.to(device)
+        rows, biases = own.encoder[indices], own.bias[indices]
+        return lambda values: (
+            ((own.normalized(_rows(values)).mean(1) - own.centre) * rows).sum(1) + biases
+        )
+
+    @classmethod
+    def maps(cls, terms: Sequence[Feature], activations: Tensor) -> Tensor:
+        sae, rows = terms[0].sae, _rows(activations).flatten(0, 1)
+        indices = torch.tensor([term.index for term in terms]).to(rows.device)
+        if isinstance(sae, Dictionary):
+            codes = sae.to(rows.device).codes(rows, indices)
+        else:
+            codes = _encoded(sae, rows)[:, indices]
+        return codes.unflatten(0, (len(activations), -1)).mT.reshape(
+            -1, len(terms), *activations.shape[2:]
+        )
+
+    def __str__(self) -> str:
+        parts = base_name(self.layer), self.file, str(self.index)
+        return f"feature({', '.join(filter(None, parts))})"
+
+
+def feature(
+    layer: Layers,
+    sae: str | os.PathLike[str] | Encoder,
+    channels: Channels = 0,
+    k: int | None = None,
+) -> Objective:
+    """The mean code of a sparse autoencoder's feature, over a layer's positions.
+
+    Args:
+        layer: The layer that the dictionary was trained on.
+        sae: A file or folder of ViT-Prisma or overcomplete, or a function from `(..., channels)`
+            to codes.
+        channels: The features: numbers, `"0-15"` or `"all"`. Each is a unit of its own.
+        k: How many features TopK keeps, where the file doesn't say. 0 stands for a plain ReLU.
+    """
+    k = checked("k", k, limits.Count | None)
+    if isinstance(sae, str | os.PathLike):
+        found = read_dictionary(Path(sae).expanduser(), k)
+        parts: tuple[Dictionary | Encoder, str, str] = found, found.fingerprint, Path(sae).name
+    elif callable(sae) and k is None:
+        parts = sae, digest(sae), ""
+    else:
+        raise FeatvizError("sae must be a file, a folder, or a function that needs no k.")
+    counts: weakref.WeakKeyDictionary[Network, dict[str, int]] = weakref.WeakKeyDictionary()
+
+    def units(net: Network) -> Iterator[Unit]:
+        known = counts.setdefault(net, {})
+        for one in chosen_layers(net, layer):
+            name = one.name + CLASS_TOKEN * getattr(parts[0], "class_token", False)
+            if name not in known:
+                known[name] = _count_features(net, net.catalog.layer(name), parts[0])
+            for index in select(channels, known[name], "the dictionary", None):
+                yield Unit.of(Feature(name, index, *parts))
+
+    return Objective(units)
+
+
+@torch.no_grad()
+def _count_features(net: Network, layer: Layer, sae: Dictionary | Encoder) -> int:
+    """Try the dictionary on the layer, and warn if it seems to belong to another."""
+    if isinstance(sae, Dictionary) and sae.encoder.shape[1] != layer.channels:
+        raise FeatvizError(
+            f"the dictionary takes {sae.encoder.shape[1]} channels, "
+            f"but '{layer.base}' has {layer.channels}.",
+            "Name the layer that it was trained on.",
+        )
+    pictures = torch.stack([dead_leaves(net.shape, index) for index in range(_TRIAL_PICTURES)])
+    rows = _rows(net.reader.activations(net.normalize(pictures), [layer])[layer.name]).flatten(0, 1)
+    rows = rows[:: len(rows) // _TRIAL_ROWS | 1]
+    if not isinstance(sae, Dictionary):
+        return _encoded(sae, rows).shape[-1]
+    unexplained = sae.to(rows.device).unexplained(rows)
+    if unexplained > _MOST_UNEXPLAINED:
+        net.say(
+            f"the dictionary's reconstruction error on '{layer.base}' is {unexplained:.1f} times "
+            "that layer's variance, so it may belong to another model or layer.",
+            warning=True,
+        )
+    return len(sae.encoder)
+
+
+def _rows(activations: Tensor) -> Tensor:
+    """`(batch, positions, channels)`."""
+    return widened(activations).reshape(*activations.shape[:2], -1).mT
+
+
+def _encoded(encoder: Encoder, rows: Tensor) -> Tensor:
+    with running("the sae function"), StraysMoved(rows.device):
+        codes = encoder(rows)
+    if not isinstance(codes, Tensor) or codes.shape[:-1] != rows.shape[:-1]:
+        got = list(codes.shape) if isinstance(codes, Tensor) else type(codes).__name__
+        raise FeatvizError(f"the sae function must turn {list(rows.shape)} into codes, not {got}.")
+    return codes
+
+
+def _before_gate(encoder: Encoder, rows: Tensor) -> Tensor:
+    """What first goes into a ReLU or TopK of the codes' shape, or else the codes."""
+    with _GateInputs() as seen:
+        codes = _encoded(encoder, rows.flatten(0, 1))
+    first = next((x for x in seen.inputs if x.shape == codes.shape), codes)
+    return first.unflatten(0, rows.shape[:2])
+
+
+class _GateInputs(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[Tensor] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(func, "__name__", "").strip("_")
+        if (name in GATES or name == "topk") and args and getattr(args[0], "requires_grad", False):
+            self.inputs.append(args[0].clone())
+        return func(*args, **(kwargs or {}))

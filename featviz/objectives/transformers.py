@@ -1,0 +1,118 @@
+"""Objectives for transformers: an attention head, and a text prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from featviz import limits
+from featviz.errors import FeatvizError
+from featviz.network import Layers, Network
+from featviz.network.layer import HEADS, base_name
+from featviz.network.text import embed_texts
+from featviz.network.views import count_heads
+from featviz.objectives.channels import Channels, select
+from featviz.objectives.objective import Objective
+from featviz.objectives.terms import Reader, Term, channel_means, widened
+from featviz.objectives.unit import Unit
+
+
+@dataclass(frozen=True)
+class Head(Term):
+    kind = "head"
+    index: int
+    count: int
+
+    def identity(self) -> list[object]:
+        return [self.layer, self.index]
+
+    @classmethod
+    def reader(cls, terms: Sequence[Head], grid: tuple[int, ...], device: torch.device) -> Reader:
+        indices = torch.tensor([[term.index] for term in terms]).to(device)
+        return lambda values: channel_means(terms[0].lengths(values)).gather(1, indices)[:, 0]
+
+    @classmethod
+    def maps(cls, terms: Sequence[Head], activations: Tensor) -> Tensor:
+        return terms[0].lengths(activations)[:, [term.index for term in terms]]
+
+    def lengths(self, values: Tensor) -> Tensor:
+        return widened(values).unflatten(1, (self.count, -1)).norm(dim=2)
+
+    def __str__(self) -> str:
+        return f"head({base_name(self.layer)}, {self.index})"
+
+
+@dataclass(frozen=True)
+class Text(Term):
+    kind = "text"
+    prompt: str
+    vector: Tensor
+
+    def identity(self) -> list[object]:
+        return [self.layer, self.prompt]
+
+    @classmethod
+    def reader(cls, terms: Sequence[Text], grid: tuple[int, ...], device: torch.device) -> Reader:
+        vectors = torch.stack([term.vector for term in terms]).to(device)
+        return lambda values: (F.normalize(widened(values)) * vectors).sum(1)
+
+    def __str__(self) -> str:
+        return f"“{self.prompt}”"
+
+
+def head(layer: Layers, heads: Channels = 0) -> Objective:
+    """The length of an attention head's output, before the projection, averaged over the patches.
+
+    Args:
+        layer: An attention module's name, a glob or a list. Other matches of a glob are left out.
+        heads: Numbers, `"0-5"` or `"all"`. Each is a unit of its own.
+    """
+
+    def units(net: Network) -> Iterator[Unit]:
+        counted = [(x, count_heads(net.names, x)) for x in net.catalog.table(layer)]
+        if not any(count for _, count in counted):
+            known = [x.name for x in net.catalog.table() if x.main and count_heads(net.names, x)]
+            raise FeatvizError(
+                f"'{counted[0][0].name}' is not an attention module, so it has no heads.",
+                f"These are: {', '.join(known[:6])}" if known else f"{net.name} has none.",
+            )
+        for found, count in counted:
+            if count:
+                for index in select(heads, count, f"'{found.name}', with its heads,", None):
+                    yield Unit.of(Head(found.name + HEADS, index, count))
+
+    return Objective(units)
+
+
+def text(prompts: str | Sequence[str]) -> Objective:
+    """The cosine between a CLIP-like model's embedding of the picture and that of a prompt.
+
+    Args:
+        prompts: A prompt such as `"a banana"`, or a list of them. Each is a unit of its own.
+    """
+    listed = [prompts] if isinstance(prompts, str) else prompts
+    if (
+        not isinstance(listed, Sequence)
+        or not listed
+        or not all(isinstance(x, str) and x.strip() for x in listed)
+    ):
+        raise FeatvizError(f"text needs a prompt, or a list of them, not {prompts!r}.")
+    limits.selection(len(listed))
+
+    def units(net: Network) -> Iterator[Unit]:
+        vectors = embed_texts(net.module, listed)
+        fitting = [x for x in net.names.outputs if x.mark and x.shape[1:] == vectors.shape[1:]]
+        if not fitting:
+            raise FeatvizError(
+                f"{net.name} returns no image embedding of {vectors.shape[1]} numbers.",
+                "Load it with hf:REPO, or give a forward= that calls get_image_features.",
+            )
+        yield from (
+            Unit.of(Text(fitting[0].name, *pair)) for pair in zip(listed, vectors, strict=True)
+        )
+
+    return Objective(units)
