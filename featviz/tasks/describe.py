@@ -25,7 +25,6 @@ from featviz.store.subjects import StoredSubject
 from featviz.tasks.task import Named, Output, Task
 
 _SHOWN, _SURE, _LIKELY = 5, 0.15, 0.04  # words, and the least probability of the first and the rest
-_MIXED_WITHIN = 0.05  # of the cosine between the crops of different units
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,7 +144,7 @@ class DescribeTask(Task[Stored]):
                 words=likely if found[0][1] >= _SURE else [],
                 confidence=found[0][1],
                 clarity=found.clarity,
-                mixed=found.clarity is not None and found.clarity < unrelated + _MIXED_WITHIN,
+                mixed=found.clarity is not None and found.clarity <= unrelated,
                 described_from="photos" if unit.has_photos else "picture",
                 basis=unit.basis,
             )
