@@ -276,7 +276,11 @@ class Settings(Schema):
                 warn(f"{key}= has no effect without {use.needs}=.")
         has_direction = self.directions or "direction(" in f"{self.objective}{self.towards}"
         for key, needs, ignored in (
-            ("method", "a task that draws", own_method and self.task not in _DRAWING),
+            (
+                "method",
+                "task=render, or another that draws",
+                own_method and self.task not in _DRAWING,
+            ),
             ("power", "directions=", self.task in _UNITS.tasks and not has_direction),
             ("seed", "smooth=", self.task == "gradients" and not self.smooth),
             ("layer", "sheet=true", self.task == "gallery" and not self.sheet),

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -173,6 +174,10 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
         dict(sum((Counter(layer.statuses) for layer in layers), Counter())),
     )
     own = card.for_scripts() | {"first_layers": [x.name for x in info.layers if x.reads_input]}
+    words = [word for word in shlex.split(info.command or "") if word.startswith("out=")]
+    own["sheet_command"] = shlex.join(
+        ["python", "-m", "featviz", "task=gallery", "sheet=true", *words]
+    )
     put(run.pages / "_run.js", f"featviz.own = {json.dumps(own)};\n".encode())
     return card
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,17 +46,9 @@ def write_run_pages(run: Run, layers: list[LayerSummary], levels: int) -> None:
             previous=layers[index - 1] if index else None,
             following=next(iter(layers[index + 1 :]), None),
             has_sheet=page_file(run, layer.name, ".sheet.png").exists(),
-            sheet_command=_sheet_command(run, layer.name),
             **shared,
         )
         put(page_file(run, layer.name, ".html"), html)
-
-
-def _sheet_command(run: Run, layer: str) -> str:
-    out = [word for word in shlex.split(run.info.command or "") if word.startswith("out=")]
-    return shlex.join(
-        ["python", "-m", "featviz", "task=gallery", "sheet=true", *out, f"layer={layer}"]
-    )
 
 
 def _model_title(cards: Sequence[Any]) -> str:

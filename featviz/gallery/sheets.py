@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw, ImageOps
 
-from featviz.images.figures import legible
+from featviz.images.fonts import legible
 from featviz.store import Record, Run
 from featviz.store.records import CellRecord
 

@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import base64
-import functools
 import html
 import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from anyascii import anyascii
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from featviz.images.fonts import legible
 from featviz.images.pictures import encode
 
 T = TypeVar("T")
 _GAP, _MOST_SHOWN = 6, 16
-_SYSTEM_FONTS = (
-    "DejaVuSans.ttf",
-    "NotoSansCJK-Regular.ttc",
-    "Arial Unicode.ttf",
-    "arial.ttf",
-    "msyh.ttc",
-)
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 class Shown(list[T]):
@@ -70,30 +61,9 @@ def bars(values: Sequence[tuple[str, float]]) -> Image.Image:
     pen, middle = ImageDraw.Draw(chart), 370
     for row, (name, value) in enumerate(values):
         top, end = 4 + 18 * row, middle + 140 * (value / most if math.isfinite(value / most) else 0)
-        pen.text((4, top), f"{name}: {value:.3g}", "black", _built_in_font(12))
+        pen.text((4, top), f"{name}: {value:.3g}", "black", ImageFont.load_default(12))
         pen.rectangle(
             (min(middle, end), top, max(middle, end), top + 13),
             "#4b3fd1" if value > 0 else "#a11a1a",
         )
     return chart
-
-
-def legible(text: str, size: int) -> tuple[str, Font]:
-    """The first font that has all these letters. If none has, the text is spelled in ASCII."""
-    for name in () if text.isascii() else _SYSTEM_FONTS:
-        if font := _system_font(name, size):
-            box = bytes(font.getmask("\U0010ffff"))
-            if all(letter == " " or bytes(font.getmask(letter)) != box for letter in text):
-                return text, font
-    return anyascii(text), _built_in_font(size)
-
-
-_built_in_font = functools.cache(ImageFont.load_default)
-
-
-@functools.cache
-def _system_font(name: str, size: int) -> Font | None:
-    try:
-        return ImageFont.truetype(name, size)
-    except OSError:
-        return None

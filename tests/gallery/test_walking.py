@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 import featviz as fv
 from featviz.gallery.layers import in_order
-from featviz.images.figures import legible
+from featviz.images.fonts import legible
 from featviz.store import runs_in
 from tests.conftest import NETS, SMALL, records
 from tests.nets import Small, wrap

@@ -80,11 +80,10 @@ def test_silent_units_are_rescued_and_then_cost_nothing(gpu, gate):
 
 def test_a_unit_that_falls_silent_in_mid_run_is_rescued_at_that_step(gpu):
     model = nn.Sequential(colours(bias=0.2), nn.ReLU())
-    # The second term starts live, and the first drives it under its ReLU.
-    objective = 3 * fv.channel("0", 0) + fv.channel("1", 1)
-    assert_as_on_cpu(
-        gpu, model, objective, method="fourier", steps=40, rate=0.1, border="reflection"
-    )
+    # The second term starts live, and the first drives it under its ReLU everywhere.
+    objective = 9 * fv.channel("0", 0) + fv.channel("1", 1)
+    plain = {"canvas": "pixels", "start": [126, 129], "clip": True, "steps": 40, "rate": 0.02}
+    assert_as_on_cpu(gpu, model, objective, method=plain, steps=40)
     if gpu:
         rescuing = [step.rescuing for step in gpu.steps]
         assert rescuing.index(True) > 2

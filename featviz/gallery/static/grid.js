@@ -94,6 +94,7 @@ function fillGrid() {
   $("fade").parentElement.hidden = !entries.some((entry) => canFade(entry.twin.unit));
   $("crops").parentElement.hidden = !hasPhotos;
   for (const option of $("controls").querySelectorAll(".of-photos")) option.hidden = !hasPhotos;
+  if ($("sheet")) fill("sheet", commandBox(`${featviz.own.sheet_command} ${quoted(`layer=${page.layer}`)}`));
   readControls();
   arrange();
 }
