@@ -17,7 +17,7 @@ from featviz.errors import log, plural
 from featviz.images import pictures as files
 from featviz.network import Layer, Network
 from featviz.network.faults import differentiating
-from featviz.network.stages import stage_after, stage_before
+from featviz.network.stages import stage_after, stage_before, stages_under
 from featviz.objectives import Objective, Unit, channel
 from featviz.objectives.scorer import read_layers, scores_on
 from featviz.optimize.request import Request
@@ -167,10 +167,9 @@ class CircuitsTask(Task[Unit]):
         return [], results.read_picture(self._drawn, record)[None] if record else None
 
     def _levels(self, unit: Unit) -> list[Layer]:
-        levels = [circuits.source_of(self.net, unit, self.source)]
-        while len(levels) < _GRAPH_LEVELS and (lower := stage_before(self.net.names, levels[-1])):
-            levels.append(self.net.catalog.layer(lower.name))
-        return levels
+        source = circuits.source_of(self.net, unit, self.source)
+        levels = stages_under(self.net.names, source, _GRAPH_LEVELS)
+        return [self.net.catalog.layer(level.name) for level in levels]
 
     def _record(self, unit: Unit, indices: list[int], pictures: Tensor | None) -> CircuitRecord:
         net, source = self.net, circuits.source_of(self.net, unit, self.source)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import featviz as fv
-from featviz.network.stages import stage_after, stage_before
+from featviz.network.stages import stage_after, stage_before, stages_under
 from tests.conftest import SMALL, records
 from tests.nets import Made, output_of, wrap
 
@@ -74,7 +74,10 @@ def test_a_source_beside_the_path_is_refused():
         ("resnet18", ["fc", "layer4", "layer3", "layer2", "layer1", "bn1"]),
         ("resnet18", ["layer3.1", "layer3.0", "layer2"]),
         ("resnet18", ["layer3.1.act2", "layer3.0"]),
-        ("test_vit", ["head", "blocks", "patch_embed"]),
+        ("test_vit", ["head", "blocks.5", "blocks.4"]),
+        ("test_vit", ["blocks", "blocks.4"]),
+        ("test_vit", ["blocks.0", "patch_embed"]),
+        ("test_efficientnet", ["blocks", "blocks.3", "blocks.2"]),
         ("test_vit", ["blocks.3", "blocks.2", "blocks.1"]),
     ],
 )
@@ -82,8 +85,14 @@ def test_the_default_source_is_the_stage_or_block_before(model, chain):
     net = wrap(timm.create_model(model), (3, 160, 160))
     layers = [net.layers(name)[0] for name in chain]
     assert [stage_before(net.names, x).name for x in layers[:-1]] == chain[1:]
-    if chain[0] in ("fc", "blocks.3"):
+    if chain[0] in ("fc", "head", "blocks.3", "blocks.0"):
         assert [stage_after(net.names, x).name for x in layers[1:]] == chain[:-1]
+
+
+def test_a_graphs_levels_are_spread_over_the_network():
+    net = wrap(timm.create_model("test_vit", depth=10), (3, 160, 160))
+    levels = stages_under(net.names, net.layers("blocks.9")[0], 4)
+    assert [x.name for x in levels] == ["blocks.9", "blocks.6", "blocks.3", "blocks.0"]
 
 
 def test_the_task_stores_both_directions_and_a_graph_with_its_pictures(cli, photos, tmp_path):
