@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -42,26 +43,16 @@ class Comparison:
     change: Tensor | None = field(repr=False)  # 1 - the correlation with the same channel
 
     def _repr_html_(self) -> str:
-        if self.trained_apart or self.change is None:
-            note, values, names = (
-                "The worst matched channels, by 1 - similarity.",
-                1 - self.similarity,
-                self.match.tolist(),
-            )
-        else:
-            note, values, names = (
-                "The most changed channels.",
-                self.change,
-                list(range(len(self.match))),
-            )
+        note, partners = "The most changed channels.", list(range(len(self.match)))
+        values = self.change
+        if values is None or self.trained_apart:
+            note, partners = "The worst matched channels, by 1 - similarity.", self.match.tolist()
+            values = 1 - self.similarity
         first = values.argsort(descending=True)[:12].tolist()
-        return as_html(
-            self.layer,
-            note,
-            bars([(f"channel {x} against {names[x]}", float(values[x])) for x in first]),
-        )
+        chart = bars([(f"channel {x} against {partners[x]}", float(values[x])) for x in first])
+        return as_html(self.layer, note, chart)
 
-    @property
+    @functools.cached_property
     def trained_apart(self) -> bool:
         """Whether most channels have no more to do with the same number than with another."""
         kept = (self.match == torch.arange(len(self.match))).float().mean()
@@ -83,9 +74,8 @@ def compare(net: Network, other: Network, layer: str, images: Photos | None = No
     """
     with check_network(net).borrow(), check_network(other).borrow():
         source = None if images is None else Source(images, net.shape, net.preparation, is_own)
-        return compare_layers(net, other, [net.catalog.layer(layer).name], source, lambda _: None)[
-            0
-        ]
+        (found,) = compare_layers(net, other, [net.catalog.layer(layer).name], source)
+        return found
 
 
 def counterpart(net: Network, other: Network, name: str) -> Layer:
@@ -99,7 +89,11 @@ def counterpart(net: Network, other: Network, name: str) -> Layer:
 
 @torch.no_grad()
 def compare_layers(
-    net: Network, other: Network, names: Sequence[str], source: Source | None, advance: Advance
+    net: Network,
+    other: Network,
+    names: Sequence[str],
+    source: Source | None,
+    advance: Advance = lambda _: None,
 ) -> list[Comparison]:
     """One pass over the pictures for all layers. Each network sees them at its own size."""
     if len(net.shape) != len(other.shape):
@@ -164,9 +158,8 @@ class _Sums:
             (first == 0)[:, None] & (second == 0), 1, table.nan_to_num(0, 0, 0)
         ).clamp(-1, 1)
         same_width = len(own) == len(theirs)
-        match = (table + 1e-9 * torch.eye(*table.shape) * same_width).argmax(
-            1
-        )  # a tie is no change
+        favoured = 1e-9 * torch.eye(*table.shape) * same_width  # a tie is no change
+        match = (table + favoured).argmax(1)
         similarity = table.gather(1, match[:, None])[:, 0].float()
         return Comparison(
             layer, match, similarity, (1 - table.diagonal()).float() if same_width else None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import heapq
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -49,6 +51,7 @@ class CompareTask(Task[Unit]):
         self._scan = self.source.contents() if self.source else None
         self._found: dict[str, Comparison] = {}
         self._drawn: list[Run] = []
+        self._most_stored: dict[Path, set[tuple[str, str]]] = {}
 
     def settings(self) -> dict[str, object]:
         return {
@@ -76,7 +79,10 @@ class CompareTask(Task[Unit]):
 
     def is_complete(self, run: Run, record: Record) -> bool:
         assert isinstance(record, ChangeRecord)
-        return record.scan == self._scan and (bool(record.files) or len(self.units) > self.top)
+        if run.path not in self._most_stored:  # a narrower selection has other units at its top
+            self._most_stored[run.path] = self._most_changed(lambda x: run.record(x.layer, x.key))
+        needs_picture = (record.layer, record.key) in self._most_stored[run.path]
+        return record.scan == self._scan and (bool(record.files) or not needs_picture)
 
     def prepare(self, items: Iterator[Unit]) -> None:
         waiting, layers = list(items), list(dict.fromkeys(unit.layer for unit in self.units))
@@ -88,11 +94,8 @@ class CompareTask(Task[Unit]):
             for one in found:
                 log.info(_summary(one))
             # Ranked over the whole selection, so that shards agree on what is drawn.
-            most = {
-                id(unit)
-                for unit in sorted(self.units, key=self._difference, reverse=True)[: self.top]
-            }
-            chosen = [unit for unit in waiting if id(unit) in most]
+            most = self._most_changed(self._record)
+            chosen = [unit for unit in waiting if (unit.layer, unit.key) in most]
             log.info("the pictures of the most changed units, after and before:")
             self._drawn = [
                 run_task(_rendering(request, units), self.destinations(request))[1]
@@ -105,16 +108,6 @@ class CompareTask(Task[Unit]):
 
     def compute(self, run: Run, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
         for unit in items:
-            found, index = self._found[unit.layer], unit.channel or 0
-            record = ChangeRecord(
-                status="ok",
-                activation=None,
-                change=None if found.change is None else float(found.change[index]),
-                match=int(found.match[index]),
-                similarity=float(found.similarity[index]),
-                paired=self._paired(unit),
-                scan=self._scan,
-            )
             shown = []
             if self._drawn and (after := self._drawn[0].done(unit.layer, unit.key)):
                 with self.other.borrow():
@@ -122,21 +115,34 @@ class CompareTask(Task[Unit]):
                 if before := self._drawn[1].done(partner.layer, partner.key):
                     shown = [(self._drawn[1], before), (self._drawn[0], after)]
             advance(1)
-            yield Output(unit, record, functools.partial(_side_by_side, shown))
+            yield Output(unit, self._record(unit), functools.partial(_side_by_side, shown))
 
-    def _paired(self, unit: Unit) -> int:
+    def _record(self, unit: Unit) -> ChangeRecord:
         found, index = self._found[unit.layer], unit.channel or 0
-        return int(found.match[index]) if found.trained_apart else index
+        return ChangeRecord(
+            status="ok",
+            activation=None,
+            change=None if found.change is None else float(found.change[index]),
+            match=int(found.match[index]),
+            similarity=float(found.similarity[index]),
+            paired=int(found.match[index]) if found.trained_apart else index,
+            scan=self._scan,
+        )
 
     def _partner(self, unit: Unit) -> Unit:
         layer = counterpart(self.net, self.other, unit.layer)
-        return next(channel(layer.name, self._paired(unit)).units(self.other))
+        return next(channel(layer.name, self._record(unit).paired).units(self.other))
 
-    def _difference(self, unit: Unit) -> float:
-        found, index = self._found[unit.layer], unit.channel or 0
-        if found.trained_apart or found.change is None:
-            return float(1 - found.similarity[index])
-        return float(found.change[index])
+    def _most_changed(self, record_of: Callable[[Unit], Record | None]) -> set[tuple[str, str]]:
+        """The layers and keys of the `top` units that differ most from their partners."""
+        differences = {
+            (unit.layer, unit.key): (
+                1 - record.similarity if record.paired == record.match else record.change or 0
+            )
+            for unit in self.units
+            if isinstance(record := record_of(unit), ChangeRecord)
+        }
+        return set(heapq.nlargest(self.top, differences, key=differences.__getitem__))
 
 
 def _rendering(request: Request, units: list[Unit]) -> RenderTask:

@@ -60,3 +60,5 @@ def test_the_task_ranks_the_units_and_draws_the_most_changed(cli):
     assert "stored 0 and" in cli(*arguments).text
     cli(*arguments, "layer=conv1", "channel=2")
     assert sum(bool(x["files"]) for x in records("outputs", "compare-*")) == 2
+    cli(*arguments, "layer=fc")  # none of its units was among the most changed of all layers
+    assert [x["layer"] for x in records("outputs", "compare-*") if x["files"]].count("fc") == 1
