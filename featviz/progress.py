@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterator
 
@@ -28,3 +29,5 @@ def progress_bar(total: int | None, unit: str) -> Iterator[Advance]:
         disable=total == 0,
     ) as bar:
         yield lambda amount: bar.update(amount if total is None else min(amount, total - bar.n))
+        if total and math.isclose(bar.n, total):  # the shares of many steps sum to just under it
+            bar.update(total - bar.n)

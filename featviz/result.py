@@ -106,6 +106,7 @@ def grid(
     figure = captioned(tiles, checked("columns", columns, Whole, ge=1), side)
     if path is not None:
         try:
+            Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)
             figure.save(Path(path).expanduser(), quality=95)
         except (OSError, ValueError) as error:
             raise FeatvizError(

@@ -38,6 +38,7 @@ MOST_CROPS = 6
 FEWEST_PEERS, MOST_PEERS = 8, 32  # the units whose mean stands for their layer
 _TEMPLATE = "a photo of a {}."
 _LISTED = 10
+_MOST_REMEMBERED = 4096  # embeddings of crops, which units often share
 _EMPHASIS = 3  # a crop weighs as this power of its activation above the unit's mean
 
 
@@ -156,6 +157,8 @@ class Describer:
     @torch.no_grad()
     def embed(self, look: Look) -> Embedded:
         net, keys = self.net, [digest(picture) for picture in look.pictures]
+        if len(self._seen) > _MOST_REMEMBERED:
+            self._seen.clear()
         new = {key: x for key, x in zip(keys, look.pictures, strict=True) if key not in self._seen}
         if new:
             sized = [

@@ -44,8 +44,10 @@ def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
         if settings.sae is None:
             _refuse_all_but(settings, "a head", "layer", "head")
             return objectives.head(layer, settings.head)
-        _refuse_all_but(settings, "a feature", "layer", "channel", "sae", "k")
-        return objectives.feature(layer, settings.sae, settings.channel or 0, settings.k)
+        _refuse_all_but(settings, "a feature", "layer", "channel", "sae", "k", "token")
+        return objectives.feature(
+            layer, settings.sae, settings.channel or 0, settings.k, token=settings.token
+        )
     # DeepDream and inversion work on a whole layer, unless a channel is named.
     whole = settings.method.get("whole_layer") and settings.channel is None
     implied = {"direction": settings.directions, "neuron": settings.at, "layer": whole or None}

@@ -27,12 +27,19 @@ def embed_texts(model: Any, texts: Sequence[str]) -> Tensor:
     # SigLIP was trained on prompts that are padded to their full length, without a mask.
     padded = model.config.model_type.startswith("siglip")
     longest = model.config.text_config.max_position_embeddings
+    for text, numbers in zip(
+        texts, tokenizer(list(texts), verbose=False)["input_ids"], strict=True
+    ):
+        if len(numbers) > longest:
+            raise FeatvizError(
+                f"'{text[:40]}…' has {len(numbers)} tokens, and the model reads only {longest}.",
+                "Shorten it.",
+            )
     for start in range(0, len(texts), _BATCH):
         tokens = tokenizer(
             list(texts[start : start + _BATCH]),
             padding="max_length" if padded else True,
-            max_length=longest,
-            truncation=True,
+            max_length=longest if padded else None,
             return_attention_mask=not padded,
             return_tensors="pt",
         )

@@ -26,7 +26,7 @@ from featviz.objectives.dictionaries import Dictionary, read_dictionary
 from featviz.objectives.objective import Objective, chosen_layers
 from featviz.objectives.terms import Reader, Term, widened
 from featviz.objectives.unit import Unit
-from featviz.schema import checked
+from featviz.schema import checked, choice
 
 Encoder = Callable[[Tensor], Tensor]
 _TRIAL_PICTURES, _TRIAL_ROWS = 8, 256
@@ -94,6 +94,8 @@ def feature(
     sae: str | os.PathLike[str] | Encoder,
     channels: Channels = 0,
     k: int | None = None,
+    *,
+    token: str | None = None,
 ) -> Objective:
     """The mean code of a sparse autoencoder's feature, over a layer's positions.
 
@@ -103,7 +105,10 @@ def feature(
             to codes.
         channels: The features: numbers, `"0-15"` or `"all"`. Each is a unit of its own.
         k: How many features TopK keeps, where the file doesn't say. 0 stands for a plain ReLU.
+        token: `"cls"` for a dictionary of the class token, where its file doesn't say so.
     """
+    if token is not None:
+        choice("token", token, ["cls"])
     k = checked("k", k, limits.Count | None)
     if isinstance(sae, str | os.PathLike):
         found = read_dictionary(Path(sae).expanduser(), k)
@@ -117,7 +122,8 @@ def feature(
     def units(net: Network) -> Iterator[Unit]:
         known = counts.setdefault(net, {})
         for one in chosen_layers(net, layer):
-            name = one.name + CLASS_TOKEN * getattr(parts[0], "class_token", False)
+            of_class_token = token or getattr(parts[0], "class_token", False)
+            name = one.name + CLASS_TOKEN if of_class_token else one.name
             if name not in known:
                 known[name] = _count_features(net, net.catalog.layer(name), parts[0])
             for index in select(channels, known[name], "the dictionary", None):

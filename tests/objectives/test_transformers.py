@@ -128,6 +128,8 @@ def test_a_prompts_score_is_the_models_own_cosine():
     assert result.activation == pytest.approx(
         (both.text_embeds * both.image_embeds).sum().item(), abs=1e-4
     )
+    with pytest.raises(fv.FeatvizError, match="reads only 64"):
+        fv.render(net, fv.text("a ripe yellow " * 30 + "banana"))
 
 
 def top_k(values, k):
@@ -189,6 +191,15 @@ def test_a_features_score_is_its_mean_code(small, tmp_path, kind):
                 codes(values)[..., index].mean().item(), abs=1e-5
             )
         assert any(result.activation > result.baseline + 0.01 for result in results)
+
+
+def test_a_feature_of_the_class_token():
+    net, weights = wrap(timm.create_model("test_vit", img_size=64), (3, 64, 64)), torch.randn(64, 9)
+    (result,) = fv.render(
+        net, fv.feature("blocks.1", lambda x: x @ weights, 4, token="cls"), steps=4
+    )
+    token = hooked(net.module, "blocks.1", result.input)[0]
+    assert result.activation == pytest.approx((token @ weights)[4].item(), abs=1e-4)
 
 
 def test_a_dictionary_that_does_not_fit(small, tmp_path):
