@@ -19,8 +19,9 @@ from featviz.errors import FeatvizError, brief, warn
 Numbered = dict[int, str]
 _NUMBER_HEADING = re.compile(r"((class|label|category|target)[ _]?)?(index|idx|id|number|no)", re.I)
 _NAME_HEADING = re.compile(r"((class|label|category|display)[ _]?)?names?|labels?|class(es)?", re.I)
-_NUMBER_FIRST = re.compile(r"(\d+)\s*[\s,;:]\s*(.+)")
-_NUMBER_LAST = re.compile(r"(.+?)\s*[\s,;:]\s*(\d+)")
+_NUMBER_FIRST = re.compile(r"(\d+(?:\.0)?)\s*[\s,;:]\s*(.+)")
+_NUMBER_LAST = re.compile(r"(.+?)\s*[\s,;:]\s*(\d+(?:\.0)?)")
+_BLANK = re.compile(r"\s*(```\w*)?")  # or the fence around text that was pasted from Markdown
 _SYNSET = re.compile(r"n\d{8}[\s,;:]+(?=\S)")
 _LISTS = ("id2label", "labels", "classes", "names", "categories", "class_to_idx")
 _FORMS = (
@@ -87,7 +88,8 @@ def _from_file(path: Path) -> Numbered:
         return _from_data(yaml.load(text, yaml.BaseLoader))  # which keeps a class `no` as text
     if re.match(r"""[{\[]\s*(['"\[{]|\d+\s*:)""", text):  # printed from Python
         return _from_data(ast.literal_eval(text))
-    return _from_lines([line.strip(" ") for line in text.splitlines() if line.strip()], path)
+    lines = [line.strip(" ") for line in text.splitlines() if not _BLANK.fullmatch(line)]
+    return _from_lines(lines, path)
 
 
 def _from_data(content: Any) -> Numbered:
@@ -112,7 +114,7 @@ def _from_data(content: Any) -> Numbered:
 def _from_lines(lines: list[str], path: Path) -> Numbered:
     for delimiter in "\t;,":
         rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-        if table := _from_table(rows):
+        if table := _from_table(_without_surroundings(rows)):
             return table
     for pattern, place in ((_NUMBER_FIRST, 1), (_NUMBER_LAST, 2)):
         has_heading = (
@@ -128,6 +130,17 @@ def _from_lines(lines: list[str], path: Path) -> Numbered:
     return _numbered(enumerate(map(_unquoted, lines)))
 
 
+def _without_surroundings(rows: list[list[str]]) -> list[list[str]]:
+    """A table without the titles and notes above its headings, and without empty rows."""
+    filled = [row for row in rows if any(cell.strip() for cell in row)]
+    for start, row in enumerate(filled):
+        if all(
+            any(x.fullmatch(cell.strip()) for cell in row) for x in (_NUMBER_HEADING, _NAME_HEADING)
+        ):
+            return filled[start:]
+    return filled
+
+
 def _from_table(rows: list[list[Any]]) -> Numbered | None:
     """The labels, if the rows have a heading for the names or a column that counts the classes."""
     if len({len(row) for row in rows}) != 1 or len(rows[0]) < 2:
@@ -141,6 +154,10 @@ def _from_table(rows: list[list[Any]]) -> Numbered | None:
     columns = list(zip(headings, zip(*rows[has_heading:], strict=True), strict=False))
     numbers = [(title, cells) for title, cells in columns if all(map(_is_number, cells))]
     texts = [(title, cells) for title, cells in columns if (title, cells) not in numbers]
+    for title, cells in texts:
+        if has_heading and _NUMBER_HEADING.fullmatch(title) and any(map(_is_number, cells)):
+            other = next(cell for cell in cells if not _is_number(cell))
+            raise ValueError(f"the column '{title}' has '{other}' among its class numbers")
     texts = [x for x in texts if not re.fullmatch(r"n\d{8}", str(x[1][0]))] or texts
     named = [cells for title, cells in texts if has_heading and _NAME_HEADING.fullmatch(title)]
     ids = [cells for title, cells in numbers if has_heading and _NUMBER_HEADING.fullmatch(title)]
@@ -153,12 +170,12 @@ def _from_table(rows: list[list[Any]]) -> Numbered | None:
 
 
 def _is_number(cell: object) -> bool:
-    return bool(re.fullmatch(r"\s*\d+\s*", str(cell)))
+    return bool(re.fullmatch(r"\s*\d+(\.0+)?\s*", str(cell)))  # pandas may write 2 as 2.0
 
 
 def _counts(cells: Iterable[Any]) -> bool:
     """Whether these are all the numbers from 0, or from 1, in any order."""
-    numbers = sorted(map(int, cells))
+    numbers = sorted(int(float(cell)) for cell in cells)
     return numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
 
 
@@ -169,9 +186,10 @@ def _unquoted(text: str) -> str:
 
 def _numbered(pairs: Iterable[Any]) -> Numbered:
     labels: Numbered = {}
-    for number, name in pairs:
-        if int(number) in labels:
+    for cell, name in pairs:
+        number = int(float(cell)) if _is_number(cell) else int(cell)
+        if number in labels:
             raise ValueError(f"two classes have the number {number}")
         text = (", ".join(map(str, name)) if isinstance(name, list) else str(name)).strip()
-        labels[int(number)] = text if isinstance(name, list) else _SYNSET.sub("", text, 1)
+        labels[number] = text if isinstance(name, list) else _SYNSET.sub("", text, 1)
     return labels

@@ -15,6 +15,9 @@ ANIMALS = ["cat", "dog", "fox"]
     ("name", "text"),
     [
         ("a.csv", "fox,2\ncat,0\ndog,1"),
+        ("a.csv", "id,name\n2.0,fox\n0.0,cat\n1.0,dog"),
+        ("a.csv", "sep=;\nOur classes;\n;\nid;name\n2;fox\n0;cat\n;\n1;dog\n;"),
+        ("a.txt", "```csv\n2,fox\n0,cat\n1,dog\n```"),
         ("a.txt", "fox 2\ncat 0\ndog 1"),
         ("a.txt", "index name\n2 fox\n0 cat\n1 dog"),
         ("a.tsv", "2\tfox\n0\tcat\n1\tdog"),
@@ -44,6 +47,12 @@ def test_each_label_gets_its_own_class(tmp_path, name, text):
 def test_numbers_within_names_are_left_alone(tmp_path, names):
     (tmp_path / "a.txt").write_text("\n".join(names))
     assert read_labels(tmp_path / "a.txt") == names
+
+
+def test_a_row_that_is_no_class_is_named(tmp_path):
+    (tmp_path / "a.csv").write_text("id,name\n1,dog\n0,cat\nTotal,2")
+    with pytest.raises(fv.FeatvizError, match="'id' has 'Total'"):
+        read_labels(tmp_path / "a.csv")
 
 
 def test_cocos_numbers_are_fitted_to_the_model(tmp_path):
