@@ -67,6 +67,8 @@ def read_checkpoint(
 def _refuse_other_formats(path: Path, head: bytes) -> None:
     if head.startswith(b"version https://git-lfs"):
         raise FeatvizError(f"'{path}' is a Git LFS pointer, not the weights.", "Run: git lfs pull")
+    if head.startswith(b"\x1f\x8b") and head[8:9] != b"{":
+        raise FeatvizError(f"'{path}' is compressed with gzip.", "Unpack it first.")
     if any(name.endswith("/constants.pkl") for name in _members(path)):
         raise FeatvizError(
             f"'{path}' is a TorchScript archive, whose layers can't be hooked.",
@@ -199,6 +201,10 @@ def _unpickle(path: Path, module: nn.Module | None) -> Any:
     sys.path.append(folder)
     try:
         return torch.load(path, map_location="cpu", weights_only=False)
+    except RuntimeError as error:
+        if "magic number" not in str(error):
+            raise
+        return pickle.loads(path.read_bytes())  # saved by pickle.dump, not by torch.save
     finally:
         sys.path.remove(folder)
         for name in lent:

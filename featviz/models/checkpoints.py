@@ -15,10 +15,13 @@ from torch import Tensor, nn
 from featviz.errors import FeatvizError, log, plural, warn
 from featviz.unpickling import read_checkpoint
 
+SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".tar", ".safetensors")
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "model_state", "module", "weights")
-_COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
+_WRAPPERS = re.compile(r"(?<![^.])_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.")
+_OPTIMIZER = re.compile(r"optim(?!ized|al)")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])", re.IGNORECASE)
 _FOR_TRAINING = re.compile(r"loss|criterion|(class|pos)_weight|queue|centers?$", re.IGNORECASE)
+_BYTES = (torch.int8, torch.uint8)
 _MOST_NAMED = 4
 
 
@@ -90,6 +93,7 @@ class Checkpoint:
                 for key, value in part.misshapen(wanted).items()
             ]
         }
+        self._check_values(part, wanted)
         surplus: list[str] = []
         if not faults["Misshapen"]:
             # The module's own loading hooks may rename keys, so it has the last word.
@@ -104,6 +108,22 @@ class Checkpoint:
                 "such as model_args.num_classes for another head.",
             )
         self._tell(part, [x for x in rivals if _differ(x, part, wanted)], surplus)
+
+    def _check_values(self, part: Part, wanted: Mapping[str, Any]) -> None:
+        for key, own in wanted.items():
+            value = part.state.get(key)
+            if not (isinstance(value, Tensor) and isinstance(own, Tensor)):
+                continue
+            if value.is_meta:
+                raise FeatvizError(
+                    f"'{self.path}' has no numbers for {key}: it was saved from the meta device.",
+                    "Save the model again once its weights are loaded.",
+                )
+            if own.is_floating_point() and (value.is_quantized or value.dtype in _BYTES):
+                raise FeatvizError(
+                    f"{key} is quantized in '{self.path}', but not in the model.",
+                    "Give the checkpoint from before it was quantized.",
+                )
 
     def _tell(self, part: Part, rivals: list[Part], surplus: list[str]) -> None:
         log.info(f"weights: {self.path}" + (f", under '{part.name}'" if part.name else ""))
@@ -126,6 +146,12 @@ class Checkpoint:
 
 def locate(weights: str | os.PathLike[str]) -> Path:
     path = Path(weights).expanduser()
+    if path.is_dir():
+        files = [x.name for x in sorted(path.iterdir()) if x.suffix in SUFFIXES]
+        raise FeatvizError(
+            f"'{weights}' is a folder, not a checkpoint file.",
+            f"Name one in it: {_some(files)}" if files else "Name the file.",
+        )
     if not path.is_file():
         raise FeatvizError(f"there is no checkpoint file at '{weights}'.")
     return path
@@ -154,13 +180,15 @@ def _state_dicts(content: Any, place: str = "") -> Iterator[tuple[str, dict[str,
     """Each mapping that holds tensors, the usual places first."""
     if isinstance(content, nn.Module):
         content = content.state_dict()
+    if isinstance(content, list | tuple):
+        content = {index: x for index, x in enumerate(content) if not isinstance(x, Tensor)}
     if not isinstance(content, Mapping):
         return
     for key in sorted(content, key=lambda key: (*_USUAL_KEYS, key).index(key)):
-        if isinstance(key, str) and "optim" not in key:
+        if not _OPTIMIZER.search(str(key)):
             yield from _state_dicts(content[key], f"{place}.{key}".lstrip("."))
     if any(isinstance(value, Tensor) for value in content.values()):
-        yield place, {_COMPILED.sub("", str(key)): value for key, value in content.items()}
+        yield place, {_WRAPPERS.sub("", str(key)): value for key, value in content.items()}
 
 
 def _parts(place: str, state: dict[str, Any], wanted: Mapping[str, Any]) -> Iterator[Part]:
@@ -170,7 +198,19 @@ def _parts(place: str, state: dict[str, Any], wanted: Mapping[str, Any]) -> Iter
     for prefix in prefixes:
         inner = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
         others = [key for key in state if not key.startswith(prefix)]
-        yield Part(f"{place}.{prefix}".strip("."), inner, others)
+        yield Part(f"{place}.{prefix}".strip("."), _as_wanted(inner, wanted), others)
+
+
+def _as_wanted(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo a DataParallel around an inner module, and apply the masks of torch's pruning."""
+    plain = {}
+    for key, value in state.items():
+        bare = key.replace(".module.", ".")
+        plain[bare if key not in wanted and bare in wanted else key] = value
+    for key in wanted:
+        if key not in plain and f"{key}_orig" in plain and f"{key}_mask" in plain:
+            plain[key] = plain.pop(f"{key}_orig") * plain.pop(f"{key}_mask")
+    return plain
 
 
 def _unusualness(part: Part) -> tuple[bool, int]:

@@ -30,7 +30,6 @@ PRESETS = {
     "glyphs": "glyphs",
 }
 _HUBS = {"timm": hubs.from_timm, "torchvision": hubs.from_torchvision, "hf": hubs.from_transformers}
-_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".tar", ".safetensors")
 
 
 def load(
@@ -83,7 +82,7 @@ def load(
     file = (
         None if weights is None or str(weights).lower() == "none" else checkpoints.locate(weights)
     )
-    is_whole = spec.lower().endswith(_CHECKPOINT_SUFFIXES)
+    is_whole = spec.lower().endswith(checkpoints.SUFFIXES)
     if weights_key is not None and file is None and not is_whole:
         raise FeatvizError("weights_key chooses a part of a checkpoint.", "Add weights=FILE.")
 
@@ -162,7 +161,7 @@ def _build(
     spec: str, arguments: dict[str, Any], pretrained: bool, key: str | None, trust_pickle: bool
 ) -> Built:
     kind, _, name = PRESETS.get(spec, spec).partition(":")
-    if spec.lower().endswith(_CHECKPOINT_SUFFIXES) and kind not in _HUBS:
+    if spec.lower().endswith(checkpoints.SUFFIXES) and kind not in _HUBS:
         module = checkpoints.whole_model(checkpoints.locate(spec), key, trust_pickle)
         return Built(module, type(unwrap(module)).__name__, Path(spec).expanduser(), users_own=True)
     if spec != "glyphs" and not name and not spec.endswith(".py"):

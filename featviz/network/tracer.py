@@ -39,7 +39,7 @@ _LAST_AXIS_MAKERS = {"linear", "addmm", "multi_head_attention_forward", "embeddi
 _PRODUCTS = {"matmul", "rmatmul", "bmm", "mm", "baddbmm"}
 _CHANNEL_NORMS = {"batch_norm", "group_norm", "instance_norm"}
 _CONTRACTIONS = {"einsum", "tensordot", "cdist", "outer", "inner"}
-_INDEXING = {"getitem", "gather", "index_select", "take_along_dim"}
+_MOVING = {"getitem", "gather", "index_select", "take_along_dim", "rot90"}
 _JOINS = {"cat", "concat", "concatenate", "stack"}
 _SELECTIONS = {"nms", "nonzero", "argwhere", "masked_select", "unique"}
 _SQUASHES = {"softmax": "softmax", "log_softmax": "softmax", "sigmoid": "sigmoid"}
@@ -180,7 +180,8 @@ class Tracer(TorchFunctionMode):
         ruled = name in _REDUCTIONS or name in _LAST_AXIS_MAKERS or name.startswith("conv")
         in_place = name == "setitem" or any(out is tensor for _, tensor in tensors_in(args))
         other_axes = all(tensor.ndim != out.ndim for tensor, _ in known)
-        return not (ruled or in_place) and (name in _INDEXING or other_axes)
+        moves = name in _MOVING or name.endswith("_copy")
+        return not (ruled or in_place) and (moves or other_axes)
 
     def _made_axis(
         self, name: str, args: Any, kwargs: Any, known: list[tuple[Tensor, Mark]], out: Tensor

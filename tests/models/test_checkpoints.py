@@ -1,8 +1,10 @@
 """Checkpoints with more in them than one network's weights, and fine-tunes."""
 
+import gzip
 import json
 import logging
 import pathlib
+import pickle
 import sys
 import types
 import warnings
@@ -14,6 +16,7 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 from torch import nn
+from torch.nn.utils import prune
 
 import featviz as fv
 from tests.conftest import records
@@ -47,6 +50,54 @@ def test_several_networks_are_chosen_among_in_the_open(path, caplog):
     assert same(load(path), student)
     assert "weights_key=state_dict_ema" in caplog.text
     assert same(load(path, weights_key="state_dict_ema"), teacher)
+
+
+def inside(state, wrapper):
+    return {key.replace(".", f".{wrapper}.", 1): value for key, value in state.items()}
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda s: [s, {"lr": 0.1}, 3],
+        lambda s: {"folds": {0: s}},
+        lambda s: {"optimized_model": s},
+        lambda s: inside(s, "module"),
+        lambda s: inside(s, "_fsdp_wrapped_module"),
+    ],
+)
+def test_weights_are_found_in_lists_and_under_wrappers(path, pack):
+    state = Small().state_dict()
+    torch.save(pack(state), path)
+    assert same(load(path), state)
+
+
+def test_a_pruned_layer_gets_its_mask(path):
+    model = Small()
+    prune.l1_unstructured(model.conv1, "weight", 0.5)
+    torch.save(model.state_dict(), path)
+    assert torch.equal(load(path).module.conv1.weight, model.conv1.weight)
+
+
+def test_a_plain_pickle_loads_when_it_is_trusted(path):
+    state = Small().state_dict()
+    path.write_bytes(pickle.dumps(state))
+    assert same(load(path, trust_pickle=True), state)
+
+
+@pytest.mark.parametrize(("kind", "words"), [("meta", "no numbers"), (torch.int8, "quantized")])
+def test_weights_without_their_values_are_refused(path, kind, words):
+    torch.save({key: value.to(kind) for key, value in Small().state_dict().items()}, path)
+    with pytest.raises(fv.FeatvizError, match=words):
+        load(path)
+
+
+def test_a_folder_or_an_archive_is_named_as_such(path):
+    path.write_bytes(gzip.compress(b"weights"))
+    with pytest.raises(fv.FeatvizError, match="Unpack it"):
+        load(path)
+    with pytest.raises(fv.FeatvizError, match=r"Name one in it: w\.pt"):
+        load(path.parent)
 
 
 def test_the_part_is_chosen_by_the_models_shapes(path):

@@ -45,6 +45,8 @@ def anchors(y):
         (lambda m, x: torch.stack([m.conv(x), -m.conv(x) / 2], 1), 2),
         (lambda m, x: torch.cat([m.conv(x).flatten(2), x.new_zeros(len(x), 16, 9)], 2), 1),
         (lambda m, x: anchors(m.conv(x)), 2),
+        (lambda m, x: torch.rot90(m.conv(x), 1, (1, 2)), 2),
+        (lambda m, x: torch.permute_copy(m.conv(x), (0, 2, 3, 1)), 3),
     ],
     ids=[
         "copy",
@@ -56,6 +58,8 @@ def anchors(y):
         "stack",
         "padding",
         "anchors",
+        "turn",
+        "permuted copy",
     ],
 )
 def test_the_channel_is_found_and_no_position_is_dropped(run, axis):
