@@ -1,4 +1,4 @@
-"""Draw the manual's pictures: python -m benchmarks.figures [units methods natural vit glyphs]
+"""Draw the manual's pictures: python -m benchmarks.figures [NAME ...]
 
 They go through the store, so a second run only lays them out again.
 """
@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageDraw
 from skimage import data
 from torch import Tensor
 
@@ -82,12 +82,33 @@ def vit() -> None:
     contact_sheet(rows, IMAGES / "vit.jpg", 224)
 
 
+def transformers() -> None:
+    """Heads, between the sheets that `benchmarks.prompts` and `benchmarks.features` have left."""
+    net = fv.load("hf:facebook/dinov2-small")
+    heads = fv.head(["encoder.layer.1.attention", "encoder.layer.6.attention"], "0-3")
+    pictures = [x.image for x in fv.read_results(fv.survey(net, heads, STORE).folder)]
+    contact_sheet(
+        [("DINOv2-small, heads 0 to 3 of layers 1 and 6", pictures)], OUT / "heads.png", 224
+    )
+    prompts, middle, features = (
+        Image.open(OUT / f"{x}.png") for x in ("prompts", "heads", "features")
+    )
+    first_row = features.crop((0, 0, features.width, features.height // 3)).resize(prompts.size)
+    ImageDraw.Draw(first_row).text(
+        (2, 1), "Features of a TopK dictionary on its layer 3", "black", font_size=12
+    )
+    sheet = Image.new("RGB", (prompts.width, 3 * prompts.height))
+    for row, part in enumerate((prompts, middle, first_row)):
+        sheet.paste(part, (0, row * prompts.height))
+    sheet.save(IMAGES / "transformers.jpg", quality=85)
+
+
 def glyphs() -> None:
     pictures = drawn(fv.load("glyphs"), "fc2", range(36))
     contact_sheet([("0 to H", pictures[:18]), ("I to Z", pictures[18:])], IMAGES / "glyphs.jpg", 64)
 
 
 if __name__ == "__main__":
-    for figure in (glyphs, units, methods, natural, vit):
+    for figure in (glyphs, units, methods, natural, vit, transformers):
         if figure.__name__ in sys.argv[1:] or not sys.argv[1:]:
             figure()

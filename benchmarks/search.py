@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import random
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ from torch import nn
 import featviz as fv
 from benchmarks.measuring import print_table
 from featviz.analyses.words import read_words
+from featviz.gallery.search import index_script
 
 _UNITS = 50_000
 _TIMED = """async (query) => {
@@ -41,8 +41,7 @@ def main() -> None:
             ]
             for x in range(_UNITS)
         ]
-        data = json.dumps({"run": run.name, "layer": "0", "rows": rows})
-        (run / "_pages/0.search.js").write_text(f"featviz.index({data});")
+        (run / "_pages/0.search.js").write_bytes(index_script(run.name, "0", rows))
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto((Path(run).parent / "index.html").as_uri())
         queries = ["dog", "wheel", "dog face", "p", "photo", "nothing at all"]

@@ -19,8 +19,14 @@ def search_script(run: Run, layer: str, records: Sequence[Record]) -> bytes:
         for x in records
         if x.kind != "gradient"
     ]
-    data = json.dumps({"run": run.path.name, "layer": layer, "rows": rows}, separators=(",", ":"))
-    return "featviz.index({});\n".format(data.replace("<", "\\u003c")).encode()
+    return index_script(run.path.name, layer, rows)
+
+
+def index_script(run: str, layer: str, rows: Sequence[Sequence[object]]) -> bytes:
+    """The rows stand in a string, since browsers parse JSON far faster than script."""
+    data = json.dumps({"run": run, "layer": layer, "rows": rows}, separators=(",", ":"))
+    literal = json.dumps(data).replace("<", "\\u003c")
+    return f"featviz.index(JSON.parse({literal}));\n".encode()
 
 
 def _texts(record: Record) -> dict[str, float]:

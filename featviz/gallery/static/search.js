@@ -6,7 +6,15 @@ const box = document.getElementById("query");
 const units = new Map(); // "subject/layer/key" -> what all runs know of the unit
 let loading = null;
 
-const plain = (text) => ` ${text.toLowerCase().split(/[^\p{L}\p{N}]+/u).filter(Boolean).join(" ")} `;
+const plain = (text) => ` ${text} `.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, " ");
+const phrases = new Map(); // each text once, since many units share a word or a photo
+
+function phraseOf(text) {
+  let phrase = phrases.get(text);
+  if (!phrase) phrases.set(text, (phrase = { text, words: plain(text), fit: 0 }));
+  return phrase;
+}
+
 const pathOf = (run, ...parts) => [run.folder, ...parts].map(encodeURIComponent).join("/");
 
 window.featviz = {
@@ -18,7 +26,7 @@ window.featviz = {
       if (!units.has(id)) units.set(id, { layer, key, name, run, texts: [], pictures: {} });
       const unit = units.get(id);
       if (drawn && !run.minimize) unit.pictures[run.task] ??= run;
-      for (const [text, weight] of texts) unit.texts.push({ text, weight, task: run.task, words: plain(text) });
+      for (const [text, weight] of texts) unit.texts.push({ phrase: phraseOf(text), weight, task: run.task });
     }
   },
 };
@@ -31,11 +39,17 @@ function loadIndex() {
 }
 
 // A whole word counts in full, and the start of one a little.
-function matchOf(unit, whole) {
+function rate(query) {
+  const whole = plain(query), start = whole.trimEnd();
+  for (const phrase of phrases.values()) {
+    phrase.fit = start && phrase.words.includes(start) ? (phrase.words.includes(whole) ? 1 : 0.01) : 0;
+  }
+}
+
+function matchOf(unit) {
   let score = 0, best = null, most = 0;
   for (const entry of unit.texts) {
-    if (!entry.words.includes(whole.trimEnd())) continue;
-    const own = entry.words.includes(whole) ? entry.weight : entry.weight / 100;
+    const own = entry.weight * entry.phrase.fit;
     score += own;
     if (own > most) [best, most] = [entry, own];
   }
@@ -52,7 +66,7 @@ function tileOf({ unit, best }) {
   const pictures = make("span", { className: shown.length > 1 ? "pair" : "" });
   pictures.append(...shown.map((other) =>
     make("img", { src: pathOf(other, other.folders[unit.layer], `${unit.key}.png`), alt: name, loading: "lazy" })));
-  tile.append(pictures, ...[name, why + best.text].map((textContent) => make("span", { className: "caption", textContent })));
+  tile.append(pictures, ...[name, why + best.phrase.text].map((textContent) => make("span", { className: "caption", textContent })));
   return tile;
 }
 
@@ -61,12 +75,8 @@ async function search() {
   history.replaceState(null, "", `${location.pathname}${query && `?${new URLSearchParams({ q: query })}`}${location.hash}`);
   if (query) await (loading ??= loadIndex());
   if (query !== box.value.trim()) return;
-  const whole = plain(query), found = [];
-  for (const unit of whole.trim() ? units.values() : []) {
-    const match = matchOf(unit, whole);
-    if (match) found.push(match);
-  }
-  found.sort((a, b) => b.score - a.score);
+  rate(query);
+  const found = Array.from(units.values(), matchOf).filter(Boolean).sort((a, b) => b.score - a.score);
   document.getElementById("found").replaceChildren(...found.slice(0, MOST_FOUND).map(tileOf));
   const described = featviz.runs.some((run) => run.task === "describe");
   document.getElementById("found-count").textContent = query &&
