@@ -180,12 +180,14 @@ class Recipe(Distortions):
             return round(self.start_size * self.growth ** (self.stages - 1))
         return self.size
 
+    def usual_space(self, model: tuple[int, ...]) -> tuple[int, ...]:
+        """The picture's lengths when no size is given. They may be past the limit."""
+        scale = (self.own_size or max(model)) / max(model)
+        return tuple(max(1, round(length * scale)) for length in model)
+
     def space(self, size: limits.Size | None, model: tuple[int, ...]) -> tuple[int, ...]:
         """The finished picture's lengths, for a model whose input has the lengths `model`."""
-        if size is None:
-            scale = (self.own_size or max(model)) / max(model)
-            size = [max(1, round(length * scale)) for length in model]
-        return limits.lengths("size", size, len(model))
+        return limits.lengths("size", self.usual_space(model) if size is None else size, len(model))
 
     def schedule(self, space: tuple[int, ...], total: int | None) -> list[Stage]:
         """The stages. A `total` is shared out in the method's own proportions."""

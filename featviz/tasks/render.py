@@ -107,7 +107,7 @@ class RenderTask(Task[Group]):
             changed |= {
                 f"{case}.{k}": (x, usual.when.get(case, {}).get(k)) for k, x in values.items()
             }
-        size = request.space, usual.choose_recipe("deep").space(None, self.net.shape[1:])
+        size = request.space, usual.choose_recipe("deep").usual_space(self.net.shape[1:])
         own = unusual(steps=(request.steps, None), seed=(request.seed, 0), size=size)
         return unusual(**changed) | own | unusual(precision=(self.net.precision, "auto"))
 

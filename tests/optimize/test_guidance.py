@@ -194,7 +194,8 @@ def test_every_method_fades_what_the_unit_ignores(method):
         options["images"] = torch.rand(4, 3, 32, 32)
     if method.startswith("maco"):  # its own crops would carry the unit all over the picture
         options |= {"crop": [1, 1], "views": 4}
-    objective = fv.layer("output") if method == "invert" else fv.channel("output", 0)
+    whole = method in ("invert", "caricature")
+    objective = fv.layer("output") if whole else fv.channel("output", 0)
     net = wrap(left, (3, 32, 32))
     (result,) = fv.render(net, objective, method, 32, 9, transparency=True, **options)
     assert result.transparency.shape == (32, 32)
