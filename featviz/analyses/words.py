@@ -1,8 +1,8 @@
 """`describe`: words that an image-text model suggests for a unit.
 
 After SemanticLens (Dreyer et al. 2025), a unit is the mean embedding of its best crops, and its
-clarity is their mean cosine. After CLIP-Dissect (Oikarinen and Weng 2023), what all units of a
-layer share is taken off first, or they would all get the same words.
+clarity is their mean cosine. The strongest crops weigh most in both. After CLIP-Dissect (Oikarinen
+and Weng 2023), what a layer's units share is taken off first, or all would get the same words.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ _TEMPLATE = "a photo of a {}."
 _LISTED = 10
 _MOST_REMEMBERED = 4096  # embeddings of crops, which units often share
 _EMPHASIS = 3  # a crop weighs as this power of its activation above the unit's mean
+_LEAST_WEIGHT = 1e-3  # so that a unit with one strong photo still has pairs to compare
 
 
 class Description(list[tuple[str, float]]):
@@ -167,10 +168,12 @@ class Describer:
             inputs = net.normalize(torch.cat(sized).clamp(0, 1)).to(net.weight)
             features = net.module.get_image_features(pixel_values=inputs)  # type: ignore[operator]
             self._seen |= dict(zip(new, pooled(features), strict=True))
-        vectors, count = torch.stack([self._seen[key] for key in keys]), len(keys)
-        pairs = float((vectors @ vectors.T).sum()) - count
-        clarity = pairs / (count * (count - 1)) if count > 1 else None
-        return Embedded(F.normalize(torch.tensor(look.weights).float() @ vectors, dim=0), clarity)
+        vectors = torch.stack([self._seen[key] for key in keys])
+        weights = torch.tensor(look.weights).float().clamp(min=_LEAST_WEIGHT)
+        pairs = weights.outer(weights).triu(1)
+        cosine = (pairs * (vectors @ vectors.T)).sum() / pairs.sum()
+        clarity = float(cosine) if len(keys) > 1 else None
+        return Embedded(F.normalize(weights @ vectors, dim=0), clarity)
 
     def words(self, unit: Embedded, shared: Tensor | None) -> Description:
         own = unit.mean if shared is None else unit.mean - shared
