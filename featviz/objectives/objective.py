@@ -169,9 +169,9 @@ def direction(
                     "Each row must be one direction"
                     + (": transpose them." if len(matrix) == found.channels else " in that layer."),
                 )
-            yield from (
-                Unit.of(Direction(found.name, matrix[row], power, row, file)) for row in chosen
-            )
+            for row in chosen:  # the label tells apart the rows of two files in one folder
+                label = f"{file}[{row}]" if file else None
+                yield Unit.of(Direction(found.name, matrix[row], power, row), label)
 
     return Objective(units)
 

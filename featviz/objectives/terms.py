@@ -188,7 +188,6 @@ class Direction(Term):
     vector: Tensor
     power: float
     row: int
-    file: str = ""  # the name of the file that it is from
 
     def identity(self) -> list[object]:
         return [self.layer, self.vector, self.power]
@@ -224,7 +223,7 @@ class Direction(Term):
         return dots.view(len(dots), len(terms), *activations.shape[2:])
 
     def __str__(self) -> str:
-        return f"direction({', '.join(filter(None, [self.layer, self.file, str(self.row)]))})"
+        return f"direction({self.layer}, {self.row})"
 
 
 def _sharpened(dots: Tensor, lengths: Tensor, power: float) -> Tensor:

@@ -161,7 +161,7 @@ def test_search_puts_exact_matches_first(page, make):
     make("layer=conv2", "directions=d.npy", "channel=all", "steps=0")
     for layer, query, wanted in (
         ("fc", "A", ["1 a", "0 cat", "2 hat"]),
-        ("conv2", "1", ["direction(conv2, d.npy, 1)"]),
+        ("conv2", "1", ["direction(conv2, 1): d.npy[1]"]),
     ):
         page.goto(url("pyramid", layer))
         page.fill("#search", query)

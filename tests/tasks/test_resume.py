@@ -159,3 +159,13 @@ def test_labels_and_titles_follow_the_latest_run_without_redrawing(tmp_path):
     summary = fv.survey(wrap(model), fv.direction("fc", vectors.flip(0), rows=1), tmp_path, steps=1)
     assert (summary.drawn, records(tmp_path)[-1]["title"]) == (0, "direction(fc, 1)")
     assert "direction(fc, 1)" in (summary.folder / "_pages/fc.js").read_text()
+
+
+def test_a_direction_keeps_its_released_title_and_names_its_file(small, tmp_path):
+    for name, rows in (("a.pt", [0, 1]), ("b.pt", [2, 3])):
+        torch.save(torch.eye(8)[rows], tmp_path / name)
+        fv.survey(small, fv.direction("conv2", tmp_path / name, rows=1), tmp_path / "out", steps=1)
+    assert sorted((x["title"], x["label"]) for x in records(tmp_path / "out")) == [
+        ("direction(conv2, 1)", "a.pt[1]"),
+        ("direction(conv2, 1)", "b.pt[1]"),
+    ]
