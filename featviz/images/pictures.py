@@ -14,6 +14,7 @@ from torch import Tensor
 _PLOT_WIDTH, _PLOT_HEIGHT = 448, 224
 _MOST_PANELS = 64
 _FRAME_MILLISECONDS, _LAST_FRAME_MILLISECONDS = 80, 1500
+_OPENCV_ORDER = {"L": "L", "RGB": "BGR", "RGBA": "BGRA"}
 _HEAT_COLOURS = ((0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164))
 
 
@@ -42,10 +43,20 @@ def from_image(image: Image.Image) -> Tensor:
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).contiguous() / 255
 
 
-def encode(image: Image.Image, kind: str = "PNG") -> bytes:
+def encode(image: Image.Image) -> bytes:
+    """A gray, RGB or RGBA image as a PNG.
+
+    OpenCV takes a third of Pillow's least time, and a textured picture comes out no larger.
+    """
+    import cv2
+
+    levels = np.frombuffer(image.tobytes("raw", _OPENCV_ORDER[image.mode]), np.uint8)
+    return cv2.imencode(".png", levels.reshape(image.height, image.width, -1))[1].tobytes()
+
+
+def encode_photo(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
-    # Harder compression takes several times as long and barely shrinks a textured picture.
-    image.save(buffer, kind, compress_level=1, quality=88)
+    image.save(buffer, "JPEG", quality=88)
     return buffer.getvalue()
 
 

@@ -18,7 +18,7 @@ from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.images.figures import Shown
 from featviz.images.photos import read_photos
-from featviz.images.pictures import encode, to_image
+from featviz.images.pictures import encode, encode_photo, to_image
 from featviz.images.sources import Photos, Source
 from featviz.network import Network
 from featviz.objectives import Objective, Unit
@@ -196,7 +196,7 @@ def save_thumbnails(run: Run, source: Source, indices: Sequence[int]) -> dict[in
             raise FeatvizError(f"'{source.name(index)}' changed during the scan.", "Run it again.")
         image = to_image(picture)
         image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-        content = encode(image, "JPEG")
+        content = encode_photo(image)
         names[index] = f"{digest(content, length=16)}.jpg"
         write_all({run.thumbnails / names[index]: content}, run.scratch)
     return names

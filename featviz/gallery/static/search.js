@@ -56,6 +56,21 @@ function matchOf(unit) {
   return best && { unit, score, best };
 }
 
+// How many units match, and the best few in order. Sorting them all would take most of the time.
+function bestMatches() {
+  const best = [];
+  let count = 0;
+  for (const unit of units.values()) {
+    const match = matchOf(unit);
+    if (!match) continue;
+    count += 1;
+    if (best.length === MOST_FOUND && match.score <= best.at(-1).score) continue;
+    best.splice(best.findLastIndex((other) => other.score >= match.score) + 1, 0, match);
+    best.length = Math.min(best.length, MOST_FOUND);
+  }
+  return { best, count };
+}
+
 function tileOf({ unit, best }) {
   const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
   const runs = [unit.pictures.render, unit.pictures.exemplars].filter(Boolean);
@@ -76,11 +91,11 @@ async function search() {
   if (query) await (loading ??= loadIndex());
   if (query !== box.value.trim()) return;
   rate(query);
-  const found = Array.from(units.values(), matchOf).filter(Boolean).sort((a, b) => b.score - a.score);
-  document.getElementById("found").replaceChildren(...found.slice(0, MOST_FOUND).map(tileOf));
+  const { best, count } = bestMatches();
+  document.getElementById("found").replaceChildren(...best.map(tileOf));
   const described = featviz.runs.some((run) => run.task === "describe");
   document.getElementById("found-count").textContent = query &&
-    `${found.length} found. ${described ? "Suggested words are a model's guesses." : "task=describe adds words to search by."}`;
+    `${count} found. ${described ? "Suggested words are a model's guesses." : "task=describe adds words to search by."}`;
 }
 
 box.addEventListener("focus", () => (loading ??= loadIndex()));
