@@ -70,6 +70,14 @@ when:
     noise_fades: true
     tv: 0.1
     spike_cap: 3
+  pooled:   # whole objects gain from a quieter recipe, which would weaken a token's textures
+    steps: [0, 30, 60]
+    branches: [0.2, 0.35]
+    spread: 0.7
+    chroma: 1.2
+    colour_shift: 0.1
+    noise: 0.5
+    tv: 0.16
   small:    # steps are cheap, and L2 keeps the few pixels from saturating too soon
     steps: [12, 12, 176]
     growth: 1.2

@@ -18,7 +18,7 @@ from featviz.schema import choice
 # Part of each run's hash. Raise it when the same settings start to give different pictures.
 RECIPE_VERSION = 1
 FORMER_NAMES = {"pyramid_v1": "pyramid"}
-CASES = ("linear", "shallow", "middle", "deep", "patches", "small", "neuron", "retry")
+CASES = ("linear", "shallow", "middle", "deep", "patches", "pooled", "small", "neuron", "retry")
 _SAME_FOR_ALL_LAYERS = ("size", "start_size", "photo", "whole_layer")
 
 MethodSource = str | os.PathLike[str] | Mapping[str, Any]  # a name, a YAML file, or its contents

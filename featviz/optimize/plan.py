@@ -124,6 +124,8 @@ def make_plan(request: Request, unit: Unit) -> Plan:
     scored = layers_named(net, {term.layer for term in unit.terms})
     measured = {layer.name: measure_response(net, layer) for layer in scored}
     cases = [kind_of(net, measured[scored[-1].name])]
+    if cases == ["patches"] and measured[scored[-1].name].values.ndim == 2:
+        cases.append("pooled")
     if cases != ["linear"] and max(net.shape[1:]) <= _SMALL:
         cases.append("small")
     if cases[0] != "linear" and any(isinstance(term, Neuron) for term in unit.terms):

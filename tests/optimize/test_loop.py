@@ -1,6 +1,7 @@
 """The loop: known optima, units that resist, and independence of the batch."""
 
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -8,6 +9,8 @@ from torch import nn
 import featviz as fv
 from featviz import methods
 from featviz.network import gates
+from featviz.optimize.plan import make_plan
+from featviz.optimize.request import Request
 from tests.nets import Made, Small, brittle, colours, draw, half_dead, wrap
 
 
@@ -228,3 +231,17 @@ def test_selectivity_is_the_rank_on_the_units_own_picture():
     conv = colours()
     conv.bias.data[1:] = 5
     assert draw(wrap(nn.Sequential(conv)), "0").selectivity == 3
+
+
+def test_only_a_patch_models_layers_without_positions_get_the_pooled_recipe(small):
+    vit = timm.create_model("test_vit", img_size=128).eval()
+
+    def cases(net, objective):
+        request = Request.of(net, fv.methods.load("pyramid"))
+        with net.borrow():
+            return make_plan(request, next(objective.units(net))).cases
+
+    net = wrap(vit, (3, 128, 128))
+    assert cases(net, fv.channel("blocks.1")) == ["patches"]
+    assert cases(net, fv.channel("head")) == ["patches", "pooled"]
+    assert cases(small, fv.channel("fc")) == ["deep", "small"]
