@@ -3,12 +3,20 @@ BIN := .venv/bin
 
 .PHONY: demo test test-slow bench gpu-check
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+SUPPORTED := -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 13))'
+
+# An environment that is broken, or of a Python that featviz doesn't run on, is made again.
+.PHONY: environment
+environment:
+	@$(BIN)/python $(SUPPORTED) 2>/dev/null || { \
+	  $(PYTHON) $(SUPPORTED) || { \
+	    echo "featviz needs Python 3.10 to 3.13, and $(PYTHON) is $$($(PYTHON) -V 2>&1)."; \
+	    echo "Name another: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; }; \
+	  $(PYTHON) -m venv --clear .venv || { rm -rf .venv; exit 1; }; }
 
 # A stamp for each set of extras, so that pip runs again only when pyproject.toml changes.
 .PRECIOUS: .venv/has-%
-.venv/has-%: pyproject.toml | $(BIN)/python
+.venv/has-%: pyproject.toml | environment
 	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
 	touch $@
 
@@ -24,7 +32,7 @@ test: .venv/has-test
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
-test-slow: .venv/has-test .venv/has-submitit .venv/has-ray
+test-slow: .venv/has-test .venv/has-ray
 	$(BIN)/python -m pytest -m slow
 
 gpu-check: .venv/has-test

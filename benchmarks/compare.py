@@ -20,7 +20,7 @@ from benchmarks.contestants import Contest, Entry, enter
 from benchmarks.measuring import apart, print_table
 from benchmarks.subjects import OUT, SIZE, subject
 
-_ROWS = ["pyramid", "pyramid_v1", "lucent", "expert"]
+_ROWS = ["pyramid", "lucent", "expert"]
 _NAMES = {"pyramid": "featviz", "expert": "lucent, expert", "lucent-cut": "lucent, cut short"}
 
 

@@ -45,8 +45,7 @@ def methods() -> None:
     STORE.mkdir(parents=True, exist_ok=True)
     Image.fromarray(data.chelsea()).save(photo)
     settings: list[dict[str, Any]] = [
-        {"method": x}
-        for x in ("pyramid", "natural", "pyramid_v1", "fourier", "classic", "maco_light")
+        {"method": x} for x in ("pyramid", "natural", "fourier", "classic", "maco_light")
     ]
     settings += [{"method": x, "images": photo} for x in ("dream", "accentuate")]
     names = ", ".join(x["method"] for x in settings)

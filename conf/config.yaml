@@ -16,5 +16,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${featviz.out:}/.hydra/${now:%Y-%m-%d_%H-%M-%S}_${oc.env:FEATVIZ_COMMAND,0}
+    dir: ${oc.env:FEATVIZ_SWEEP_LOGS}  # outside the gallery, which is published
     subdir: .
+  callbacks:
+    slurm_jobs: {_target_: featviz.cli.launchers.SlurmJobs}

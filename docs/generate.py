@@ -73,7 +73,8 @@ def reference() -> str:
         "# Reference\n",
         "`python -m docs.generate` writes this page from the code.\n",
         "## Command line\n",
-        "A key that is set for a task that doesn't read it gets a warning or an error.\n",
+        "A key that is set for a task that doesn't read it is an error. Only `task=layers` and\n"
+        "`task=gallery` pass over such keys in a config file.\n",
         "| Key | Default | Tasks | Meaning |\n|---|---|---|---|",
         *keys,
         "\n## Method settings\n",

@@ -1,4 +1,4 @@
-"""Digests by content. Stored keys and folder names depend on them, so they must not change."""
+"""Digests by content. A dataclass counts by the fields that it compares."""
 
 from __future__ import annotations
 
@@ -7,18 +7,9 @@ import functools
 import hashlib
 import inspect
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-
-
-class Identified(ABC):
-    """Something that names stored results. Its digest covers `identity()`, and nothing else."""
-
-    @abstractmethod
-    def identity(self) -> list[object]:
-        """Add an item only when it differs from its default, or stored results get new keys."""
 
 
 def digest(*values: object, length: int = 12) -> str:
@@ -59,8 +50,6 @@ def _tensor_parts(tensor: Any) -> Iterator[str | bytes]:
 
 
 def _children(value: Any) -> list[Any] | None:
-    if isinstance(value, Identified):
-        return value.identity()
     if isinstance(value, Mapping):
         return sorted(value.items(), key=lambda item: str(item[0]))
     if isinstance(value, list | tuple):

@@ -41,10 +41,12 @@ class Notices:
 
     def __init__(self) -> None:
         self._said: set[str] = set()
+        self.warnings: list[str] = []
 
     def __call__(self, message: str, *, warning: bool = False) -> None:
         if message not in self._said:
             self._said.add(message)
+            self.warnings += [message] * warning
             (warn if warning else log.info)(message)
 
 
@@ -59,6 +61,11 @@ def brief(error: BaseException) -> str:
     """Someone else's exception, on one line."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def causes_of(error: BaseException | None) -> list[BaseException]:
+    """The exception, and each one that led to it."""
+    return [error, *causes_of(error.__cause__ or error.__context__)] if error else []
 
 
 @contextlib.contextmanager

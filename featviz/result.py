@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from PIL import Image
 from torch import Tensor
 
 from featviz.errors import FeatvizError, brief
+from featviz.facts import Fact, as_table
+from featviz.images.encoding import encode
 from featviz.images.figures import captioned
-from featviz.images.pictures import encode, encode_animation, encode_array, to_image
+from featviz.images.pictures import encode_animation, encode_array, to_image
 from featviz.schema import Whole, checked
 
 FRAGILE_BELOW = 0.5
@@ -81,6 +84,14 @@ class Result:
 class Results(list[Result]):
     """A list that shows itself in a notebook as a captioned grid of its first pictures."""
 
+    facts: Mapping[str, Fact] = {}  # about the model, if all are of one
+
+    def _repr_html_(self) -> str | None:
+        if not self.facts or not (png := self._repr_png_()):
+            return None
+        picture = f'<img src="data:image/png;base64,{base64.b64encode(png).decode()}" alt="Units">'
+        return f"{picture}<details><summary>The model</summary>{as_table(self.facts)}</details>"
+
     def _repr_png_(self) -> bytes | None:
         return encode(grid(self[:_MOST_SHOWN], 4 if len(self) <= 16 else 8)) if self else None
 
@@ -101,9 +112,9 @@ def grid(
         or not all(isinstance(x, Result) for x in results)
     ):
         raise FeatvizError("grid() takes a list of one or more results of fv.render.")
-    tiles = [(result.to_pil(), _caption(result)) for result in results]
-    side = max(_SMALLEST_TILE, *(max(picture.size) for picture, _ in tiles))
-    figure = captioned(tiles, checked("columns", columns, Whole, ge=1), side)
+    pictures, captions = [x.to_pil() for x in results], [_caption(x) for x in results]
+    side = max(_SMALLEST_TILE, *(max(picture.size) for picture in pictures))
+    figure = captioned(pictures, captions, checked("columns", columns, Whole, ge=1), side)
     if path is not None:
         try:
             Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)

@@ -29,7 +29,7 @@ _EXPECTED = {
     "too_short": "a list of {min_length} numbers",
     "too_long": "a list of {max_length} numbers",
 }
-_QUOTE_IT = 'In YAML, put it in quotes, since 0.10 and 7_1 are read as numbers: "0.10"'
+_QUOTE_IT = 'In YAML, put it in quotes, since 0.10 is read as a number: "0.10"'
 
 
 def _python_int(value: object) -> object:
@@ -44,7 +44,6 @@ def _not_a_flag(value: object) -> object:
 
 
 Whole = Annotated[pydantic.StrictInt, BeforeValidator(_python_int)]
-# Text is accepted, since PyYAML reads 1e-6 as text where Hydra reads a number.
 Real = Annotated[pydantic.FiniteFloat, BeforeValidator(_not_a_flag)]
 Flag = pydantic.StrictBool
 Text = Annotated[pydantic.StrictStr, Field(min_length=1)]

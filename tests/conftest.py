@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import huggingface_hub.constants
 import pytest
 import torch
 from hypothesis import settings
@@ -17,6 +18,16 @@ from tests import nets
 ROOT = Path(__file__).parent.parent
 NETS = Path(nets.__file__)
 SMALL = [f"model={NETS}:Small", "weights=none", "input.shape=[3,16,16]", "precision=fp32"]
+LAUNCHERS = [
+    pytest.param("launcher=joblib", id="joblib"),
+    pytest.param("launcher=submitit_local", id="submitit"),
+    pytest.param(
+        "launcher=ray +hydra.launcher.ray.init._node_ip_address=127.0.0.1 "
+        "hydra.launcher.ray.init.address=local",
+        id="ray",
+        marks=pytest.mark.slow,
+    ),
+]
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -25,6 +36,13 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def away_from_home(tmp_path_factory):
+    """Keeps the logs of the tests' sweeps, and their words, out of the user's home folder."""
+    huggingface_hub.constants.HF_ASSETS_CACHE = str(tmp_path_factory.mktemp("assets"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture

@@ -1,12 +1,17 @@
 """Tiny networks whose right answers are known on paper. The command line loads them from here."""
 
 import logging
+import string
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import featviz as fv
+
+# The default method on the true gradient, with a shallow recipe that is gentle enough to settle.
+TRUE_GRADIENT = {"defaults": ["pyramid"], "soft_gates": 0, "branches": 1, "centre": 0}
+TRUE_GRADIENT["when"] = {"shallow": {"rate": 0.38, "decay": 0.8}}
 
 
 class Made(nn.Module):
@@ -179,3 +184,21 @@ def only_part(model, x):
 def chatty():
     logging.getLogger("some.library").info("a line from a library")
     return nn.Sequential(colours())
+
+
+def save_describer(folder):
+    """A CLIP with random weights, which reads its prompts letter by letter."""
+    import transformers
+
+    letters = [*string.ascii_lowercase, *(f"{x}</w>" for x in string.ascii_lowercase + ".")]
+    vocabulary = {x: i for i, x in enumerate(["<|startoftext|>", "<|endoftext|>", *letters])}
+    transformers.CLIPTokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
+    tower = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    tower["num_attention_heads"] = 1
+    text = tower | {"vocab_size": len(vocabulary), "bos_token_id": 0, "eos_token_id": 1}
+    vision = tower | {"image_size": 16, "patch_size": 8}
+    config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=8)
+    transformers.CLIPModel(config).save_pretrained(folder)
+    transformers.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size=16).save_pretrained(
+        folder
+    )

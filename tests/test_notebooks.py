@@ -18,7 +18,7 @@ def test_the_tutorial_runs_and_shows_its_results(tmp_path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     shown = [output["data"] for output in outputs if "data" in output]
     assert sum("image/png" in data for data in shown) == 1
-    assert sum("<img" in data.get("text/html", "") for data in shown) == 3
+    assert sum("<img" in data.get("text/html", "") for data in shown) == 4
     assert any("left]" in output.get("text", "") for output in outputs)
     assert (tmp_path / "units.pdf").read_bytes().startswith(b"%PDF")
 

@@ -1,5 +1,5 @@
 # The well-known blog recipe: Adam straight on the pixels, growing from 56 to 416 px.
-canvas: input       # the pixels in the model's normalized space
+canvas: input       # the pixels in the model's normalized space, at ImageNet's scale
 start: [150, 180]   # uniform noise, of 255
 start_size: 56
 stages: 12

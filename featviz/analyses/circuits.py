@@ -83,7 +83,7 @@ def circuit(
             pictures = (result.image[None] for result in render(net, objective))
         else:
             search = Search.of(net, objective, images, top, None, "auto", "auto")
-            found = search.find(units, lambda _: None)[0]
+            found = search.find(units, lambda _: None)
             if failed := [unit.title for unit, x in zip(units, found, strict=True) if not x.count]:
                 raise FeatvizError(f"{failed[0]} is NaN or infinite on every photo.")
             pictures = (search.source.pictures([x.index for x in one.strongest]) for one in found)

@@ -100,6 +100,8 @@ def compare_layers(
         raise FeatvizError(
             f"the models' inputs, {list(net.shape)} and {list(other.shape)}, differ in kind."
         )
+    for one in (net, other):
+        one.check_input(source if one.shape == net.shape else None)
     layers = (
         [net.catalog.layer(name) for name in names],
         [counterpart(net, other, x) for x in names],

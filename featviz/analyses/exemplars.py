@@ -17,7 +17,7 @@ from featviz.objectives.objective import check_objective
 from featviz.objectives.scorer import means_on, read_layers
 from featviz.progress import Advance
 from featviz.scan.evidence import Exemplars
-from featviz.scan.passes import Progress, scan
+from featviz.scan.passes import scan
 from featviz.scan.regions import lies_on_picture
 from featviz.scan.tally import Tally
 from featviz.schema import OR_AUTO, checked
@@ -62,14 +62,16 @@ class Search:
             workers = min(8, os.cpu_count() or 1) if isinstance(images, str | os.PathLike) else 0
         undo = net.normalize.undo if normalized else None
         source = Source(images, shape, net.preparation, is_own, undo)
+        if not normalized:  # or the photos would reach the model as they are, whatever is assumed
+            net.check_input(source)
         return cls(
             net, units, source, checked("top", top, limits.Top), int(batch_size), int(workers)
         )
 
     def find(
         self, units: list[Unit], advance: Advance, checkpoint: Path | None = None
-    ) -> tuple[list[Exemplars], Progress]:
-        """The exemplars of these of its units, and which files were skipped."""
+    ) -> list[Exemplars]:
+        """The exemplars of these of its units."""
         forms: dict[object, dict[str, Unit]] = {}
         for unit in units:
             forms.setdefault((unit.form, unit.only is None), {})[unit.key] = unit
@@ -86,7 +88,7 @@ class Search:
                 tally.units, tally.results(states, self.source.name), strict=True
             )
         }
-        return [replace(found[x.layer, x.key], load=self.source.pictures) for x in units], progress
+        return [replace(found[x.layer, x.key], load=self.source.pictures) for x in units]
 
 
 def top_channel(search: Search) -> Objective:

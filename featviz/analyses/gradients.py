@@ -19,10 +19,9 @@ from featviz.network.borrow import unwrap
 from featviz.network.classes import before_squashing
 from featviz.network.devices import is_host
 from featviz.network.faults import differentiating, no_gradient
-from featviz.network.gates import nodes_under
 from featviz.network.outputs import WHOLE, floats_in
 from featviz.network.placement import StraysMoved
-from featviz.network.rules import BackwardRules, Guided
+from featviz.network.rules import BackwardRules, Guided, HandWrittenRelus
 from featviz.objectives.channels import Channels, select
 from featviz.objectives.terms import channel_means
 from featviz.schema import Real, checked
@@ -201,10 +200,10 @@ def top_signs(net: Network, read: Layer, means: Tensor) -> Tensor:
     if is_sigmoid or len(net.labels or net.own_labels or ()) == 2:
         return ones.where(~negative, -1)
     if negative.any():
-        net.say(
-            f"'{read.name}' is a single output, and below 0 here. If it is a binary logit, this "
-            "gradient explains the class that lost: negate it, or give the model two labels.",
-            warning=True,
+        raise FeatvizError(
+            f"'{read.name}' is a single output, and below 0 here, so its top class is in doubt.",
+            "For the gradient of the output itself, add channel=0 (target=0 in Python).",
+            "If it is the logit of two classes, name them: labels=[negative,positive]",
         )
     return ones
 
@@ -228,7 +227,9 @@ def _gradient(
     for part in inputs.split(len(inputs) if at_once else 1):
         leaf = part.clone().requires_grad_()
         filled = net.reader.filled(leaf)
-        with BackwardRules(rule) if guided else contextlib.nullcontext():
+        with contextlib.ExitStack() as rules:
+            for mode in (BackwardRules(rule), HandWrittenRelus(rule)) if guided else ():
+                rules.enter_context(mode)
             kept = net.reader.outputs(filled, [raw if sees_raw else read], lambda _, x: x, cut)
         leaves.append(leaf if cut is None else kept[cut.name])
         if sees_raw and at_once and len(filled) == len(part):
@@ -241,8 +242,6 @@ def _gradient(
     found: Any = [None]
     if scores.requires_grad:
         total = (scores.flatten() * signs[: scores.numel()].to(scores)).sum()
-        if guided:
-            _warn_of_unguided(net, total)
         with running(BACKWARD):
             found = torch.autograd.grad(total, leaves, allow_unused=True)
     if any(part is None for part in found):
@@ -261,24 +260,6 @@ def _gradient(
     if cut is not None and len(inputs) < net.probe.smallest_batch:
         found = [found[0].chunk(2, axis)[0]]
     return torch.cat(found, axis).to(inputs.device)
-
-
-def _warn_of_unguided(net: Network, total: Tensor) -> None:
-    """Guided backprop can't see into a custom Function, nor know a ReLU that is written by hand."""
-    names = {
-        node.name().removesuffix("Backward") for node in nodes_under(total) if _is_custom(node)
-    }
-    names |= {f"{name}()" for name in net.probe.functions & {"gt", "ge", "lt", "le", "maximum"}}
-    if names := names - {"_Ruled"}:
-        net.say(
-            f"guided backprop leaves {', '.join(sorted(names))} as it is. If that is a ReLU, the "
-            "result is only partly guided: write it as nn.ReLU or F.relu.",
-            warning=True,
-        )
-
-
-def _is_custom(node: object) -> bool:
-    return isinstance(node, torch.autograd.function.BackwardCFunction)
 
 
 def _scores(net: Network, read: Layer, output: Any, target: Explained, count: int) -> Tensor:

@@ -16,12 +16,14 @@ from hydra.core.override_parser.types import Glob, Quote, QuotedString
 from featviz.cli.settings import TEXT_KEYS, Settings
 from featviz.config_files import CONF
 from featviz.errors import FeatvizError
+from featviz.privacy import SOME_TEXT
 
 _TEXT_KEYS = TEXT_KEYS | {"method.preserve_layer"}
 _OPEN_GROUPS = ("method.", "model.", "model_args", "input.")  # their keys needn't exist yet
 # For a config of the user's own, which lacks what conf/config.yaml sets.
 _OWN_CONFIG = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
-_OWN_CONFIG += ["hydra.run.dir=."]
+_OWN_CONFIG += ["hydra.run.dir=.", "hydra.sweep.dir=${oc.env:FEATVIZ_SWEEP_LOGS}"]
+_OWN_CONFIG += ["++hydra.callbacks.slurm_jobs._target_=featviz.cli.launchers.SlurmJobs"]
 _FLAGS_WITH_VALUE = {"--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn"}
 _FLAGS_WITH_VALUE |= {"--cfg", "-c", "--package", "-p", "--info", "-i", "--experimental-rerun"}
 _NUMERIC = re.compile(r"\[.*\]|[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?(,.*)?", re.IGNORECASE)
@@ -29,7 +31,8 @@ _MOST_JOBS = 10_000
 
 
 def rewrite(arguments: Sequence[str]) -> list[str]:
-    flags, overrides, rest = [], [], iter(arguments)
+    # cmd.exe passes single quotes on.
+    flags, overrides, rest = [], [], (re.sub(r"^'(.*=.*)'$", r"\1", x) for x in arguments)
     for argument in rest:
         if argument.startswith("--") and "=" in argument:
             flags += argument.split("=", 1)
@@ -74,10 +77,14 @@ def _override(text: str, sweeps: bool, launches: bool) -> str:
     left = f"++{key}" if key.startswith(_OPEN_GROUPS) else left
     if value == "null":
         return f"{left}={value}"
-    if key == "labels" and re.fullmatch(r"\[.*\]", value):
+    if re.search(rf"\b{SOME_TEXT}\b", value) and key.startswith("model_args"):
+        raise FeatvizError(f"a gallery doesn't keep the text of {key}.", f"Replace {SOME_TEXT}.")
+    if key.startswith("model_args"):  # Hydra would read 1_0 as ten
+        value = re.sub(r"(?<![^\[,:])\s*(\d+(_\d+)+)(?![^\],}])", r"'\1'", value)
+    if key in ("labels", "weights_skip") and re.fullmatch(r"\[.*\]", value):
         lists = (_split(names[1:-1]) for names in _split(value))
         return f"{left}=" + ",".join(f"[{','.join(map(_quoted, names))}]" for names in lists)
-    if key == "head":
+    if key in ("head", "weights_skip"):
         return f"{left}={_quoted(value)}"
     if key in ("layer", "channel"):
         value = re.sub(r"^choice\((.*)\)$", r"\1", value)
@@ -88,7 +95,9 @@ def _override(text: str, sweeps: bool, launches: bool) -> str:
             return f"{left}={','.join(_selection(key, part) for part in _split(value))}"
         return f"{left}={_selection(key, value)}"
     is_file = key in ("input.mean", "input.std") and not _NUMERIC.fullmatch(value)
-    is_path = key.startswith("model_args.") and (not value.isascii() or "=" in value)
+    is_path = key.startswith("model_args.") and (
+        not value.isascii() or re.search(r"=|^\$\{", value)
+    )
     if key == "model" and value.startswith("{"):  # a mapping with a _target_
         return f"{left}={value}"
     if key in _TEXT_KEYS or is_file or (is_path and value[0] not in "[{"):

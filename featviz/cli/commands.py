@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import json
-import os
 import re
-import shlex
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from featviz import methods
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from featviz import methods, shell
 from featviz.cli.objective import is_expression
-from featviz.cli.settings import PATH_KEYS, Settings, read_by
+from featviz.cli.settings import TEXT_KEYS, Settings, read_by
+from featviz.network import Network
+from featviz.privacy import publishable
 from featviz.tasks.task import Target
 
 _LEFT_OUT = {"layer", "channel", "method", "shard", "shards", "redo", "dry_run", "device", "only"}
 _LEFT_OUT |= {"batch_size", "workers", "verbose"}
-_FILL_IN = "/PATH/TO"  # stands for a folder that a shared page must not show
 
 
-def command_maker(settings: Settings, *, alone: bool = False) -> Callable[[Target], str]:
+def command_maker(
+    settings: Settings, net: Network | None, *, alone: bool = False
+) -> Callable[[Target], str]:
     """A function that gives the command that makes one unit again, in the same folder.
 
     `alone` is for circuits that have no graph, which a selection of one unit would get.
     """
-    words, as_typed = _words(settings), _selection(settings)
+    words, as_typed = _words(settings, net), _selection(settings)
     # A layout is part of the folder's hash, together with the names that it was given for.
     pinned = settings.layout is not None and as_typed.get("layer")
 
@@ -42,22 +44,22 @@ def command_maker(settings: Settings, *, alone: bool = False) -> Callable[[Targe
             del chosen["channel"]
         if alone or not is_channel or pinned not in (False, None, target.layer) or not chosen:
             chosen["only"] = f"{target.layer}/{target.key}"
-        selection = [f"{key}={value}" for key, value in chosen.items() if value is not None]
-        return shlex.join(["python", "-m", "featviz", *words, *selection])
+        selection = [f"{key}={publishable(key, x)}" for key, x in chosen.items() if x is not None]
+        return shell.command([*words, *selection])
 
     return command
 
 
-def model_command(settings: Settings) -> str:
+def model_command(settings: Settings, net: Network | None) -> str:
     """The start of a command for the same model and folder, to which a page adds a task."""
     shared = {
         key for key in Settings.model_fields if (use := read_by(key)) and "layers" in use.tasks
     }
     kept = {key: value for key, value in settings if key in {*shared, "out", "name"} - {"layout"}}
-    return shlex.join(["python", "-m", "featviz", *_words(Settings(**kept), with_method=False)])
+    return shell.command(_words(Settings(**kept), net, with_method=False))
 
 
-def _words(settings: Settings, *, with_method: bool = True) -> list[str]:
+def _words(settings: Settings, net: Network | None, *, with_method: bool = True) -> list[str]:
     changed = {key: value for key, value in settings.changed().items() if key not in _LEFT_OUT}
     for group in ("input", "model_args"):
         changed |= {
@@ -65,7 +67,8 @@ def _words(settings: Settings, *, with_method: bool = True) -> list[str]:
         }
     if with_method and settings.draws:
         changed |= _method_overrides(settings.method)
-    return [f"{key}={_spelled(key, value)}" for key, value in changed.items()]
+    in_code = net.has_in_code if net else lambda _: False
+    return [f"{k}={_spelled(k, publishable(k, x, in_code))}" for k, x in changed.items()]
 
 
 def _selection(settings: Settings) -> dict[str, str]:
@@ -94,21 +97,14 @@ def _method_overrides(method: dict[str, Any]) -> dict[str, Any]:
 
 
 def _spelled(key: str, value: Any) -> str:
-    if isinstance(value, str) and (key in PATH_KEYS or key.startswith("input.")):
-        return _portable(value)
-    if isinstance(value, str):
-        value = re.sub(r"(?<=[,(])\s*(/[^,()]+)", lambda path: _portable(path[1]), value)
-        if not key.startswith("model_args."):
-            return value
-        value = _portable(value)
-    # Hydra's grammar is JSON's, but with bare keys.
-    return re.sub(r'"(\w+)":', r"\1:", json.dumps(value, separators=(",", ":"), ensure_ascii=False))
-
-
-def _portable(text: str) -> str:
-    """Pages get shared, so a path is relative to the working folder, or else marked to fill in."""
-    path = Path(text)
-    if not path.is_absolute():
-        return text
-    near = any(path.is_relative_to(x) and len(x.parts) > 1 for x in (Path.cwd(), Path.cwd().parent))
-    return os.path.relpath(path) if near else f"{_FILL_IN}/{path.name}"
+    """In Hydra's grammar. Text that it would take for a number or a list is quoted."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{name}:{_spelled('', x)}" for name, x in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(_spelled("", item) for item in value) + "]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    is_bare = re.fullmatch(r"(?i)(?!(true|false|null|inf|nan)$)[a-z/][\w./-]*", value, re.ASCII)
+    if is_bare or key in TEXT_KEYS or key.startswith("input.") or (key and value[:2] == "${"):
+        return value
+    return QuotedString(value, Quote.single).with_quotes()

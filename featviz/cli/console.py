@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,13 +16,16 @@ from tqdm import tqdm
 from featviz.errors import FeatvizWarning, log
 
 _HYDRAS_PREFACE = "Error executing job with overrides"
+# Python puts a warning between its place in the code and that line of code.
+_OWN_WARNING = re.compile(r"\A.*?: FeatvizWarning: (.*)\n  .*", re.DOTALL)
 
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stdout if record.levelno < logging.WARNING else sys.stderr
         encoding = stream.encoding or "utf-8"
-        tqdm.write(record.getMessage().encode(encoding, "replace").decode(encoding), stream)
+        text = _OWN_WARNING.sub(r"warning: \1", record.getMessage()).rstrip("\n")
+        tqdm.write(text.encode(encoding, "replace").decode(encoding), stream)
         stream.flush()
 
 
@@ -57,28 +61,19 @@ def forgiving_streams() -> Iterator[None]:
 def connected(verbose: bool) -> Iterator[None]:
     """Show featviz's messages, and other libraries' if `verbose`. Each job needs its own."""
     root, console = logging.getLogger(), _Console()
-    before = log.level, log.propagate, root.level
-    listener = root if verbose else log
-    show = warnings.showwarning
-
-    def show_plainly(message: Any, category: type[Warning], *where: Any) -> None:
-        if issubclass(category, FeatvizWarning):
-            log.warning(f"warning: {message}")
-        else:
-            show(message, category, *where)
-
-    listener.addHandler(console)
-    log.setLevel(logging.DEBUG if verbose else logging.INFO)
-    log.propagate, log.disabled = verbose, False
-    root.setLevel(logging.INFO if verbose else root.level)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", FeatvizWarning)
-            warnings.filterwarnings("default" if verbose else "ignore", module="PIL")
-            warnings.showwarning = show_plainly  # type: ignore[assignment]
-            yield
-    finally:
-        listener.removeHandler(console)
-        log.setLevel(before[0])
-        log.propagate = before[1]
-        root.setLevel(before[2])
+    with warnings.catch_warnings(), contextlib.ExitStack() as undo:
+        for logger in [root] if verbose else [log, logging.getLogger("py.warnings")]:
+            logger.addHandler(console)
+            undo.callback(logger.removeHandler, console)
+        undo.callback(log.setLevel, log.level)
+        undo.callback(root.setLevel, root.level)
+        undo.callback(setattr, log, "propagate", log.propagate)
+        undo.callback(logging.captureWarnings, False)
+        log.setLevel(logging.DEBUG if verbose else logging.INFO)
+        root.setLevel(logging.INFO if verbose else root.level)
+        log.propagate = verbose
+        log.disabled = logging.getLogger("py.warnings").disabled = False
+        warnings.simplefilter("default", FeatvizWarning)
+        warnings.filterwarnings("default" if verbose else "ignore", module="PIL")
+        logging.captureWarnings(True)
+        yield

@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import sys
-import uuid
 from pathlib import Path
 
 from featviz.errors import FeatvizError, Terminated, brief, closest
@@ -22,10 +21,12 @@ def main() -> None:
     try:
         _launch()
     except (KeyboardInterrupt, Terminated) as stop:
-        print(
-            "\nstopped. Finished work is saved: run the same command again to go on.",
-            file=sys.stderr,
-        )
+        from featviz.cli.launchers import SlurmJobs
+
+        said = "stopped. Finished work is saved: run the same command again to go on."
+        if jobs := " ".join(SlurmJobs.still_queued()):
+            said = f"no longer waiting, but the Slurm jobs go on. To stop them: scancel {jobs}"
+        print(f"\n{said}", file=sys.stderr)
         sys.exit(stop.code if isinstance(stop, Terminated) else 128 + signal.SIGINT)
     except Exception as error:
         mistakes = _mistakes(error)
@@ -39,16 +40,13 @@ def main() -> None:
 def _launch() -> None:
     import hydra
     from hydra.core.config_store import ConfigStore
-    from omegaconf import OmegaConf
 
-    from featviz.cli import arguments, console, job, settings, yaml_files
+    from featviz.cli import arguments, config_source, console, job, launchers, settings
     from featviz.config_files import CONF
 
-    yaml_files.install()
+    config_source.install()
     ConfigStore.instance().store("featviz_keys", settings.defaults())
-    OmegaConf.register_new_resolver("featviz.out", job.fixed_part_of_out, replace=True)
-    OmegaConf.register_new_resolver("featviz.home", os.path.expanduser, replace=True)
-    os.environ["FEATVIZ_COMMAND"] = uuid.uuid4().hex[:8]  # two may start in the same second
+    launchers.start_command()
     job.errors_so_far.clear()
     sys.argv[1:] = arguments.rewrite(sys.argv[1:])
     before = os.environ.get("HYDRA_FULL_ERROR", "0")
@@ -64,7 +62,6 @@ def _mistakes(error: Exception) -> list[FeatvizError]:
     """What the user got wrong, or nothing if this is a fault of featviz's own."""
     from hydra.errors import HydraException, MissingConfigException
     from omegaconf.errors import OmegaConfBaseException
-    from yaml import YAMLError
 
     from featviz.cli import job
     from featviz.cli.settings import Settings
@@ -90,16 +87,17 @@ def _mistakes(error: Exception) -> list[FeatvizError]:
         return [
             FeatvizError(f"unknown {group or 'config'} '{name}'.", closest(name, options), choices)
         ]
-    if isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
+    if isinstance(error, HydraException | OmegaConfBaseException):
         key = re.search(r"Could not override '([^']*)'\.\s+To append", text)
         if key:
             return [unknown_key(key[1], [*Settings.all_keys(), "launcher"])]
         sweeps_only = "Only the jobs of a sweep have a number: add -m." if "job.num" in text else ""
         return [FeatvizError(*text.splitlines(), sweeps_only)]
-    if isinstance(error, OSError):  # Hydra makes a sweep's folder under `out` before any job
+    if isinstance(error, OSError):  # Hydra makes the folder of a sweep's logs before any job
         return [
             FeatvizError(
-                f"can't read or write a file ({brief(error)}).", "Check out= and the other paths."
+                f"can't read or write a file ({brief(error)}).",
+                "Check out= and the other paths. hydra.sweep.dir= moves a sweep's logs.",
             )
         ]
     return []

@@ -12,34 +12,44 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from featviz import gallery
-from featviz.cli import console
+from featviz.cli import console, launchers
 from featviz.cli.settings import Settings
 from featviz.config_files import CONF
-from featviz.errors import FeatvizError, log, warn
+from featviz.errors import FeatvizError, log
+from featviz.privacy import SOME_TEXT, hiding
+from featviz.yaml_files import read_yaml
 
 errors_so_far: list[FeatvizError] = []  # Hydra reports only the first failed job of a sweep
 
 
 def run(config: DictConfig) -> None:
     try:
-        with console.connected(config.get("verbose") is True):
+        with console.connected(config.get("verbose") is True), hiding(_private(config)):
             _run(config, HydraConfig.get())
     except FeatvizError as error:
         errors_so_far.append(error)
         raise
 
 
-def fixed_part_of_out(_root_: DictConfig) -> str:
-    """The folder that all jobs of a sweep lie under, even if `out` depends on the job."""
-    written: Any = OmegaConf.to_container(_root_, resolve=False)
-    out = str(written.get("out", "outputs"))
-    varying = re.search(r"\$\{(?!oc\.env:)", out)
-    fixed = os.path.dirname(out[: varying.start()]) if varying else out
-    return os.path.expanduser(OmegaConf.create({"out": fixed}).out or ".")
+def _private(config: DictConfig) -> dict[str, str]:
+    """The texts that a message may quote and a page must not, each with its stand-in."""
+
+    def texts(value: object) -> list[str]:
+        inner = list(value.values()) if isinstance(value, dict) else value
+        if isinstance(inner, list):
+            return [text for item in inner for text in texts(item)]
+        return [value] if isinstance(value, str) else []
+
+    written: Any = OmegaConf.to_container(config, resolve=False)
+    names = re.findall(r"\$\{\s*oc\.env:[\s'\"]*(\w+)", " ".join(texts(written)))
+    arguments = texts([x for key in ("model", "model_args") if type(x := written.get(key)) is dict])
+    variables = {os.environ[name]: f"${{oc.env:{name}}}" for name in names if name in os.environ}
+    return dict.fromkeys(arguments, SOME_TEXT) | variables
 
 
 def _run(config: DictConfig, hydra: HydraConf) -> None:
     os.chdir(hydra.runtime.cwd)  # where the user's relative paths start, under any launcher
+    launchers.restore_gpus(hydra)
     settings = _settings(config, hydra)
     if settings.task == "gallery":
         out = Path(settings.out).expanduser()
@@ -54,8 +64,7 @@ def _run(config: DictConfig, hydra: HydraConf) -> None:
     from featviz.network.devices import share_gpus
 
     respect_cpu_quota()
-    # Slurm and Ray give each job its own GPU. joblib shares out only the cores.
-    if settings.device == "auto" and hydra.runtime.choices.get("hydra/launcher") == "joblib":
+    if settings.device == "auto" and hydra.runtime.choices.get("hydra/launcher") != "basic":
         settings = settings.model_copy(update={"device": share_gpus(hydra.job.num)})
     tasks.run(settings)
 
@@ -64,7 +73,7 @@ def _settings(config: DictConfig, hydra: HydraConf) -> Settings:
     values: Any = OmegaConf.to_container(config, resolve=True)
     chosen, method = hydra.runtime.choices.get("method"), values.get("method") or {}
     if chosen is None and isinstance(method, dict):  # the user's own primary config names none
-        default: Any = OmegaConf.to_container(OmegaConf.load(CONF / "method" / "pyramid.yaml"))
+        default = read_yaml(CONF / "method" / "pyramid.yaml")
         chosen, method = "pyramid", method if "steps" in method else default | method
     values["method"] = {"name": chosen, **method} if isinstance(method, dict) else method
     if isinstance(values.get("model"), dict) and "_target_" in values["model"]:
@@ -76,10 +85,10 @@ def _settings(config: DictConfig, hydra: HydraConf) -> Settings:
             "Give it this first line: # @package _global_",
         )
     if hydra.run.dir != ".":
-        warn("hydra.run.dir has no effect on where results go. Use out=FOLDER.")
+        raise FeatvizError("hydra.run.dir has no effect on where results go.", "Use out=FOLDER.")
     settings = Settings.of(values)
-    overridden = any(x.lstrip("+").startswith("method") for x in hydra.overrides.task)
-    settings.check_all_have_effect(own_method=overridden or chosen != "pyramid")
+    typed = {re.split("[.=]", text.lstrip("+"))[0] for text in hydra.overrides.task}
+    settings.check_all_have_effect(typed, own_method="method" in typed or chosen != "pyramid")
     return settings
 
 

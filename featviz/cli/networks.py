@@ -8,11 +8,15 @@ from pathlib import Path
 import hydra
 import torch
 
+from featviz import questions
+from featviz.cli.launchers import COMMAND
 from featviz.cli.settings import Input, Settings
 from featviz.errors import FeatvizError, log
+from featviz.images.sources import Source
 from featviz.models import load
-from featviz.models.loading import PRESETS
+from featviz.models.origin import PRESETS
 from featviz.network import Network
+from featviz.store import is_own
 
 _loaded: dict[str, Network] = {}  # the last model, for the next job of a sweep
 
@@ -21,18 +25,10 @@ def network_of(settings: Settings) -> Network:
     layouts = dict.fromkeys(settings.layers, settings.layout) if settings.layout else None
     if settings.layout and not layouts:
         raise FeatvizError("layout= describes a layer.", "Name it with layer=.")
-    names: tuple[str, ...] = (
-        "weights",
-        "model_args",
-        "device",
-        "precision",
-        "labels",
-        "forward",
-        "trust_pickle",
-    )
-    names += ("weights_key",)
+    names = ["weights", "weights_key", "weights_skip", "model_args", "trust_pickle"]
+    names += ["device", "precision", "labels", "label_order", "forward"]
     options = {name: getattr(settings, name) for name in names} | dict(settings.input)
-    key = repr((os.environ.get("FEATVIZ_COMMAND"), settings.model, options, layouts))
+    key = repr((os.environ.get(COMMAND), settings.model, options, layouts))
     if key not in _loaded:
         _loaded.clear()
         if "_target_" in repr(settings.model_args):
@@ -41,14 +37,21 @@ def network_of(settings: Settings) -> Network:
                 options["model_args"] = hydra.utils.instantiate(
                     settings.model_args, _convert_="all"
                 )
-        _loaded[key] = load(settings.model, layouts=layouts, **options)
-        log.info(f"loaded {_loaded[key].name} on {_loaded[key].device}")
+        with questions.gathering():
+            net = load(settings.model, layouts=layouts, **options)
+            if questions.are_open() and settings.images:  # the photos may raise more
+                net.check_input(Source(settings.images, net.shape, net.preparation, is_own))
+        _loaded[key] = net
+        log.info(f"loaded {net.name} on {net.device}")
     return _loaded[key]
 
 
 def other_settings(settings: Settings) -> Settings:
     """The keys of the model that `against=` names."""
-    against, own = settings.against, {"weights": None, "weights_key": None, "name": None}
+    against, own = (
+        settings.against,
+        dict.fromkeys(["weights", "weights_key", "name", "label_order"]),
+    )
     if against is None:
         raise FeatvizError(
             "task=compare needs a model to compare with.",
@@ -78,4 +81,9 @@ def other_settings(settings: Settings) -> Settings:
             "layout": None,
         }
         changes["input"] = settings.input if ".py:" in against else Input()
-    return settings.model_copy(update=own | changes)
+        untrained = ".py:" in against and settings.weights == "none"
+        changes["weights"] = settings.against_weights or ("none" if untrained else None)
+    if settings.against_weights and changes.get("weights") != settings.against_weights:
+        raise FeatvizError("against_weights= is for another model string.", "Leave it out.")
+    skipped = settings.weights_skip if changes.get("weights") == against else ()
+    return settings.model_copy(update=own | changes | {"weights_skip": skipped})

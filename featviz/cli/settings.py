@@ -5,15 +5,15 @@ Hydra's defaults, `--help` and the manual's table of keys are all made from this
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from featviz import limits
-from featviz.errors import FeatvizError, warn
-from featviz.schema import OR_AUTO, Flag, Real, Schema, Text, checked, one_of
+from featviz.errors import FeatvizError
+from featviz.schema import ONE_OR_MORE, OR_AUTO, Flag, Real, Schema, Text, checked, one_of
 
 Task = Literal[
     "render",
@@ -37,18 +37,16 @@ UNIT_KEYS = ("objective", "at", "directions", "token", "pool", "head", "text", "
 
 @dataclass(frozen=True)
 class ReadBy:
-    """The tasks that read a key, where not all do. Set for another, it gets a warning."""
+    """The tasks that read a key, where not all do. Set for another, it is an error."""
 
     tasks: tuple[str, ...]
-    refused: bool = False  # an error instead, since the user expects other results
     needs: str | None = None  # it has no effect unless this key is set too
 
 
 _TEXT = "text"  # marks a key whose value reaches featviz as it was typed
-_PATH = "path"  # the same, and it may name a file
 _MODEL, _STORE = ReadBy(_WITH_MODEL), ReadBy(_STORING)
-_DRAW, _WHAT = ReadBy(_DRAWING), ReadBy(("render",), refused=True)
-_UNITS = ReadBy(("render", *_SCANNING), refused=True)
+_DRAW, _WHAT = ReadBy(_DRAWING), ReadBy(("render",))
+_UNITS = ReadBy(("render", *_SCANNING))
 
 
 def _key(default: Any, description: str) -> Any:
@@ -81,16 +79,19 @@ class Settings(Schema):
         "`compare` or `atlas`",
     )
 
-    model: Annotated[Text, _MODEL, _PATH] = _key(
+    model: Annotated[Text, _MODEL, _TEXT] = _key(
         "resnet18",
         "`resnet18`, `resnet50`, `vit`, `glyphs` (no download), `timm:NAME`, `torchvision:NAME`, "
         "`hf:REPO`, `file.py:Name` or `package.module:Name`",
     )
-    weights: Annotated[Text | None, _MODEL, _PATH] = _key(
+    weights: Annotated[Text | None, _MODEL, _TEXT] = _key(
         None, "A checkpoint file, or `none` for random weights"
     )
     weights_key: Annotated[Text | None, _MODEL, _TEXT] = _key(
         None, "Which of the checkpoint's networks to load, such as `teacher` or `ema`"
+    )
+    weights_skip: Annotated[tuple[Text, ...], ONE_OR_MORE, _MODEL] = _key(
+        (), "Modules in the checkpoint that the model does without, such as `[projector]`"
     )
     model_args: Annotated[dict[str, Any], _MODEL] = _key(
         {}, "The constructor's arguments, as `model_args.NAME=VALUE`"
@@ -98,11 +99,14 @@ class Settings(Schema):
     trust_pickle: Annotated[Flag, _MODEL] = _key(
         False, "Let the checkpoint run code, as a whole pickled model must"
     )
-    labels: Annotated[str | list[str] | None, BeforeValidator(_label_texts), _MODEL, _PATH] = _key(
+    labels: Annotated[str | list[str] | None, BeforeValidator(_label_texts), _MODEL, _TEXT] = _key(
         None, "The classes' names: a file, a list, or a folder with a subfolder for each"
     )
-    forward: Annotated[Text | None, _MODEL, _PATH] = _key(
-        None, "A method's name, or `file.py:function`, called as `function(model, inputs)`"
+    label_order: Annotated[Text | None, _MODEL] = _key(
+        None, "How the numbers in a file of labels are sorted: `numbers`, `text` or `lines`"
+    )
+    forward: Annotated[Text | None, _MODEL, _TEXT] = _key(
+        None, "A method's name, `channels_last`, or `file.py:function(model, inputs)`"
     )
     layout: Annotated[Text | None, _MODEL, _TEXT] = _key(
         None, "The chosen layers' axes, such as `BTC`, where they can't be told"
@@ -121,7 +125,7 @@ class Settings(Schema):
         "`channel(conv4,3) - 0.5*neuron(conv3,7)`",
     )
     at: Annotated[Any, _UNITS] = _key(None, "A neuron's position, in place of the centre")
-    directions: Annotated[Text | None, _UNITS, _PATH] = _key(
+    directions: Annotated[Text | None, _UNITS, _TEXT] = _key(
         None, "A `.npy`, `.pt` or `.safetensors` file of vectors. `channel` picks its rows"
     )
     power: Annotated[Real, _UNITS] = _key(0, "The power of the cosine in a direction's score")
@@ -131,27 +135,27 @@ class Settings(Schema):
         None, "Heads of the attention module `layer`: `2`, `0-5` or `all`"
     )
     text: Annotated[Text | None, _UNITS, _TEXT] = _key(None, "A prompt, for a CLIP-like model")
-    sae: Annotated[Text | None, _UNITS, _PATH] = _key(
+    sae: Annotated[Text | None, _UNITS, _TEXT] = _key(
         None, "A sparse autoencoder's file or folder. `channel` picks its features"
     )
-    k: Annotated[limits.Count | None, ReadBy(_UNITS.tasks, True, "sae")] = _key(
+    k: Annotated[limits.Count | None, ReadBy(_UNITS.tasks, "sae")] = _key(
         None, "How many features its TopK keeps, where the file doesn't say"
     )
     variants: Annotated[limits.SeriesLength, _WHAT] = _key(1, "Different pictures of each unit")
-    diversity: Annotated[Real, ReadBy(("render",), True, "variants")] = _key(
+    diversity: Annotated[Real, ReadBy(("render",), "variants")] = _key(
         1.0, "How hard the variants are pushed apart"
     )
     towards: Annotated[Text | None, _WHAT, _TEXT] = _key(
         None, "An objective to interpolate to, such as `channel(conv4,9)`"
     )
-    frames: Annotated[limits.SeriesLength, ReadBy(("render",), True, "towards")] = _key(
+    frames: Annotated[limits.SeriesLength, ReadBy(("render",), "towards")] = _key(
         5, "The length of that series"
     )
     minimize: Annotated[Flag, _WHAT] = _key(False, "Draw what lowers the score")
 
     method: dict[str, Any] = _key(
         {},
-        "`pyramid` (the default), `natural`, `pyramid_v1`, `classic`, `fourier`, `maco`, "
+        "`pyramid` (the default), `natural`, `classic`, `fourier`, `maco`, "
         "`maco_light`; from a photo, `dream`, `accentuate`, `caricature`, `invert`. "
         "Change one with `method.KEY=VALUE`",
     )
@@ -169,34 +173,35 @@ class Settings(Schema):
         False, "Also save each picture with the parts that don't matter faded out"
     )
     animate: Annotated[Flag, _WHAT] = _key(False, "Also save each optimization as a GIF")
-    images: Annotated[Text | None, ReadBy(_RUNNING), _PATH] = _key(
+    images: Annotated[Text | None, ReadBy(_RUNNING), _TEXT] = _key(
         None, "A photo, or a folder of them"
     )
 
-    guided: Annotated[Flag, ReadBy(("gradients",), True)] = _key(False, "Guided backprop")
-    smooth: Annotated[limits.Samples, ReadBy(("gradients",), True)] = _key(0, "SmoothGrad samples")
-    top: Annotated[limits.Top, ReadBy((*_SCANNING, "compare"), True)] = _key(
+    guided: Annotated[Flag, ReadBy(("gradients",))] = _key(False, "Guided backprop")
+    smooth: Annotated[limits.Samples, ReadBy(("gradients",))] = _key(0, "SmoothGrad samples")
+    top: Annotated[limits.Top, ReadBy((*_SCANNING, "compare"))] = _key(
         8, "Photos kept at each end, photos behind a circuit, or changed units to draw"
     )
-    source: Annotated[Text | None, ReadBy(("circuits",), True), _TEXT] = _key(
+    source: Annotated[Text | None, ReadBy(("circuits",)), _TEXT] = _key(
         None, "The earlier layer of a circuit. By default, the stage or block before"
     )
-    workers: Annotated[limits.Workers, OR_AUTO, ReadBy((*_SCANNING, "atlas"), True)] = _key(
+    workers: Annotated[limits.Workers, OR_AUTO, ReadBy((*_SCANNING, "atlas"))] = _key(
         "auto", "Threads that decode photos"
     )
-    words: Annotated[Text | None, ReadBy(("describe",), True), _PATH] = _key(
+    words: Annotated[Text | None, ReadBy(("describe",)), _TEXT] = _key(
         None, "A file of words, one a line, in place of featviz's own"
     )
-    describer: Annotated[Text | None, ReadBy(("describe",), True), _PATH] = _key(
+    describer: Annotated[Text | None, ReadBy(("describe",)), _TEXT] = _key(
         None, "A CLIP-like model of transformers, in place of `google/siglip-base-patch16-224`"
     )
-    against: Annotated[Text | None, ReadBy(("compare",), True), _PATH] = _key(
+    against: Annotated[Text | None, ReadBy(("compare",)), _TEXT] = _key(
         None, "A checkpoint of the same model, `pretrained`, or another model string"
     )
-    grid: Annotated[limits.Grid, ReadBy(("atlas",), True)] = _key(
-        10, "Cells along each side of an atlas"
+    against_weights: Annotated[Text | None, ReadBy(("compare",), "against"), _TEXT] = _key(
+        None, "The checkpoint of that other model"
     )
-    sheet: Annotated[Flag, ReadBy(("gallery",), True)] = _key(
+    grid: Annotated[limits.Grid, ReadBy(("atlas",))] = _key(10, "Cells along each side of an atlas")
+    sheet: Annotated[Flag, ReadBy(("gallery",))] = _key(
         False, "Also export a contact sheet of each chosen layer"
     )
 
@@ -209,7 +214,7 @@ class Settings(Schema):
     batch_size: Annotated[limits.BatchSize, OR_AUTO, ReadBy((*_DRAWING, "exemplars"))] = _key(
         "auto", "Pictures or photos that pass through the model at once"
     )
-    out: Annotated[Text, ReadBy((*_STORING, "gallery")), _PATH] = _key(
+    out: Annotated[Text, ReadBy((*_STORING, "gallery")), _TEXT] = _key(
         "outputs", "The gallery's folder. Open its `index.html`"
     )
     name: Annotated[Text | None, _STORE, _TEXT] = _key(
@@ -259,34 +264,33 @@ class Settings(Schema):
         """The keys whose values are not the defaults."""
         return {k: v for k, v in self if v != Settings.model_fields[k].default}
 
-    def check_all_have_effect(self, own_method: bool) -> None:
-        """Tell the user of keys that are set and would be ignored."""
+    def check_all_have_effect(self, typed: Collection[str], own_method: bool) -> None:
+        """Refuse keys that are set and would be ignored.
+
+        The tasks that only list or rebuild may be run on an experiment's file as it is, so there
+        only the keys that are `typed` on the command line count.
+        """
         changed = self.changed()
-        for key in changed:
-            use = read_by(key)
-            # The other tasks compute in the model's own precision, which is usually this.
-            if use is None or (key, changed[key]) == ("precision", "fp32"):
-                continue
-            if self.task not in use.tasks:
-                message = f"{key}= is a key of task={', '.join(use.tasks)}, not of task={self.task}"
-                if use.refused and self.task in _STORING:
-                    raise FeatvizError(f"{message}.")
-                warn(f"{message}, so it has no effect.")
-            elif use.needs and use.needs not in changed:
-                warn(f"{key}= has no effect without {use.needs}=.")
         has_direction = self.directions or "direction(" in f"{self.objective}{self.towards}"
-        for key, needs, ignored in (
-            (
-                "method",
-                "task=render, or another that draws",
-                own_method and self.task not in _DRAWING,
-            ),
-            ("power", "directions=", self.task in _UNITS.tasks and not has_direction),
-            ("seed", "smooth=", self.task == "gradients" and not self.smooth),
-            ("layer", "sheet=true", self.task == "gallery" and not self.sheet),
-        ):
-            if key in changed and ignored:
-                warn(f"{key}= has no effect here without {needs}.")
+        lacking = {
+            "method": own_method and not self.draws and "task=render, or another that draws",
+            "power": not has_direction and "directions=",
+            "seed": self.task == "gradients" and not self.smooth and "smooth=",
+            "layer": self.task == "gallery" and not self.sheet and "sheet=true",
+        }
+        for key in (x for x in changed if x in typed or self.task in _STORING):
+            use, needs = read_by(key), lacking.get(key)
+            if use and use.needs and use.needs not in changed:
+                needs = f"{use.needs}="
+            # The other tasks compute in the model's own precision, which is usually this.
+            if use and self.task not in use.tasks and changed[key] != "fp32":
+                fault = f"is a key of task={', '.join(use.tasks)}, not of task={self.task}"
+            elif needs:
+                fault = f"has no effect here without {needs}"
+            else:
+                continue
+            advice = "Leave it out." if key in typed else "Take it out of the config file."
+            raise FeatvizError(f"{key}= {fault}.", advice)
 
 
 def read_by(key: str) -> ReadBy | None:
@@ -299,5 +303,4 @@ def defaults() -> dict[str, Any]:
     return values | {"input": dict(Input())}
 
 
-PATH_KEYS = {key for key, field in Settings.model_fields.items() if _PATH in field.metadata}
-TEXT_KEYS = PATH_KEYS | {k for k, field in Settings.model_fields.items() if _TEXT in field.metadata}
+TEXT_KEYS = {key for key, field in Settings.model_fields.items() if _TEXT in field.metadata}

@@ -20,6 +20,7 @@ from featviz.network import Network
 from featviz.objectives import Objective, channel
 from featviz.objectives.channels import has_label
 from featviz.optimize.request import Request
+from featviz.privacy import publishable
 from featviz.store import is_own
 from featviz.tasks.atlas import ICON_SIZE, AtlasTask
 from featviz.tasks.circuits import MOST_WITH_GRAPH, CircuitsTask, run_circuits
@@ -58,21 +59,21 @@ def _render(settings: Settings) -> Summary:
     methods.load(settings.method)  # its mistakes show before the model is loaded
     net = network_of(settings)
     task = RenderTask(_request(settings, net), _objective(settings, net))
-    return run_task(task, destination_of(settings))[0]
+    return run_task(task, destination_of(settings, net))[0]
 
 
 def _gradients(settings: Settings) -> Summary:
     images, net = _images(settings), network_of(settings)
     options = {name: getattr(settings, name) for name in ("size", "guided", "smooth", "seed")}
     task = GradientsTask(net, images, settings.layer, settings.channel, **options)
-    return run_task(task, destination_of(settings))[0]
+    return run_task(task, destination_of(settings, net))[0]
 
 
 def _exemplars(settings: Settings) -> Summary:
     _images(settings)
     net = network_of(settings)
     task = ExemplarsTask(_search(settings, net, _objective(settings, net, "all")))
-    return run_task(task, destination_of(settings))[0]
+    return run_task(task, destination_of(settings, net))[0]
 
 
 def _circuits(settings: Settings) -> Summary:
@@ -92,12 +93,12 @@ def _circuits(settings: Settings) -> Summary:
 
     def destinations(task: str) -> Destination:
         if task == "circuits":
-            return destination_of(settings, alone=not has_graph)
+            return destination_of(settings, net, alone=not has_graph)
         if task == "nodes":
             return destination_of(
-                settings.model_copy(update={"source": None}), handed_on=True, alone=True
+                settings.model_copy(update={"source": None}), net, handed_on=True, alone=True
             )
-        return destination_of(settings.for_task(task), handed_on=True)
+        return destination_of(settings.for_task(task), net, handed_on=True)
 
     task = CircuitsTask(request, search, units, settings.source, has_graph, destinations)
     summary = run_circuits(task)
@@ -111,7 +112,7 @@ def _describe(settings: Settings) -> Summary:
         settings.describer or DESCRIBER, read_words(settings.words), settings.device
     )
     about: dict[str, object] = {
-        x: Path(y).name for x in ("words", "describer") if (y := getattr(settings, x))
+        x: publishable(x, y) for x in ("words", "describer") if (y := getattr(settings, x))
     }
     destination = dataclasses.replace(destination_of(settings), model_command=None)
     tasks = describe_tasks(destination.out, describer, settings.layers, settings.channel, about)
@@ -120,7 +121,12 @@ def _describe(settings: Settings) -> Summary:
 
 def _compare(settings: Settings) -> Summary:
     drawing, against = settings.for_task("render"), other_settings(settings).for_task("render")
-    other, net = network_of(against), network_of(settings)
+    try:
+        other = network_of(against)
+    except FeatvizError as error:
+        advice = "Where that model is another class, against_weights= takes the place of weights=."
+        raise FeatvizError(f"against={settings.against}: {error}", advice) from error
+    net = network_of(settings)
     with net.borrow(), other.borrow():
         shared = [x.name for x in net.catalog.select("all") if x.name in other.probe.layers]
         if not (settings.layer or shared):
@@ -136,14 +142,15 @@ def _compare(settings: Settings) -> Summary:
     )
 
     def destinations(request: Request) -> Destination:
-        return destination_of(drawing if request.net is net else against, handed_on=True).whole()
+        keys = drawing if request.net is net else against
+        return destination_of(keys, request.net, handed_on=True).whole()
 
     requests, name = (
         (_request(drawing, net), _request(against, other)),
         other.weights_name or other.name,
     )
     task = CompareTask(*requests, name, units, source, settings.top, destinations)
-    return run_task(task, destination_of(settings))[0]
+    return run_task(task, destination_of(settings, net))[0]
 
 
 def _atlas(settings: Settings) -> Summary:
@@ -162,7 +169,7 @@ def _atlas(settings: Settings) -> Summary:
     )
     search = _search(settings.model_copy(update={"size": None}), net, channel(settings.layer, 0))
     return run_task(
-        AtlasTask(_request(drawing, net), search, settings.grid), destination_of(settings)
+        AtlasTask(_request(drawing, net), search, settings.grid), destination_of(settings, net)
     )[0]
 
 
@@ -195,12 +202,12 @@ def run(settings: Settings) -> None:
 
 
 def destination_of(
-    settings: Settings, *, handed_on: bool = False, alone: bool = False
+    settings: Settings, net: Network | None = None, *, handed_on: bool = False, alone: bool = False
 ) -> Destination:
     """Work that is `handed_on` has plain channels in it, whatever objective the keys describe."""
     plain = settings.model_copy(update=dict.fromkeys(UNIT_KEYS))
     own, of_channel = (
-        command_maker(x, alone=alone) for x in (settings, plain if handed_on else settings)
+        command_maker(x, net, alone=alone) for x in (settings, plain if handed_on else settings)
     )
     return Destination(
         Path(settings.out).expanduser(),
@@ -210,7 +217,7 @@ def destination_of(
         settings.only,
         settings.name,
         lambda target: (of_channel if target.key.isdigit() else own)(target),
-        model_command(settings),
+        model_command(settings, net),
     )
 
 

@@ -6,24 +6,23 @@ the models' pages are made from a short card of each run, and all cards are kept
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import json
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from featviz import shell
 from featviz.errors import FeatvizError, warn
 from featviz.gallery.diagram import stages_of
 from featviz.gallery.layers import LayerSummary, summarize
 from featviz.gallery.pages import check_free, plain_settings, put, write_index, write_run_pages
+from featviz.gallery.turns import turn
 from featviz.store import Run
-from featviz.store.run import LOCK, PAGES, open_or_warn, run_files
+from featviz.store.run import PAGES, open_or_warn, run_files
 
 _MOST_PICTURED = 24  # runs of one model. Its smaller ones are listed by name
 _MOST_SAMPLES = 8
@@ -74,7 +73,7 @@ class Card:
 
 def update(out: Path, run: Run, layers: Collection[str]) -> None:
     """Bring the gallery up to date after a job has written to these layers of a run."""
-    with _turn(out):
+    with turn(out):
         known, cards, changed = _stored_cards(out), {}, set()
         for file in run_files(out):
             place = _place(out, file.parent)
@@ -101,20 +100,10 @@ def rebuild(out: Path) -> Path:
             "Render some first, or name their folder with out=FOLDER.",
         )
     check_free(out)
-    with _turn(out):
+    with turn(out):
         made = {_place(out, x.parent): _refresh(out, x.parent, None) for x in run_files(out)}
         _write_overviews(out, {place: card for place, card in made.items() if card}, made)
     return out / "index.html"
-
-
-@contextlib.contextmanager
-def _turn(out: Path) -> Iterator[None]:
-    """Jobs take turns, so the last one to build has seen every other's results."""
-    with contextlib.ExitStack() as stack:
-        # Some network file systems have no locks. Each page is still written whole.
-        with contextlib.suppress(NotImplementedError, OSError):
-            stack.enter_context(filelock.FileLock(out / LOCK))
-        yield
 
 
 def _place(out: Path, folder: Path) -> str:
@@ -162,7 +151,7 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
         info.model,
         info.method,
         info.subject,
-        plain_settings(info.settings),
+        plain_settings(info.settings | ({"images": info.photos} if info.photos else {})),
         [layer.name for layer in layers],
         sum(layer.count for layer in layers),
         [pair for row in itertools.zip_longest(*each) for pair in row if pair][:_MOST_SAMPLES],
@@ -175,9 +164,7 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
     )
     own = card.for_scripts() | {"first_layers": [x.name for x in info.layers if x.reads_input]}
     words = [word for word in shlex.split(info.command or "") if word.startswith("out=")]
-    own["sheet_command"] = shlex.join(
-        ["python", "-m", "featviz", "task=gallery", "sheet=true", *words]
-    )
+    own["sheet_command"] = shell.command(["task=gallery", "sheet=true", *words])
     put(run.pages / "_run.js", f"featviz.own = {json.dumps(own)};\n".encode())
     return card
 

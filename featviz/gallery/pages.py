@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 
 from featviz.errors import FeatvizError, plural
+from featviz.facts import as_table
 from featviz.gallery.layers import LayerSummary, page_file
 from featviz.store import Run
 from featviz.store.files import write_all
@@ -92,5 +93,5 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(plural=plural, model_title=_model_title)
+    environment.globals.update(plural=plural, facts_table=as_table, model_title=_model_title)
     return environment

@@ -5,16 +5,16 @@ from __future__ import annotations
 import base64
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from featviz.images.encoding import encode
 from featviz.images.fonts import legible
-from featviz.images.pictures import encode
 
 T = TypeVar("T")
-_GAP, _MOST_SHOWN = 6, 16
+_GAP, _TITLE_HEIGHT, _MOST_SHOWN = 6, 40, 16
 
 
 class Shown(list[T]):
@@ -26,17 +26,25 @@ class Shown(list[T]):
         return "".join(item._repr_html_() for item in first) + more
 
 
-def captioned(tiles: Sequence[tuple[Image.Image, str]], columns: int, side: int) -> Image.Image:
+def captioned(
+    pictures: Iterable[Image.Image],
+    captions: Sequence[str],
+    columns: int,
+    side: int,
+    title: str = "",
+) -> Image.Image:
     """The pictures in a grid, each at most `side` pixels wide and high, above its caption."""
-    columns, size = min(columns, len(tiles)), max(side // 15, 10)
-    lines = max(caption.count("\n") + 1 for _, caption in tiles)
+    columns, size = min(columns, len(captions)) or 1, max(side // 15, 10)
+    lines = max((caption.count("\n") + 1 for caption in captions), default=0)
     wide, high = side + _GAP, side + lines * (size + 3) + 2 * _GAP
-    sheet = Image.new(
-        "RGB", (columns * wide + _GAP, math.ceil(len(tiles) / columns) * high + _GAP), "white"
-    )
+    start, rows = _TITLE_HEIGHT if title else _GAP, math.ceil(len(captions) / columns)
+    sheet = Image.new("RGB", (columns * wide + _GAP, start + rows * high), "white")
     pen = ImageDraw.Draw(sheet)
-    for index, (picture, caption) in enumerate(tiles):
-        left, top = _GAP + index % columns * wide, _GAP + index // columns * high
+    if title:
+        title, font = legible(title, min(20, max(int(1.6 * sheet.width) // len(title), 1)))
+        pen.text((_GAP, 10), title, "black", font)
+    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
+        left, top = _GAP + index % columns * wide, start + index // columns * high
         sheet.paste(ImageOps.pad(picture.convert("RGB"), (side, side), color="white"), (left, top))
         for row, line in enumerate(caption.splitlines()):
             line, font = legible(line, size)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from featviz.digest import Identified
 from featviz.errors import FeatvizError, brief, plural, warn
 from featviz.images.pictures import fits_png, from_image
 from featviz.limits import MAX_PHOTO_PIXELS
@@ -27,9 +28,7 @@ _OTHER_FORMATS = dict.fromkeys((".heic", ".heif"), f"a HEIC photo, {_CONVERT}")
 _OTHER_FORMATS |= dict.fromkeys((".dcm", ".nii"), f"a medical scan, {_CONVERT}")
 _OTHER_FORMATS |= dict.fromkeys((".tif", ".tiff"), f"damaged, or a kind of TIFF {_CONVERT}")
 _OTHER_FORMATS[".npy"] = "a NumPy array: save it as a PNG, or pass it as a tensor from Python"
-# The warning names a folder's first such file each time, so that Python shows it only once.
-_first_stretched: dict[tuple[Path | None, str], str] = {}
-_MOST_LISTED = 10
+MOST_LISTED = 10
 _LONGEST_ASPECT = 32
 
 
@@ -42,6 +41,11 @@ class Preparation:
     squash: bool = False  # ignore the aspect ratio
     crop_rounds_down: bool = False  # transformers floors an odd margin; torchvision rounds it
 
+    def summary(self) -> str:
+        fitted = "squashed to the input's shape" if self.squash else "resized by the shorter side"
+        kept = "the centre" if self.crop == 1 else f"the central {self.crop:.1%}"
+        return fitted if self.squash and self.crop == 1 else f"{fitted}, and {kept} is kept"
+
 
 @dataclass(frozen=True)
 class Letterbox(Preparation):
@@ -49,14 +53,14 @@ class Letterbox(Preparation):
 
     fill: tuple[float, ...] = (0.0,)
 
+    def summary(self) -> str:
+        return "shrunk to fit, and padded"
+
 
 @dataclass(frozen=True)
-class Photo(Identified):
+class Photo:
     name: str
     picture: Tensor
-
-    def identity(self) -> list[object]:
-        return [self.name, self.picture]
 
 
 class UnreadablePhoto(Exception):
@@ -94,8 +98,16 @@ def looks_like_photo(path: Path) -> bool:
     return Image.registered_extensions().get(path.suffix.lower()) in _FORMATS
 
 
-def open_photo(path: Path) -> Image.Image:
+def open_photo(path: Path, scale: DeepScale | None = None) -> Image.Image:
     """An 8-bit RGB image: upright, in sRGB, and on white where it was transparent."""
+    with _opened(path) as file:
+        file.load()
+        ImageOps.exif_transpose(file, in_place=True)
+        return as_viewed(file, scale or DeepScale(lambda: [path]))
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     if not os.path.isfile(path):
         looped = os.path.isdir(path)
         raise UnreadablePhoto("a folder seen before, or locked" if looped else "not a plain file")
@@ -105,9 +117,7 @@ def open_photo(path: Path) -> Image.Image:
         with Image.open(path, formats=[kind for kind in _FORMATS if kind in Image.OPEN]) as file:
             if file.width * file.height > MAX_PHOTO_PIXELS:
                 raise UnreadablePhoto(too_large)
-            file.load()
-            ImageOps.exif_transpose(file, in_place=True)
-            return as_viewed(file, path)
+            yield file
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UnreadablePhoto(too_large) from None
     except UnidentifiedImageError:
@@ -117,10 +127,10 @@ def open_photo(path: Path) -> Image.Image:
         raise UnreadablePhoto(f"damaged ({brief(error).replace(str(path), path.name)})") from None
 
 
-def as_viewed(image: Image.Image, path: Path | None = None) -> Image.Image:
+def as_viewed(image: Image.Image, scale: DeepScale) -> Image.Image:
     profile = image.info.get("icc_profile")
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _in_eight_bits(image, path)
+    if _is_deep(image):
+        image = scale.in_eight_bits(image)
     if image.has_transparency_data:
         white_page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white_page, image.convert("RGBA")).convert("RGB")
@@ -133,30 +143,55 @@ def as_viewed(image: Image.Image, path: Path | None = None) -> Image.Image:
     return image.convert("RGB")
 
 
-def _in_eight_bits(image: Image.Image, path: Path | None) -> Image.Image:
-    """A deep gray image. One that would come out black, or clipped, is stretched with a warning."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    low, high, full = float(values.min()), float(values.max()), 1 if image.mode == "F" else 65535
-    black, white, how = 0.0, float(full), ""
-    if low < 0 or high > full:
-        black, white, how = (
-            min(low, 0),
-            max(high, low + 1e-6),
-            "from its own least to its greatest value",
-        )
-    elif 0 < high < 2**12 and full > 1:
-        bits = next(bits for bits in (8, 10, 12) if high < 2**bits)
-        white, how = 2**bits - 1, f"as {bits}-bit values"
-    if how:
-        folder, name = (path.parent, path.name) if path else (None, "an image")
+class DeepScale:
+    """One scale for all the deep gray images of a collection, so that they keep their order.
+
+    It is their type's full range, unless they would all come out black or some be clipped.
+    `images` gives the collection's paths or PIL images, and is read at the first deep one.
+    """
+
+    def __init__(self, images: Callable[[], Iterable[object]]) -> None:
+        self._images, self._lock = images, threading.Lock()
+        self._ends: dict[bool, tuple[float, float]] = {}  # for floats, and for integers
+
+    def in_eight_bits(self, image: Image.Image) -> Image.Image:
+        with self._lock:
+            if (is_float := image.mode == "F") not in self._ends:
+                self._ends[is_float] = self._measured(is_float)
+        black, white = self._ends[is_float]
+        shares = (_values(image) - black) / (white - black)
+        if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+            shares = 1 - shares  # Pillow inverts a min-is-white TIFF only up to 8 bits
+        return Image.fromarray((shares * 255).round().clip(0, 255).astype(np.uint8))
+
+    def _measured(self, is_float: bool) -> tuple[float, float]:
+        low, high, full = 0.0, -np.inf, 1 if is_float else 65535
+        for item in self._images():
+            is_path = isinstance(item, str | os.PathLike)
+            opened: Any = _opened(Path(str(item))) if is_path else contextlib.nullcontext(item)
+            with contextlib.suppress(UnreadablePhoto), opened as image:
+                if _is_deep(image) and (image.mode == "F") == is_float:
+                    values = _values(image)
+                    low, high = min(low, float(values.min())), max(high, float(values.max()))
+        if low < 0 or high > full:
+            high = max(high, low + 1e-6)
+        elif 0 < high < 2**12 and not is_float:
+            high = next(2**bits - 1 for bits in (8, 10, 12) if high < 2**bits)
+        else:
+            return 0, full
         warn(
-            f"{_first_stretched.setdefault((folder, how), name)}, and any like it, is read {how}. "
+            f"the deep images are all read with {low:g} as black and {high:g} as white. "
             "For another scale, convert the files to 8 bits, or pass tensors in 0..1 from Python."
         )
-    shares = (values - black) / (white - black)
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
-        shares = 1 - shares  # Pillow inverts a min-is-white TIFF only up to 8 bits
-    return Image.fromarray((shares * 255).round().clip(0, 255).astype(np.uint8))
+        return low, high
+
+
+def _is_deep(image: object) -> bool:
+    return isinstance(image, Image.Image) and (image.mode.startswith("I") or image.mode == "F")
+
+
+def _values(image: Image.Image) -> np.ndarray:
+    return np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
 
 
 def check_takes_photos(shape: tuple[int, ...]) -> None:
@@ -203,10 +238,11 @@ def read_photos(
     files: Iterable[tuple[str, Path]], shape: tuple[int, ...], preparation: Preparation
 ) -> Iterator[Photo]:
     """The readable photos among these named files. The others are reported at the end."""
-    skipped, found = [], 0
+    skipped, found, files = [], 0, list(files)
+    scale = DeepScale(lambda: (path for _, path in files))
     for name, path in files:
         try:
-            picture = prepare(open_photo(path), shape, preparation)
+            picture = prepare(open_photo(path, scale), shape, preparation)
         except UnreadablePhoto as reason:
             skipped.append((name, str(reason)))
         else:
@@ -216,7 +252,8 @@ def read_photos(
 
 
 def report_skipped(listed: list[tuple[str, str]], count: int, found: int) -> None:
-    lines = [f"{name}: {reason}" for name, reason in listed[:_MOST_LISTED]]
+    """Only the console names them, since a gallery is published."""
+    lines = [f"{name}: {reason}" for name, reason in listed[:MOST_LISTED]]
     if count > len(lines):
         lines.append(f"and {count - len(lines)} more")
     if not found:

@@ -14,7 +14,6 @@ from torch import Tensor
 _PLOT_WIDTH, _PLOT_HEIGHT = 448, 224
 _MOST_PANELS = 64
 _FRAME_MILLISECONDS, _LAST_FRAME_MILLISECONDS = 80, 1500
-_OPENCV_ORDER = {"L": "L", "RGB": "BGR", "RGBA": "BGRA"}
 _HEAT_COLOURS = ((0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164))
 
 
@@ -41,23 +40,6 @@ def to_image(picture: Tensor) -> Image.Image:
 
 def from_image(image: Image.Image) -> Tensor:
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).contiguous() / 255
-
-
-def encode(image: Image.Image) -> bytes:
-    """A gray, RGB or RGBA image as a PNG.
-
-    OpenCV takes a third of Pillow's least time, and a textured picture comes out no larger.
-    """
-    import cv2
-
-    levels = np.frombuffer(image.tobytes("raw", _OPENCV_ORDER[image.mode]), np.uint8)
-    return cv2.imencode(".png", levels.reshape(image.height, image.width, -1))[1].tobytes()
-
-
-def encode_photo(image: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=88)
-    return buffer.getvalue()
 
 
 def encode_array(values: Tensor) -> bytes:
@@ -101,16 +83,14 @@ def heat_map(gradient: Tensor) -> Tensor:
 
 def _tile(picture: Tensor) -> Tensor:
     """Channels, or slices of a volume, side by side."""
+    from torchvision.utils import make_grid
+
     if picture.ndim == 4 and len(picture) == 3:
         panels = picture.transpose(0, 1)
     else:
         panels = picture.reshape(-1, 1, *picture.shape[-2:])
     panels = panels[:: math.ceil(len(panels) / _MOST_PANELS)]
-    columns = math.ceil(math.sqrt(len(panels)))
-    spare = -len(panels) % columns
-    panels = torch.nn.functional.pad(panels, (0, 1, 0, 1, 0, 0, 0, spare), value=1.0)
-    rows = [torch.cat(tuple(row), -1) for row in panels.split(columns)]
-    return torch.cat(rows, -2)[:, :-1, :-1]
+    return make_grid(panels, math.ceil(math.sqrt(len(panels))), 1, pad_value=1)[: panels.shape[1]]
 
 
 def _plot(signal: Tensor) -> Image.Image:

@@ -7,6 +7,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,20 @@ from featviz.errors import FeatvizError
 from featviz.images import photos
 from featviz.images.pictures import fits_png, to_image
 from featviz.images.resampling import resize
+from featviz.privacy import publishable
 
 Photos = photos.Location | Dataset[Any] | Sequence[Any] | Tensor
 Item = Tensor | str  # a picture, or the reason why there is none
-_SAMPLED = 16
+SAMPLED = 48
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some photos of a collection, each with its class's folder if it has one."""
+
+    pictures: Tensor
+    folders: list[str | None]
+    classes: list[str]  # all such folders, in ImageFolder's order
 
 
 class Source:
@@ -42,6 +53,7 @@ class Source:
         self.data: Any = images
         self.root, self.files = Path(), None
         self.streams = isinstance(images, IterableDataset)
+        self._scale = photos.DeepScale(self._every_image)
         if isinstance(images, str | os.PathLike):
             photos.check_takes_photos(shape)
             self.root = Path(images).expanduser().resolve()
@@ -55,7 +67,8 @@ class Source:
 
     @property
     def title(self) -> str:
-        return type(self.data).__name__ if self.files is None else self.root.name
+        """What pages call it."""
+        return type(self.data).__name__ if self.files is None else publishable("images", self.data)
 
     @property
     def count(self) -> int | None:
@@ -84,16 +97,34 @@ class Source:
             raise FeatvizError(f"'{self.name(index)}' changed during the run.", "Run it again.")
         return torch.stack([x for index in indices if isinstance(x := found[index], Tensor)])
 
-    def identity(self) -> str:
-        """Which collection this is, whatever it holds today."""
-        return digest(self.title, self.count if self.files is None else str(self.root))
+    def sample(self) -> Sample:
+        """Photos from all over the collection."""
+        every: Sequence[int] = range(SAMPLED if self.count is None else self.count)
+        if self.files is not None:
+            every = [x for x in every if photos.looks_like_photo(Path(self.files[x][1]))] or every
+        chosen = sorted({every[x * len(every) // SAMPLED] for x in range(SAMPLED) if every})
+        found = {index: x for index, x in self.pick(chosen) if isinstance(x, Tensor)}
+        names = [*self.classes, None]
+        pictures = torch.stack([*found.values()]) if found else torch.zeros(0, *self.shape)
+        return Sample(pictures, [names[self.class_of(x)] for x in found], list(self.classes))
 
+    @property
+    def identity(self) -> str:
+        """Which collection this is: a folder whatever it holds today, and a dataset by that."""
+        return self.contents if self.files is None else digest(str(self.root))
+
+    @cached_property
     def contents(self) -> str:
-        """Changes with any file's name, size or time. A dataset is judged by a sample."""
+        """Changes with any file's name, size or time, and with any item of a dataset."""
         if self.files is not None:
             return digest([(name, *_stamp(path)) for name, path in self.files])
-        count = _SAMPLED if self.count is None else self.count
-        return digest(self.count, list(self.pick(range(0, count, max(count // _SAMPLED, 1)))))
+        return digest([digest(item) for (item,) in self.batches(0, 1, 0)])
+
+    def _every_image(self) -> Iterator[object]:
+        if self.files is not None:
+            return (path for _, path in self.files)
+        items = self.data if self.streams else map(self.data.__getitem__, range(len(self.data)))
+        return map(_image_in, items)
 
     def __getitem__(self, index: int) -> Item:
         return self._picture(self.data[index] if self.files is None else Path(self.files[index][1]))
@@ -123,18 +154,15 @@ class Source:
         return ((index, self._picture(item)) for index, item in enumerate(items) if index in wanted)
 
     def _picture(self, item: Any) -> Item:
-        if isinstance(item, Mapping):
-            item = next(
-                (item[key] for key in ("image", "img", "pixel_values") if key in item), None
-            )
-        item = item[0] if isinstance(item, list | tuple) else item
+        item = _image_in(item)
         if isinstance(item, str | os.PathLike):
             try:
-                return photos.prepare(photos.open_photo(Path(item)), self.shape, self.preparation)
+                image = photos.open_photo(Path(item), self._scale)
+                return photos.prepare(image, self.shape, self.preparation)
             except photos.UnreadablePhoto as reason:
                 return str(reason)
         if isinstance(item, Image.Image):
-            return photos.prepare(photos.as_viewed(item), self.shape, self.preparation)
+            return photos.prepare(photos.as_viewed(item, self._scale), self.shape, self.preparation)
         if (
             not isinstance(item, Tensor)
             or item.ndim != len(self.shape)
@@ -157,6 +185,13 @@ class Source:
         if picture.shape != self.shape and fits_png(self.shape):
             return photos.prepare(to_image(picture).convert("RGB"), self.shape, self.preparation)
         return resize(picture[None], self.shape[1:])[0]
+
+
+def _image_in(item: Any) -> Any:
+    """A dataset's item without its label."""
+    if isinstance(item, Mapping):
+        item = next((item[key] for key in ("image", "img", "pixel_values") if key in item), None)
+    return item[0] if isinstance(item, list | tuple) else item
 
 
 def _stamp(path: str) -> tuple[int, ...]:

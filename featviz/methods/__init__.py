@@ -1,24 +1,6 @@
 """How to draw: a method's settings, and the canvases and views that they describe."""
 
-from featviz.methods.method import (
-    FORMER_NAMES,
-    RECIPE_VERSION,
-    Method,
-    MethodSource,
-    load,
-    names,
-    read,
-)
+from featviz.methods.method import RECIPE_VERSION, Method, MethodSource, load, names, read
 from featviz.methods.recipe import Recipe, Stage
 
-__all__ = [
-    "FORMER_NAMES",
-    "RECIPE_VERSION",
-    "Method",
-    "MethodSource",
-    "Recipe",
-    "Stage",
-    "load",
-    "names",
-    "read",
-]
+__all__ = ["RECIPE_VERSION", "Method", "MethodSource", "Recipe", "Stage", "load", "names", "read"]

@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from featviz.config_files import CONF
-from featviz.errors import FeatvizError, brief, warn
+from featviz.errors import FeatvizError
 from featviz.methods.recipe import Recipe
 from featviz.schema import choice
+from featviz.yaml_files import read_yaml
 
 # Part of each run's hash. Raise it when the same settings start to give different pictures.
 RECIPE_VERSION = 1
-FORMER_NAMES = {"pyramid_v1": "pyramid"}
-CASES = ("linear", "shallow", "middle", "deep", "patches", "pooled", "small", "neuron", "retry")
+KINDS = ("linear", "shallow", "middle", "deep", "patches")  # each layer is of one
+CASES = (*KINDS, "pooled", "small", "neuron", "retry")
 _SAME_FOR_ALL_LAYERS = ("size", "start_size", "photo", "whole_layer")
 
 MethodSource = str | os.PathLike[str] | Mapping[str, Any]  # a name, a YAML file, or its contents
@@ -43,6 +42,28 @@ class Method:
                 )
         return recipe
 
+    def resolved(self) -> dict[str, Any]:
+        """Every setting, so that a default which is typed changes nothing."""
+        usual = dict(Recipe.of(self.settings))
+        when = {
+            case: {
+                key: value
+                for key, value in self.when.get(case, {}).items()
+                if key not in self.settings and (case not in KINDS or value != usual[key])
+            }
+            for case in CASES
+        }
+        return {"method": usual, "when": when}
+
+    def differences(self, other: Method) -> dict[str, Any]:
+        """The settings that make this method another than `other`."""
+        own, theirs = self.resolved()["when"], other.resolved()["when"]
+        recipes = [other.choose_recipe(kind, case) for kind in KINDS for case in (kind, *CASES[5:])]
+        found = {k: x for k, x in self.settings.items() if any(getattr(r, k) != x for r in recipes)}
+        for case in CASES:
+            found |= {f"{case}.{k}": x for k, x in own[case].items() if theirs[case].get(k) != x}
+        return found
+
     @property
     def has_natural_prior(self) -> bool:
         return any(part.get("natural") for part in (self.settings, *self.when.values()))
@@ -56,17 +77,30 @@ def names() -> list[str]:
     return sorted(path.stem for path in (CONF / "method").glob("*.yaml"))
 
 
-def read(method: MethodSource) -> dict[str, Any]:
-    """A method's settings as they were written, unchecked."""
-    if isinstance(method, Mapping):
-        return dict(method)
+def read(method: MethodSource, including: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A method's settings, unchecked. As in Hydra, it is an overlay on those in its `defaults`."""
     path = Path(method) if isinstance(method, str | os.PathLike) else Path()
-    if path.suffix not in (".yaml", ".yml"):
-        path = CONF / "method" / f"{choice('method', method, names())}.yaml"
-    try:
-        return {"name": path.stem, **yaml.safe_load(path.read_bytes())}
-    except (OSError, yaml.YAMLError, TypeError) as error:
-        raise FeatvizError(f"the method in '{path}' can't be read ({brief(error)}).") from error
+    if isinstance(method, Mapping):
+        own = dict(method)
+    else:
+        if path.suffix not in (".yaml", ".yml"):
+            path = CONF / "method" / f"{choice('method', method, names())}.yaml"
+        if path in including or not isinstance(own := read_yaml(path), dict):
+            raise FeatvizError(f"'{path}' must hold lines of key: value, and not include itself.")
+        own = {"name": path.stem} | own
+    bases, merged = own.pop("defaults", []), dict[str, Any]()
+    if not isinstance(bases, list) or not all(isinstance(base, str) for base in bases):
+        raise FeatvizError("a method's defaults must list methods, as in defaults: [pyramid].")
+    for base in bases if "_self_" in bases else [*bases, "_self_"]:
+        beside = path.parent / f"{base}.yaml"
+        source = beside if beside.is_file() and beside != path and path.suffix else base
+        merged = _overlaid(merged, own if base == "_self_" else read(source, (*including, path)))
+    return merged | {"name": own.get("name", "custom")}
+
+
+def _overlaid(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
+    both = (key for key, x in overlay.items() if type(x) is type(base.get(key)) is dict)
+    return base | overlay | {key: _overlaid(base[key], overlay[key]) for key in both}
 
 
 def load(method: MethodSource, **overrides: object) -> Method:
@@ -80,9 +114,11 @@ def load(method: MethodSource, **overrides: object) -> Method:
     }
     for case, key in ((case, key) for case in cases for key in _SAME_FOR_ALL_LAYERS):
         if key in cases[case]:
-            warn(f"method.when.{case}.{key} can't differ between layers. Use method.{key}.")
+            raise FeatvizError(
+                f"method.when.{case}.{key} can't differ between layers.", f"Use method.{key}."
+            )
     loaded = Method(name, _given(raw, "method."), cases)
-    for case in CASES[:5]:
+    for case in KINDS:
         loaded.choose_recipe(case)
     return loaded
 

@@ -93,7 +93,7 @@ class Recipe(Distortions):
     canvas: Annotated[CanvasKind, one_of(CanvasKind)] = _key(
         "spectrum",
         "What is optimized: `spectrum`, `phase` (MACO), `pixels`, or `input` (pixels in the "
-        "model's normalized space)",
+        "model's normalized space, brought to ImageNet's scale)",
     )
     decay: Amount = _key(1.0, "The spectrum falls as frequency to the power of minus this", le=4)
     knee: Amount = _key(0.0, "The spectrum is flat below this frequency, in cycles a pixel")

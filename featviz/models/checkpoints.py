@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from featviz.errors import FeatvizError, log, plural, warn
+from featviz import questions
+from featviz.errors import FeatvizError
+from featviz.shell import quoted
 from featviz.unpickling import read_checkpoint
 
 SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".tar", ".safetensors")
@@ -20,9 +22,13 @@ _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "model_state", 
 _WRAPPERS = re.compile(r"(?<![^.])_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.")
 _OPTIMIZER = re.compile(r"optim(?!ized|al)")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])", re.IGNORECASE)
-_FOR_TRAINING = re.compile(r"loss|criterion|(class|pos)_weight|queue|centers?$", re.IGNORECASE)
+# The first part of a key that plainly belongs to the training, or to another network.
+_OUTSIDE = re.compile(
+    r"(.*_)?(loss(es)?|criterion|(class|pos)_weights?|queue|metrics?|teacher|discriminator)(_.*)?",
+    re.IGNORECASE,
+)
 _BYTES = (torch.int8, torch.uint8)
-_MOST_NAMED = 4
+_MOST_NAMED, _MOST_CHOICES = 4, 12
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Part:
 
     name: str
     state: dict[str, Any]
-    others: list[str]  # the keys beside the prefix
+    others: dict[str, Any]  # the entries beside the prefix
 
     def misshapen(self, wanted: Mapping[str, Any]) -> dict[str, Tensor]:
         return {
@@ -70,7 +76,10 @@ class Checkpoint:
         parts = [x for place, state in self.states.items() for x in _parts(place, state, wanted)]
         if self.key is not None:
             fitting = [part.name for part in parts if part.fit(wanted)[0]]
-            parts = [part for part in parts if f".{self.key.strip('.')}." in f".{part.name}."]
+            key = self.key.strip(".")
+            named = [part for part in parts if f".{key}." in f".{part.name}."]
+            most = max((part.fit(wanted) for part in named), default=None)
+            parts = [x for x in named if x.name == key and x.fit(wanted) == most] or named
             if not parts:
                 raise FeatvizError(
                     f"'{self.path}' has no network under the key '{self.key}'.",
@@ -79,9 +88,15 @@ class Checkpoint:
                     else "It holds only one, so leave weights_key out.",
                 )
         best = max(part.fit(wanted) for part in parts)
-        return sorted((part for part in parts if part.fit(wanted) == best), key=_unusualness)
+        return sorted(
+            (part for part in parts if part.fit(wanted) == best), key=lambda x: _unusualness(x.name)
+        )
 
-    def load_into(self, module: nn.Module) -> None:
+    def load_into(self, module: nn.Module, skipped: Sequence[str]) -> tuple[Part, list[str]]:
+        """Returns the part that is loaded, and the keys that are left out.
+
+        `skipped` are the modules or keys of the file that the user says the model doesn't need.
+        """
         (part, *rivals), wanted = self.best_parts(module), module.state_dict()
         state = part.state
         if self.path.name.endswith((".safetensors", ".safetensors.index.json")):
@@ -98,8 +113,7 @@ class Checkpoint:
         if not faults["Misshapen"]:
             # The module's own loading hooks may rename keys, so it has the last word.
             missing, surplus = module.load_state_dict(state, strict=False)
-            foreign = [x for x in surplus if missing or not _is_dispensable(x, state[x], module)]
-            faults = {"Missing": missing, "Not in the model": foreign}
+            faults = {"Missing": missing, "Not in the model": surplus if missing else []}
         if any(faults.values()):
             raise FeatvizError(
                 f"the weights in '{self.path}' don't fit {type(module).__name__}.",
@@ -107,7 +121,22 @@ class Checkpoint:
                 "Check the class, and give its constructor's arguments as model_args.NAME=VALUE,",
                 "such as model_args.num_classes for another head.",
             )
-        self._tell(part, [x for x in rivals if _differ(x, part, wanted)], surplus)
+        _ask_which(self.path, part.name, [x.name for x in rivals if _differ(x, part, wanted)])
+        copies = [x.name.removeprefix(part.name).strip(".") for x in rivals]
+        if trained := [
+            key
+            for key in surplus
+            if not any(f"{key}.".startswith(f"{name}.") for name in (*skipped, *copies))
+            if not _lies_outside(key, state.get(key), wanted)
+        ]:
+            modules = ",".join(dict.fromkeys(_outermost_absent(key, wanted) for key in trained))
+            questions.ask(
+                f"'{self.path}' has weights that {type(module).__name__} has no place for.",
+                f"Not in the model ({len(trained)}): {_some(trained)}",
+                "Check the class, and give its constructor's arguments as model_args.NAME=VALUE.",
+                f"If its predictions don't need them, add {quoted(f'weights_skip=[{modules}]')}",
+            )
+        return part, [*surplus, *(() if rivals else part.others)]
 
     def _check_values(self, part: Part, wanted: Mapping[str, Any]) -> None:
         for key, own in wanted.items():
@@ -124,24 +153,6 @@ class Checkpoint:
                     f"{key} is quantized in '{self.path}', but not in the model.",
                     "Give the checkpoint from before it was quantized.",
                 )
-
-    def _tell(self, part: Part, rivals: list[Part], surplus: list[str]) -> None:
-        log.info(f"weights: {self.path}" + (f", under '{part.name}'" if part.name else ""))
-        if rivals:
-            # Only a name of the usual kind makes the choice an obvious one.
-            obvious = _unusualness(part) < _unusualness(rivals[0])
-            (log.info if obvious else warn)(
-                f"'{self.path}' holds several networks that fit, and '{part.name}' is loaded. For "
-                f"another: {', '.join(f'weights_key={x.name}' for x in rivals[:_MOST_NAMED])}"
-            )
-        layers = [
-            x for x in surplus if "." in x and not (_AVERAGED.search(x) or _FOR_TRAINING.search(x))
-        ]
-        if left_out := layers or surplus or ([] if rivals else part.others):
-            (warn if layers else log.info)(
-                f"left out {plural(len(left_out), 'key')} of '{self.path}' that the model has no "
-                f"place for: {_some(left_out)}"
-            )
 
 
 def locate(weights: str | os.PathLike[str]) -> Path:
@@ -170,10 +181,19 @@ def whole_model(path: Path, key: str | None, trust_pickle: bool) -> nn.Module:
         )
     if key is not None and key not in modules:
         raise FeatvizError(f"'{path}' has no model '{key}'.", f"It has: {_some(list(modules))}")
-    key = next(iter(modules)) if key is None else key
-    if len(modules) > 1:
-        log.info(f"weights: {path}, under '{key}'. weights_key= chooses: {_some(list(modules))}")
+    if key is None:
+        key, *rivals = sorted(modules, key=lambda name: _unusualness(str(name)))
+        _ask_which(path, str(key), [str(name) for name in rivals])
     return modules[key]
+
+
+def _ask_which(path: Path, first: str, rivals: list[str]) -> None:
+    """Only a network's own averaged copy gives way to it without a question."""
+    if any(_AVERAGED.search(first) or not _AVERAGED.search(name) for name in rivals):
+        questions.ask(
+            f"'{path}' holds {len(rivals) + 1} networks that fit. Choose one:",
+            *(quoted(f"weights_key={name or '.'}") for name in [first, *rivals][:_MOST_CHOICES]),
+        )
 
 
 def _state_dicts(content: Any, place: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
@@ -197,7 +217,7 @@ def _parts(place: str, state: dict[str, Any], wanted: Mapping[str, Any]) -> Iter
     prefixes = dict.fromkeys(["", *(key[:end] for key, end in cuts if key[end:] in wanted)])
     for prefix in prefixes:
         inner = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
-        others = [key for key in state if not key.startswith(prefix)]
+        others = {key: x for key, x in state.items() if not key.startswith(prefix)}
         yield Part(f"{place}.{prefix}".strip("."), _as_wanted(inner, wanted), others)
 
 
@@ -213,9 +233,9 @@ def _as_wanted(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, An
     return plain
 
 
-def _unusualness(part: Part) -> tuple[bool, int]:
-    words = [word for word in part.name.split(".") if word and word not in _USUAL_KEYS]
-    return bool(_AVERAGED.search(part.name)), len(words)
+def _unusualness(name: str) -> tuple[bool, int]:
+    words = [word for word in name.split(".") if word and word not in _USUAL_KEYS]
+    return bool(_AVERAGED.search(name)), len(words)
 
 
 def _differ(one: Part, other: Part, wanted: Mapping[str, Any]) -> bool:
@@ -230,15 +250,22 @@ def _is_counter(key: str) -> bool:
     return key.endswith("num_batches_tracked")
 
 
-def _is_dispensable(key: str, value: object, module: nn.Module) -> bool:
-    """False for what shows that the weights are of a larger model, such as one more block."""
-    if not isinstance(value, Tensor) or not value.ndim:
+def _lies_outside(key: str, value: object, wanted: Mapping[str, Any]) -> bool:
+    """Whether a key that the model lacks is plainly none of its own weights."""
+    if not isinstance(value, Tensor) or not (value.ndim or value.is_floating_point()):
+        return True  # a list or a counter
+    if _OUTSIDE.fullmatch(key.partition(".")[0]):
         return True
-    if _AVERAGED.search(key) or _FOR_TRAINING.search(key):
-        return True
-    head, dot, _ = key.partition(".")
-    family = {name.rstrip("0123456789") for name, _ in module.named_children()}
-    return bool(dot) and head.rstrip("0123456789") not in family
+    averaged = _AVERAGED.search(key)
+    # An averaged copy has the name of its original, with or without the dots.
+    bare = re.sub(r"[._]", "", key[: averaged.start()] + key[averaged.end() :]) if averaged else ""
+    has_original = any(bare.endswith(re.sub(r"[._]", "", name)) for name in wanted)
+    return bool(averaged) and (has_original or not value.ndim)
+
+
+def _outermost_absent(key: str, wanted: Mapping[str, Any]) -> str:
+    parents = (key[: dot.start()] for dot in re.finditer(r"\.", key))
+    return next((x for x in parents if not any(name.startswith(f"{x}.") for name in wanted)), key)
 
 
 def _with_tied(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from featviz.errors import FeatvizError, log
+from featviz.errors import FeatvizError
 from featviz.models.built import Built
 from featviz.models.checkpoints import Checkpoint
 from featviz.network.borrow import unwrap
@@ -24,8 +24,6 @@ def fitted(
                 other = build(arguments | change)
                 wanted = unwrap(other.module).state_dict()
                 if not checkpoint.best_parts(unwrap(other.module))[0].misshapen(wanted):
-                    taken = ", ".join(f"{name}={value}" for name, value in change.items())
-                    log.info(f"model: {taken}, as in the checkpoint")
                     return other, arguments | change
     return built, arguments
 

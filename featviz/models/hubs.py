@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
+import json
 import logging
+import pickle
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from featviz.errors import FeatvizError, brief, closest, warn
+import torch
+from safetensors import SafetensorError
+
+from featviz import questions
+from featviz.errors import FeatvizError, brief, causes_of, closest
 from featviz.images.photos import Preparation
 from featviz.models.built import Built
 from featviz.models.processors import measure_processor, unprocessed
-from featviz.network.text import HF_EXTRA
+from featviz.network.text import HF_EXTRA, keep_origin
 
 T = TypeVar("T")
 _RESCALING = ("googlenet", "inception_v3")
+_WHICH_FILES = ("revision", "subfolder", "cache_dir", "token")  # for every part of an hf: model
 
 
 def from_timm(name: str, pretrained: bool, arguments: dict[str, Any]) -> Built:
@@ -38,11 +46,15 @@ def from_timm(name: str, pretrained: bool, arguments: dict[str, Any]) -> Built:
     def create() -> Any:
         return timm.create_model(name, pretrained=pretrained, **options)
 
-    cached = not pretrained or "pretrained_cfg_overlay" in options
-    model = create() if cached else _download(name, create)
-    config = model.pretrained_cfg
-    if pretrained and 0 < arguments.get("num_classes", 0) != config["num_classes"]:
-        warn(f"with another num_classes, the head of {name} has random weights.")
+    model = _fetched(name, create) if pretrained else create()
+    config, random = model.pretrained_cfg, []
+    if pretrained and 0 < model.num_classes != config["num_classes"]:
+        heads = (
+            [config["classifier"]]
+            if isinstance(config["classifier"], str)
+            else config["classifier"]
+        )
+        random = [key for key in model.state_dict() if key.rpartition(".")[0] in heads]
     channels, *space = config["input_size"]
     size = arguments.get("img_size", space)
     shape = (arguments.get("in_chans", channels), *([size] * 2 if isinstance(size, int) else size))
@@ -64,7 +76,9 @@ def from_timm(name: str, pretrained: bool, arguments: dict[str, Any]) -> Built:
     )
     squash = config.get("crop_mode") == "squash"
     preparation = Preparation(config.get("crop_pct", 0.875), config["interpolation"], squash)
-    return Built(model, name, f"timm:{name}", shape, (0, 1), mean, std, labels, preparation)
+    shown = config.get("architecture", "timm") if name.startswith("local-dir:") else name
+    inputs = shape, (0, 1), mean, std
+    return Built(model, shown, f"timm:{name}", *inputs, labels, preparation, random=random)
 
 
 def from_torchvision(name: str, pretrained: bool, arguments: dict[str, Any]) -> Built:
@@ -82,7 +96,7 @@ def from_torchvision(name: str, pretrained: bool, arguments: dict[str, Any]) -> 
     if not pretrained and "weights_backbone" in inspect.signature(builder).parameters:
         options.setdefault("weights_backbone", None)
     if pretrained:
-        model = _download(name, lambda: builder(weights=known, **options))
+        model = _fetched(name, lambda: builder(weights=known, **options))
     else:
         model = builder(weights=None, **options)
     steps = known.transforms()
@@ -108,27 +122,39 @@ def from_transformers(repo: str, pretrained: bool, arguments: dict[str, Any]) ->
     except ImportError as error:
         raise FeatvizError("hf: models need transformers.", HF_EXTRA) from error
 
-    def create(offline: bool) -> Any:
-        config = transformers.AutoConfig.from_pretrained(
-            repo, local_files_only=offline, **arguments
+    place = {key: x for key, x in arguments.items() if key in _WHICH_FILES}
+    variant = {key: x for key, x in arguments.items() if key == "variant"}
+    own = {key: x for key, x in arguments.items() if key not in place | variant}
+
+    def create(offline: bool) -> tuple[Any, list[str]]:
+        files = place | {"local_files_only": offline}
+        config, unknown = transformers.AutoConfig.from_pretrained(
+            repo, return_unused_kwargs=True, **files, **own
         )
+        for key in (key for key in own if key in unknown):
+            raise FeatvizError(f"the config of {repo} has no '{key}'.", closest(key, vars(config)))
         kind = getattr(transformers, (config.architectures or [""])[0], None)
         if not pretrained:
-            return kind(config) if kind else transformers.AutoModel.from_config(config)
+            return kind(config) if kind else transformers.AutoModel.from_config(config), []
+        options = {"output_loading_info": True, "ignore_mismatched_sizes": True}
         model, report = (kind or transformers.AutoModel).from_pretrained(
-            repo, config=config, local_files_only=offline, output_loading_info=True
+            repo, config=config, **options, **files, **variant
         )
-        if missing := sorted(report["missing_keys"]):
-            warn(f"{repo} lacks weights for {', '.join(missing[:4])}; those layers are random.")
-        return model
+        mismatched = (x if isinstance(x, str) else x[0] for x in report["mismatched_keys"])
+        random = sorted([*report["missing_keys"], *mismatched])
+        if any(key.startswith("pooler.") for key in random):  # it was saved without one
+            model.pooler = None
+        return model, random
 
     with _quiet(transformers):
         try:
-            model = create(offline=True)
-        except (OSError, AttributeError):
-            model = _download(repo, lambda: create(offline=False))
+            model, random = create(offline=True)
+        except (OSError, AttributeError, ValueError, SafetensorError):
+            model, random = _fetched(repo, lambda: create(offline=False))
+        # transformers 5 keeps a file's 16 bits. precision= says what the steps run in.
+        keep_origin(model.float(), place)
         config = getattr(model.config, "vision_config", model.config)
-        processor = _processor(transformers, repo)
+        processor = _processor(transformers, repo, place)
         inputs = measure_processor(processor, config) if processor else unprocessed(config)
     named = getattr(model.config, "id2label", None) or {}
     labels = [named[i] for i in sorted(named)] if named.get(0, "LABEL_0") != "LABEL_0" else None
@@ -137,7 +163,7 @@ def from_transformers(repo: str, pretrained: bool, arguments: dict[str, Any]) ->
     forward: Any = _image_tower if hasattr(model, "get_image_features") else None
     if hasattr(model, "get_image_embeddings"):
         forward = _image_embeddings
-    if isinstance(getattr(config, "num_frames", None), int):
+    if isinstance(getattr(config, "num_frames", None), int) and inputs["shape"]:
         channels, *space = inputs["shape"]
         inputs["shape"], forward = (channels, config.num_frames, *space), _frames_first
     return Built(
@@ -147,31 +173,30 @@ def from_transformers(repo: str, pretrained: bool, arguments: dict[str, Any]) ->
         labels=labels,
         forward=forward,
         class_arguments=["num_labels"],
+        random=random,
+        has_processor=processor is not None,
         **inputs,
     )
 
 
-def for_fine_tune(spec: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments, with what a hub's pretrained weights set but a state dict doesn't keep."""
+def ask_about_rescaling(spec: str, arguments: dict[str, Any]) -> None:
+    """Two of torchvision's models may rescale their input, and a state dict doesn't record it."""
     kind, _, name = spec.partition(":")
-    if kind != "torchvision" or name not in _RESCALING or "transform_input" in arguments:
-        return arguments
-    warn(
-        f"{name} is built with transform_input=true, as its pretrained weights and their "
-        "fine-tunes need. If it was trained from scratch, set model_args.transform_input=false."
-    )
-    return arguments | {"transform_input": True}
+    if kind == "torchvision" and name.lower() in _RESCALING and "transform_input" not in arguments:
+        questions.ask(
+            f"a checkpoint doesn't record whether {name} rescales its input. Choose one:",
+            "model_args.transform_input=true  (it was fine-tuned from torchvision's weights)",
+            "model_args.transform_input=false  (it was trained from scratch)",
+        )
 
 
-def _processor(transformers: Any, repo: str) -> Any:
-    for offline in (True, False):
-        try:
-            return transformers.AutoImageProcessor.from_pretrained(repo, local_files_only=offline)
-        except (OSError, ValueError) as error:
-            reason = brief(error)
-    warn(
-        f"{repo} has no image processor ({reason}); set input.mean and input.std if it needs them."
-    )
+def _processor(transformers: Any, repo: str, place: dict[str, Any]) -> Any:
+    """The repository's image processor, which may lie beside its subfolders, or None."""
+    places = [place, place | {"subfolder": ""}] if place.get("subfolder") else [place]
+    for files, offline in itertools.product(places, (True, False)):
+        with contextlib.suppress(OSError, ValueError):
+            load = transformers.AutoImageProcessor.from_pretrained
+            return load(repo, local_files_only=offline, **files)
     return None
 
 
@@ -194,14 +219,32 @@ def _cached(repo: str | None, file: str) -> str | None:
     return path if isinstance(path, str) else None
 
 
-def _download(name: str, create: Callable[[], T]) -> T:
+def _fetched(name: str, create: Callable[[], T]) -> T:
+    """Build a model from a hub's files or their cached copies, or say what stands in the way."""
+    from huggingface_hub import constants, errors
+
     try:
         return create()
-    except TypeError:
+    except (TypeError, FeatvizError):
         raise
     except Exception as error:
+        causes, failure = causes_of(error), f"can't download or load '{name}' ({brief(error)})."
+        if any(isinstance(x, errors.GatedRepoError) for x in causes):
+            raise FeatvizError(
+                f"'{name}' is a gated repository.",
+                "Ask for access on its page at huggingface.co, and log in: hf auth login",
+            ) from error
+        if any(isinstance(x, errors.RevisionNotFoundError) for x in causes):
+            raise FeatvizError(failure, "Check model_args.revision.") from error
+        damaged = SafetensorError, pickle.UnpicklingError, EOFError, json.JSONDecodeError
+        if any(isinstance(x, damaged) or "PytorchStreamReader" in str(x) for x in causes):
+            raise FeatvizError(
+                f"a file of '{name}' is cut off or damaged ({brief(error)}).",
+                "Copy it again, or delete the model's cached copy so that it is downloaded again.",
+                f"The caches are {constants.HF_HUB_CACHE} and {torch.hub.get_dir()}.",
+            ) from error
         raise FeatvizError(
-            f"can't download or load '{name}' ({brief(error)}).",
+            failure,
             "Check its name and your connection, or give a local checkpoint with weights=FILE.",
             "To try featviz with no download: python -m featviz model=glyphs channel=A,B,C",
         ) from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import csv
+import itertools
 import json
 import os
 import re
@@ -11,16 +12,24 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
 from bs4 import UnicodeDammit
 
-from featviz.errors import FeatvizError, brief, warn
+from featviz import questions
+from featviz.errors import FeatvizError, brief
+from featviz.yaml_files import read_yaml
 
-Numbered = dict[int, str]
+Numbered = dict[int, str]  # in the order of the file
+ORDERS = {
+    "numbers": "2 before 10",
+    "text": "10 before 2, as ImageFolder sorts folders",
+    "lines": "as they stand in the file",
+}
 _NUMBER_HEADING = re.compile(r"((class|label|category|target)[ _]?)?(index|idx|id|number|no)", re.I)
 _NAME_HEADING = re.compile(r"((class|label|category|display)[ _]?)?names?|labels?|class(es)?", re.I)
 _NUMBER_FIRST = re.compile(r"(\d+(?:\.0)?)\s*[\s,;:]\s*(.+)")
 _NUMBER_LAST = re.compile(r"(.+?)\s*[\s,;:]\s*(\d+(?:\.0)?)")
+_TABLE_NUMBER_FIRST = re.compile(r"(\d+) *[,;\t]\s*(\D.*)")
+_TABLE_NUMBER_LAST = re.compile(r"(.*\D) *[,;\t]\s*(\d+)")
 _BLANK = re.compile(r"\s*(```\w*)?")  # or the fence around text that was pasted from Markdown
 _SYNSET = re.compile(r"n\d{8}[\s,;:]+(?=\S)")
 _LISTS = ("id2label", "labels", "classes", "names", "categories", "class_to_idx")
@@ -30,16 +39,11 @@ _FORMS = (
 )
 
 
-def read_labels(source: str | os.PathLike[str]) -> list[str]:
-    """The labels of a source that numbers its classes from 0, or not at all."""
-    return in_order(read_numbered(source), None)
-
-
 def read_numbered(source: str | os.PathLike[str]) -> Numbered:
     path = Path(source).expanduser()
     try:
         labels = _from_folder(path) if path.is_dir() else _from_file(path)
-    except (OSError, ValueError, TypeError, SyntaxError, csv.Error, yaml.YAMLError) as error:
+    except (OSError, ValueError, TypeError, SyntaxError, csv.Error) as error:
         raise FeatvizError(
             f"the labels in '{source}' can't be read ({brief(error)}).", _FORMS
         ) from error
@@ -48,22 +52,40 @@ def read_numbered(source: str | os.PathLike[str]) -> Numbered:
     return labels
 
 
-def in_order(labels: Numbered, classes: int | None) -> list[str]:
-    """A label for each class. Numbers with gaps, as COCO's, need the model's count of `classes`."""
-    numbers = sorted(labels)
+def in_order(labels: Numbered, classes: int | None, order: str | None = None) -> list[int]:
+    """The number in `labels` of each of the model's `classes`.
+
+    Numbers from 0 are the classes' own, as are those that leave gaps, such as COCO's. Any others
+    may be the names of folders, which ImageFolder sorts as text, so the `order` must be clear.
+    """
+    orders = dict(zip(ORDERS, (sorted(labels), sorted(labels, key=str), list(labels)), strict=True))
+    numbers = orders["numbers"]
+    if order is not None and classes in (None, len(numbers)):
+        return orders[order]
     if numbers == list(range(len(numbers))):
-        return [labels[number] for number in numbers]
+        return numbers
     if classes == len(numbers):
-        first = labels[numbers[0]]
-        warn(f"the labels aren't numbered from 0, so they count in order: '{first}' is class 0.")
-        return [labels[number] for number in numbers]
+        _ask_for_the_order(labels, orders)
+        return numbers
     if classes is not None and 0 <= numbers[0] <= numbers[-1] < classes:
-        return [labels.get(number, f"class {number}") for number in range(classes)]
+        return list(range(classes))
     raise FeatvizError(
         f"the {len(numbers)} labels are numbered {numbers[0]} to {numbers[-1]}"
         + (f", but the model has {classes} classes." if classes else "."),
         f"Number them 0 to {(classes or len(numbers)) - 1}, as the model's outputs are.",
     )
+
+
+def _ask_for_the_order(labels: Numbered, orders: dict[str, list[int]]) -> None:
+    columns = enumerate(zip(*orders.values(), strict=True))
+    for index, numbers in itertools.islice(((i, x) for i, x in columns if len(set(x)) > 1), 1):
+        questions.ask(
+            "the labels aren't numbered from 0, so their order is in doubt. Choose one:",
+            *(
+                f"label_order={order}  ({meaning}: class {index} is '{labels[number]}')"
+                for (order, meaning), number in zip(ORDERS.items(), numbers, strict=True)
+            ),
+        )
 
 
 def read_text(path: Path) -> str:
@@ -81,15 +103,15 @@ def _from_folder(path: Path) -> Numbered:
 
 
 def _from_file(path: Path) -> Numbered:
-    text, suffix = read_text(path), path.suffix.lower()
-    if suffix == ".json":
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return _from_data(read_yaml(path, all_text=True))
+    text = read_text(path)
+    if path.suffix.lower() == ".json":
         return _from_data(json.loads(text))
-    if suffix in (".yaml", ".yml"):
-        return _from_data(yaml.load(text, yaml.BaseLoader))  # which keeps a class `no` as text
     if re.match(r"""[{\[]\s*(['"\[{]|\d+\s*:)""", text):  # printed from Python
         return _from_data(ast.literal_eval(text))
     lines = [line.strip(" ") for line in text.splitlines() if not _BLANK.fullmatch(line)]
-    return _from_lines(lines, path)
+    return _from_lines(lines)
 
 
 def _from_data(content: Any) -> Numbered:
@@ -111,7 +133,7 @@ def _from_data(content: Any) -> Numbered:
     return (is_table and _from_table(content)) or _numbered(enumerate(content))
 
 
-def _from_lines(lines: list[str], path: Path) -> Numbered:
+def _from_lines(lines: list[str]) -> Numbered:
     for delimiter in "\t;,":
         rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
         if table := _from_table(_without_surroundings(rows)):
@@ -125,8 +147,11 @@ def _from_lines(lines: list[str], path: Path) -> Numbered:
         names = {name for _, name in pairs}  # "stage 1, stage 2" are names, not numbers
         if len(names) == len(matches) > 1 and _counts([number for number, _ in pairs]):
             return _numbered((number, _unquoted(name)) for number, name in pairs)
-    if len(lines) > 1 and all(re.search(r"^\d+[,;\t]|[,;\t]\s*\d+$", line) for line in lines):
-        warn(f"the numbers in '{path}' aren't 0, 1, 2 and so on, so its lines count in order.")
+    for pattern, place in ((_TABLE_NUMBER_FIRST, 1), (_TABLE_NUMBER_LAST, 2)):
+        rows = [[x[place], _unquoted(x[3 - place])] for x in map(pattern.fullmatch, lines) if x]
+        if len(rows) == len(lines) > 1:  # numbers that repeat are counts, and name no class
+            repeat = len({number for number, _ in rows}) < len(rows)
+            return _numbered(enumerate(name for _, name in rows) if repeat else rows)
     return _numbered(enumerate(map(_unquoted, lines)))
 
 

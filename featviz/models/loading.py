@@ -1,35 +1,32 @@
-"""`load`: choose the source, load the weights, and apply the user's overrides."""
+"""`load`: build the model, apply the user's overrides, and ask about what stays unknown."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from featviz.digest import digest
-from featviz.errors import FeatvizError, brief, closest, log, warn
-from featviz.models import checkpoints, glyphs, hubs, own
+from featviz import facts, questions
+from featviz.errors import FeatvizError, log
+from featviz.facts import ASSUMED, GIVEN, MEASURED, STATED, Fact
+from featviz.images.pictures import fits_png
+from featviz.images.sources import SAMPLED, Source
+from featviz.models import own
 from featviz.models.built import Built
-from featviz.models.checkpoints import Checkpoint
-from featviz.models.fitting import fitted
-from featviz.models.labels import in_order, read_numbered
+from featviz.models.labels import ORDERS, Numbered, in_order, read_numbered
+from featviz.models.origin import Origin
+from featviz.models.random_weights import ask_if_used
 from featviz.network import Network
 from featviz.network.borrow import plain_torch, set_mode, unwrap
 from featviz.network.devices import PRECISIONS, choose_device
 from featviz.network.inputs import PerInput
+from featviz.privacy import publishable
 from featviz.schema import choice
-
-PRESETS = {
-    "resnet18": "timm:resnet18.a1_in1k",
-    "resnet50": "timm:resnet50.a1_in1k",
-    "vit": "hf:google/vit-base-patch16-224",
-    "glyphs": "glyphs",
-}
-_HUBS = {"timm": hubs.from_timm, "torchvision": hubs.from_torchvision, "hf": hubs.from_transformers}
 
 
 def load(
@@ -48,8 +45,13 @@ def load(
     layouts: Mapping[str, str] | None = None,
     trust_pickle: bool = False,
     weights_key: str | None = None,
+    weights_skip: str | Sequence[str] = (),
+    label_order: str | None = None,
 ) -> Network:
     """Build a model by its name, with its own preprocessing and labels where it has some.
+
+    Whatever can't be told from the model is asked, all in one error. In a notebook, the result
+    shows what is known, and on what basis.
 
     Args:
         model: A preset (`resnet18`, `resnet50`, `vit`, `glyphs`), `timm:NAME`,
@@ -63,10 +65,13 @@ def load(
         mean: What is subtracted from the input, in place of the model's own.
         std: What the input is then divided by, in place of the model's own.
         labels: The classes' names in order, a file of them, or a folder with one for each.
-        forward: A method's name, a function `(module, inputs)`, or `file.py:function`.
+        forward: A method's name, a function `(module, inputs)`, `file.py:function`, or
+            `channels_last`.
         layouts: Maps layer names or globs to layouts such as `"BTC:1"`.
         trust_pickle: Let the checkpoint run code as it loads, which a whole pickled model needs.
         weights_key: Which of the checkpoint's networks to load, such as `"teacher"` or `"ema"`.
+        weights_skip: Modules in the checkpoint that the model does without, such as `"projector"`.
+        label_order: How the numbers in a file of labels are sorted: `numbers`, `text` or `lines`.
     """
     if not isinstance(model, str | os.PathLike):
         raise FeatvizError(
@@ -77,115 +82,98 @@ def load(
         raise FeatvizError("model_args must map names to values, as in model_args.num_classes=10.")
     chosen = choose_device(device)
     choice("precision", precision, ["auto", *PRECISIONS])
+    is_file = isinstance(labels, str | os.PathLike)
     numbered = read_numbered(labels) if isinstance(labels, str | os.PathLike) else None
-    spec, arguments = os.fspath(model), dict(model_args or {})
-    file = (
-        None if weights is None or str(weights).lower() == "none" else checkpoints.locate(weights)
-    )
-    is_whole = spec.lower().endswith(checkpoints.SUFFIXES)
-    if weights_key is not None and file is None and not is_whole:
-        raise FeatvizError("weights_key chooses a part of a checkpoint.", "Add weights=FILE.")
-
-    def build(arguments: dict[str, Any]) -> Built:
-        torch.default_generator.manual_seed(0)  # random weights are the same at every run
-        return _build(spec, arguments, weights is None, None if file else weights_key, trust_pickle)
-
-    with plain_torch():
-        if file is not None:
-            arguments = hubs.for_fine_tune(spec, arguments)
-        built = build(arguments)
-        if file is not None:
-            checkpoint = Checkpoint.read(file, unwrap(built.module), weights_key, trust_pickle)
-            built, arguments = fitted(built, arguments, checkpoint, build)
-            checkpoint.load_into(unwrap(built.module))
-        elif weights is not None:
-            log.info(f"{built.name} has random weights (weights=none)")
-        elif not built.users_own:
-            log.info(f"weights: the pretrained ones of {built.name}")
-        elif not is_whole:
-            warn(
-                f"no weights were loaded: unless its own code loads some, {built.name} is random. "
-                "Add weights=FILE."
-            )
-        module = unwrap(built.module).to(chosen)
-        set_mode(module, training=False)
+    if label_order is not None and not (choice("label_order", label_order, ORDERS) and is_file):
+        raise FeatvizError("label_order sorts a file of labels.", "Add labels=FILE.")
     if isinstance(forward, str) and ":" in forward:
         forward = own.find(forward)[0]
-    net = Network(
-        module,
-        built.shape if shape is None else shape,
-        range=built.range if range is None else range,
-        mean=_for_channels(built.mean, shape) if mean is None else mean,
-        std=_for_channels(built.std, shape) if std is None else std,
-        device=chosen,
-        precision=precision,
-        labels=None if isinstance(labels, str | os.PathLike) else labels,
-        forward=forward or built.forward,
-        layouts=layouts,
-    )
-    net.name, net.spec = spec if spec in PRESETS else built.name, spec
-    net.source, net.preparation = digest(built.source, arguments), built.preparation
-    net.own_labels = built.labels
-    if weights is not None:
-        net.weights_name = ":".join(filter(None, [_short_name(file), weights_key]))
-    net.normalize = dataclasses.replace(net.normalize, reversed_channels=built.reversed_channels)
-    if numbered is not None:
-        from_zero = min(numbered) == 0 and max(numbered) == len(numbered) - 1
-        net.labels = in_order(numbered, None if from_zero else _count_classes(net))
-    assumed = built.users_own and range is None and mean is None and std is None
-    log.info(
-        f"input: {'×'.join(map(str, net.shape))}, "
-        + (
-            "assuming range [0,1], mean 0, std 1 (input.range, .mean and .std set them)"
-            if assumed
-            else net.normalize.summary()
+    spec, is_scaled = os.fspath(model), any(x is not None for x in (range, mean, std))
+    skipped = [weights_skip] if isinstance(weights_skip, str) else list(weights_skip)
+    with questions.gathering():
+        with plain_torch():
+            origin = Origin(spec, weights, weights_key, skipped, trust_pickle)
+            built = origin.build(dict(model_args or {}))
+            set_mode(unwrap(built.module).to(chosen), training=False)
+        if built.mean is None and spec.startswith("hf:") and not (is_scaled or origin.is_random):
+            questions.ask(
+                f"{built.name} comes without an image processor, so its input is unknown.",
+                "Give the normalization of its training, such as input.mean=0.5 input.std=0.5,",
+                "or input.mean=0 input.std=1 for none.",
+            )
+        if not is_scaled and (stored := origin.stored_normalization()):
+            questions.ask(
+                "the checkpoint has a mean and a deviation beside the model's weights.",
+                f"If its input was normalized with them, add {stored}",
+                "If it wasn't, give input.mean and input.std as they were, such as 0 and 1.",
+            )
+        net = Network(
+            built.module,
+            built.shape if shape is None else shape,
+            range=built.range if range is None else range,
+            mean=_for_channels(built.mean, shape) if mean is None else mean,
+            std=_for_channels(built.std, shape) if std is None else std,
+            device=chosen,
+            precision=precision,
+            labels=None if isinstance(labels, str | os.PathLike) else labels,
+            forward=forward or built.forward,
+            layouts=layouts,
         )
-    )
+        origin.describe(net, built)
+        _describe_input(net, built, origin.file is not None, shape is not None, is_scaled)
+        ask_if_used(net, built.random, origin.how_to_fill(built))
+        if numbered is not None:
+            _label(net, Path(str(labels)), numbered, label_order)
+        if questions.are_open():
+            net.check_input()
+    for topic, fact in () if questions.are_open() else net.facts.items():
+        line = f"{topic.lower()}: {fact.value} ({fact.basis})"
+        names_file = topic == facts.WEIGHTS and origin.file  # the console may name it in full
+        log.info(
+            line.replace(publishable("weights", origin.file), str(weights)) if names_file else line
+        )
     return net
 
 
-def _short_name(file: Path | None) -> str:
-    """A checkpoint as pages name it, without showing the folders outside the working one."""
-    if file is None:
-        return "none"
-    path = Path(os.path.abspath(file))
-    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
+def _describe_input(
+    net: Network, built: Built, is_fine_tune: bool, has_shape: bool, has_scale: bool
+) -> None:
+    """Note what the model's source knows of its input. A fine-tune may have been fed otherwise."""
+    net.preparation, net.own_labels = built.preparation, built.labels
+    net.normalize = dataclasses.replace(net.normalize, reversed_channels=built.reversed_channels)
+    known = Fact("", MEASURED, "on its processor") if built.has_processor else Fact("", STATED)
+    known = Fact("", ASSUMED, "as for the pretrained model") if is_fine_tune else known
+    knows_scale = built.range is not None or built.mean is not None
+    values: dict[str, Any] = {
+        facts.SHAPE: built.shape and not has_shape and net.facts[facts.SHAPE].value,
+        facts.SCALE: knows_scale and not has_scale and net.normalize.summary(),
+        facts.PHOTOS: knows_scale and net.preparation.summary(),
+        facts.LABELS: built.labels and not net.labels and f"{len(built.labels):,} names",
+    }
+    net.facts |= {topic: dataclasses.replace(known, value=x) for topic, x in values.items() if x}
 
 
-def _count_classes(net: Network) -> int | None:
+def _label(net: Network, source: Path, numbered: Numbered, order: str | None) -> None:
+    from_zero = sorted(numbered) == list(range(len(numbered)))
     with net.borrow():
-        return net.catalog.logits().channels
+        numbers = in_order(numbered, None if from_zero else net.catalog.logits().channels, order)
+    net.labels = [numbered.get(number, f"class {number}") for number in numbers]
+    shown = f"{len(numbers):,} names from {publishable('labels', source)}"
+    if source.expanduser().is_dir():
+        net.facts[facts.LABELS] = Fact(shown, GIVEN, "in the order of ImageFolder")
+        seen: Counter[Path] = Counter()
 
+        def is_surplus(path: Path) -> bool:
+            seen[path.parent] += 1
+            return path.parent != source.expanduser() and seen[path.parent] > SAMPLED
 
-def _build(
-    spec: str, arguments: dict[str, Any], pretrained: bool, key: str | None, trust_pickle: bool
-) -> Built:
-    kind, _, name = PRESETS.get(spec, spec).partition(":")
-    if spec.lower().endswith(checkpoints.SUFFIXES) and kind not in _HUBS:
-        module = checkpoints.whole_model(checkpoints.locate(spec), key, trust_pickle)
-        return Built(module, type(unwrap(module)).__name__, Path(spec).expanduser(), users_own=True)
-    if spec != "glyphs" and not name and not spec.endswith(".py"):
-        raise FeatvizError(
-            f"unknown model '{spec}'.",
-            closest(spec, PRESETS),
-            f"Give a preset ({', '.join(PRESETS)}), timm:NAME, torchvision:NAME, hf:REPO,",
-            "path/file.py:Name or package.module:Name.",
-        )
-    try:
-        if spec == "glyphs":
-            return glyphs.build(pretrained, arguments)
-        return (
-            _HUBS[kind](name, pretrained, arguments)
-            if kind in _HUBS
-            else own.build(spec, arguments)
-        )
-    except FeatvizError:
-        raise
-    except Exception as error:
-        raise FeatvizError(
-            f"'{spec}' can't be built ({brief(error)}).",
-            "Give its constructor's arguments as model_args.NAME=VALUE.",
-        ) from error
+        if fits_png(net.shape) and any(x.basis == ASSUMED for x in net.facts.values()):
+            net.training_photos = Source(source, net.shape, net.preparation, is_surplus)
+    else:
+        is_doubtful = order is None and numbers != sorted(numbers, key=str)
+        evidence = f"in the order of {order or 'numbers'}"
+        net.label_numbers = numbers
+        net.facts[facts.LABELS] = Fact(shown, ASSUMED if is_doubtful else GIVEN, evidence)
 
 
 def _for_channels(values: Any, shape: Any) -> Any:

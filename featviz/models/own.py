@@ -29,9 +29,8 @@ def build(spec: str, arguments: dict[str, Any]) -> Built:
         raise FeatvizError(f"'{spec}' returned {type(module).__name__}, not a torch.nn.Module.")
     name = spec.rpartition(":")[2]
     source = [name, sorted(digest(file) for file in files)]
-    return Built(
-        module, name, source, class_arguments=_whole_number_arguments(maker), users_own=True
-    )
+    counts = _whole_number_arguments(maker)
+    return Built(module, name, source, class_arguments=counts, users_own=True, code=files)
 
 
 def _whole_number_arguments(maker: Any) -> list[str]:

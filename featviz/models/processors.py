@@ -17,16 +17,17 @@ _TOLERANCE = 0.01  # of the range from black to white
 
 def unprocessed(config: Any) -> dict[str, Any]:
     """The fields of `Built` for a model that has no processor."""
-    size = getattr(config, "image_size", None) or 224
-    space = (size, size) if isinstance(size, int) else tuple(size)
+    size = getattr(config, "image_size", None)
+    space = (size, size) if isinstance(size, int) else size
+    shape = (getattr(config, "num_channels", 3), *space) if space else None
     preparation = Preparation(squash=True, crop_rounds_down=True)
-    return {"shape": (getattr(config, "num_channels", 3), *space), "preparation": preparation}
+    return {"shape": shape, "preparation": preparation}
 
 
 def measure_processor(processor: Any, config: Any) -> dict[str, Any]:
     """The fields of `Built` that give a model the input that its processor would."""
     channels = getattr(config, "num_channels", 3)
-    usual = max(unprocessed(config)["shape"][1:])
+    usual = max((unprocessed(config)["shape"] or (channels, 224))[1:])
 
     def run(pixels: np.ndarray) -> np.ndarray:
         image = Image.fromarray(pixels.astype(np.uint8)).convert("L" if channels == 1 else "RGB")

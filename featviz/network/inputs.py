@@ -4,32 +4,25 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from featviz import limits
-from featviz.digest import Identified
-from featviz.errors import FeatvizError, brief, warn
+from featviz.errors import FeatvizError, brief
 from featviz.images.resampling import resize
-from featviz.network.outputs import floats_in
 from featviz.schema import Real, Whole, checked
 
 PerInput = float | Sequence[float] | Tensor | np.ndarray | str | os.PathLike[str]
-_COMMON_SIZES = {
-    1: (1024, 1000, 512, 256, 128, 100, 64, 32, 2048, 4096, 16000),
-    2: (224, 32, 28, 64, 96, 128, 256, 299, 384, 48, 16, 8, 112, 227, 512),
-    3: (32, 16, 64, 8),
-}
 
 
 @dataclass(frozen=True, eq=False)
-class Normalization(Identified):
+class Normalization:
     """The model receives `picture * gain + offset`. Both are `(channels, *space or ones)`.
 
     With `reversed_channels`, it receives the channels of that in reverse order, as BGR.
@@ -38,15 +31,12 @@ class Normalization(Identified):
     gain: Tensor
     offset: Tensor
     reversed_channels: bool = False
-    _placed: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict)
-
-    def identity(self) -> list[object]:
-        return [self.gain, self.offset, *(["reversed"] if self.reversed_channels else [])]
+    _placed: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict, compare=False)
 
     def summary(self) -> str:
         """What black and white become, in a few words."""
         black, white = (
-            ", ".join(f"{value:.3g}" for value in end.flatten(1).mean(1)[:4].tolist())
+            ", ".join(f"{value:.3g}" for value in end.reshape(len(end), -1).mean(1)[:4].tolist())
             for end in (self.offset, self.gain + self.offset)
         )
         return f"black is ({black}) and white ({white})" + ", then BGR" * self.reversed_channels
@@ -131,47 +121,3 @@ def check_shape(shape: Sequence[int]) -> tuple[int, ...]:
             "Give one input's shape, channels first, without the batch.",
         )
     return (channels, *space)
-
-
-@torch.no_grad()
-def guess_shape(module: nn.Module, call: Callable[[Tensor], Any]) -> tuple[int, ...]:
-    """The first likely shape that `call` accepts, and for which it keeps the batch apart."""
-    failures = []
-    for shape, count in ((s, n) for s in _likely_shapes(module) for n in (1, 2)):
-        try:
-            outputs = floats_in(call(torch.zeros(count, *shape)))
-        except Exception as error:
-            failures.append(error)
-            continue
-        main = next(iter(outputs.values()), None)
-        if main is None or main.ndim != 2 or len(main) == count:
-            warn(f"guessed the input shape {list(shape)}; set input.shape if it is wrong.")
-            return shape
-    raise FeatvizError(
-        f"can't guess the input shape of {type(module).__name__}.",
-        f"The first try gave {brief(failures[0])}" if failures else "",
-        "Set input.shape=[channels,height,width] (shape= in Python).",
-        "If the model takes more than one tensor, give forward= a method's name or a function.",
-    )
-
-
-def _likely_shapes(module: nn.Module) -> Iterator[tuple[int, ...]]:
-    """Input shapes to try, from the first layers' own sizes and the field's habits."""
-    convs = [m for m in module.modules() if isinstance(m, nn.Conv1d | nn.Conv2d | nn.Conv3d)]
-    # Modules are registered in any order, and the one that sees the input is the narrowest.
-    first = min(convs, key=lambda conv: conv.in_channels, default=None)
-    if first is not None:
-        axes = len(first.kernel_size)
-        for channels in dict.fromkeys([convs[0].in_channels, first.in_channels]):
-            if channels == first.in_channels or channels <= 32:
-                yield from ((channels, *[size] * axes) for size in _COMMON_SIZES[axes])
-        return
-    for linear in module.modules():
-        if isinstance(linear, nn.Linear):
-            for channels in (1, 3):
-                side = round((linear.in_features / channels) ** 0.5)
-                if channels * side * side == linear.in_features:
-                    yield channels, side, side
-            yield 1, linear.in_features
-            break
-    yield from ((channels, size, size) for channels in (3, 1) for size in _COMMON_SIZES[2][:4])

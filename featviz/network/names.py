@@ -5,13 +5,13 @@ from __future__ import annotations
 import fnmatch
 import itertools
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
 
+from featviz import shell
 from featviz.errors import FeatvizError, closest, plural
 from featviz.network.layer import Layer
 from featviz.network.probe import Probe
@@ -170,7 +170,7 @@ class Names:
     def _how_to_list(self) -> str:
         if not self.spec:
             return "List them all: print(net.layers())"
-        return f"List them all: python -m featviz task=layers {shlex.quote(f'model={self.spec}')}"
+        return f"List them all: {shell.command(['task=layers', f'model={self.spec}'])}"
 
 
 class LayerTable(list[Layer]):

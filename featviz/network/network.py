@@ -4,40 +4,49 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import html
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from featviz import facts, questions
 from featviz.digest import digest
 from featviz.errors import FeatvizError, Notices, brief, closest, culprit_of, out_of_memory, running
+from featviz.facts import ASSUMED, GIVEN, Fact
 from featviz.images.photos import Preparation
+from featviz.images.sources import Source
 from featviz.network.borrow import borrowed, forgetting, plain_torch, unwrap
 from featviz.network.catalog import Catalog
 from featviz.network.devices import PRECISIONS, choose_device, current
-from featviz.network.inputs import Normalization, PerInput, check_shape, guess_shape
+from featviz.network.input_check import check_input
+from featviz.network.input_shape import find_shape
+from featviz.network.inputs import Normalization, PerInput, check_shape
 from featviz.network.names import LayerTable, Names
 from featviz.network.placement import placed
 from featviz.network.probe import Probe, probe, probe_pictures
 from featviz.network.reader import Reader
+from featviz.privacy import publishable
 from featviz.schema import choice
 
-_REORDERINGS = {"permute", "transpose", "movedim", "moveaxis", "view", "reshape", "flatten"}
-_MOST_COLOURS = 4
+_CHANNELS_LAST = "channels_last"
 
 
 class Network:
     """A model, and how to feed it. The module is borrowed and never changed.
 
     A picture in 0..1 reaches the model as `(lo + picture * (hi - lo) - mean) / std`. Each call
-    sees the module's current weights.
+    sees the module's current weights. If none of `range`, `mean` and `std` is given, the picture is
+    passed as it is, and featviz asks if the model's batch norms or labelled photos refute that.
 
     Args:
         module: Any PyTorch module that takes a batch of pictures.
-        shape: One input's shape, `(channels, *space)`. Left out, it is guessed.
+        shape: One input's shape, `(channels, *space)`. Left out, it is the one that the module
+            states, or the only one that it runs on.
         range: `(lo, hi)`, the values that black and white have before `mean` and `std`.
         mean: One number, one for each channel, or a whole image.
         std: The same forms as `mean`.
@@ -45,7 +54,7 @@ class Network:
         precision: What the steps run in: `auto`, `fp32`, `bf16` or `fp16`.
         labels: The classes' names, in order.
         forward: A method's name or a function `(module, inputs)`, for a model that needs more
-            than one tensor.
+            than one tensor. `"channels_last"` is for one that takes `(batch, *space, channels)`.
         layouts: Maps layer names or globs to layouts such as `"BTC:1"`, where the axes can't be
             told by running the model.
     """
@@ -55,9 +64,9 @@ class Network:
         module: nn.Module,
         shape: Sequence[int] | None = None,
         *,
-        range: Sequence[float] = (0, 1),
-        mean: PerInput = 0.0,
-        std: PerInput = 1.0,
+        range: Sequence[float] | None = None,
+        mean: PerInput | None = None,
+        std: PerInput | None = None,
         device: str | torch.device = "auto",
         precision: str = "auto",
         labels: Sequence[str] | None = None,
@@ -74,6 +83,12 @@ class Network:
         self.source = ""  # a digest of the code and arguments that built the module
         self.weights_name = ""  # of the checkpoint, if it is not the model's own
         self.preparation = Preparation()
+        self.facts: dict[str, Fact] = {}
+        self.label_numbers: Sequence[int] | None = None  # each class's, in the file of labels
+        self.training_photos: Source | None = None  # from a folder of classes
+        self.code: list[Path] = []  # the user's files that built it
+        if forward == _CHANNELS_LAST:
+            forward = _channels_last
         if isinstance(forward, str) and not callable(getattr(self.module, forward, None)):
             raise FeatvizError(
                 f"{self.name} has no method '{forward}'.", closest(forward, dir(self.module))
@@ -84,16 +99,34 @@ class Network:
         self._accepted: dict[object, bool] = {}
         self._movable: bool | None = None
         self.say = Notices()
-        self._borrowed = False
-        with plain_torch():
+        self._borrowed = self._checked = False
+        with plain_torch(), questions.gathering():
+            basis, evidence, stated = GIVEN, "", dict[str, Any]()
             if shape is None:
                 with self.borrow():
-                    shape = guess_shape(self.module, lambda x: self._call(x.to(self.weight)))
+                    found = find_shape(self.module, lambda x: self._call(x.to(self.weight)))
+                shape, basis, evidence = found
+                stated = getattr(self.module, "pretrained_cfg", {})
             self.shape = check_shape(shape)
-            self.normalize = Normalization.of(self.shape, range, mean, std)
+            self.facts[facts.SHAPE] = Fact("×".join(map(str, self.shape)), basis, evidence)
+            is_given = any(x is not None for x in (range, mean, std))
+            if not (is_given or forward) and len(stated.get("mean", ())) == self.shape[0]:
+                mean, std = stated["mean"], stated["std"]
+            self.normalize = Normalization.of(
+                self.shape,
+                (0, 1) if range is None else range,
+                0 if mean is None else mean,
+                1 if std is None else std,
+            )
+            self.facts[facts.SCALE] = Fact(self.normalize.summary(), GIVEN if is_given else ASSUMED)
+            if questions.are_open():
+                self.check_input()
 
     def __repr__(self) -> str:
         return f"Network({self.name}, shape={self.shape}, device={self.device})"
+
+    def _repr_html_(self) -> str:
+        return f"<b>{html.escape(self.name)}</b>{facts.as_table(self.all_facts())}"
 
     def layers(self, layer: str | Sequence[str] | None = None) -> LayerTable:
         """The model's layers in call order, as a list that prints as a table.
@@ -132,9 +165,34 @@ class Network:
         finally:
             self._borrowed = False
 
+    def check_input(self, photos: Source | None = None) -> None:
+        """Call this before pictures are passed through the model. It raises if one is in doubt."""
+        if photos is not None or not self._checked:
+            with self.borrow(), questions.gathering():
+                check_input(self, photos or self.training_photos)
+            self._checked = True
+
+    def all_facts(self) -> dict[str, Fact]:
+        """The facts, with how photos are fitted to the input, and each warning about the model."""
+        found = dict(self.facts)
+        if self.labels is not None:
+            found.setdefault(facts.LABELS, Fact(f"{len(self.labels):,} names", GIVEN))
+        if len(self.shape) == 3:
+            found.setdefault(facts.PHOTOS, Fact(self.preparation.summary(), ASSUMED))
+        for number, text in enumerate(self.say.warnings, 1):
+            found[f"Warning {number}"] = Fact(publishable("message", text), facts.MEASURED)
+        return found
+
+    def has_in_code(self, text: str) -> bool:
+        """Whether the code of the model's classes has this very string in it."""
+        owners = {inspect.getmodule(type(part)) for part in self.module.modules()}
+        files = {*self.code, *(getattr(owner, "__file__", None) for owner in owners)}
+        sources = (Path(file).read_bytes() for file in files if file and Path(file).is_file())
+        return any(f"{mark}{text}{mark}".encode() in code for code in sources for mark in "'\"")
+
     def _can_move(self) -> bool:
         """Whether a module that lies on another device runs on the chosen one."""
-        if self._movable is None and hasattr(self, "normalize"):  # not while guessing the shape
+        if self._movable is None and hasattr(self, "normalize"):  # not while finding the shape
             inputs = self.normalize(probe_pictures(self.shape)[:1]).to(self.weight)
             faults = []
             for device in (inputs.device, self.device):  # the first makes lazy weights
@@ -160,7 +218,7 @@ class Network:
                 found = probe(self.module, self._call, inputs)
                 _check_batch_is_kept(found, self.shape)
             self._probe = found
-            for doubt in _doubts(found, self.shape):
+            for doubt in _doubts(found):
                 self.say(f"{self.name} {doubt}", warning=True)
         return self._probe
 
@@ -216,6 +274,10 @@ def check_network(net: object) -> Network:
     return net
 
 
+def _channels_last(module: nn.Module, inputs: Tensor) -> Any:
+    return module(inputs.movedim(1, -1).contiguous())
+
+
 def _structure_of(module: nn.Module) -> list[object]:
     """What decides the path of a forward pass: its modules, their flags and code, and shapes."""
     found: list[object] = [x.shape for x in module.parameters() if not nn.parameter.is_lazy(x)]
@@ -226,7 +288,7 @@ def _structure_of(module: nn.Module) -> list[object]:
     return found
 
 
-def _doubts(found: Probe, shape: tuple[int, ...]) -> Iterator[str]:
+def _doubts(found: Probe) -> Iterator[str]:
     """What the user should know of their model, each as the end of a sentence about it."""
     if found.dropout:
         yield (
@@ -237,13 +299,6 @@ def _doubts(found: Probe, shape: tuple[int, ...]) -> Iterator[str]:
         yield (
             "gives different outputs for the same input, so it samples or keeps a state. "
             "A unit must rise by more than that noise, and its scores won't repeat exactly."
-        )
-    width, reorders = found.first_width or 0, found.functions & _REORDERINGS
-    if width != shape[0] and width in shape[1:] and width <= _MOST_COLOURS and reorders:
-        yield (
-            f"takes {found.first_width} channels in its first convolution, but the shape "
-            f"{list(shape)} is drawn as {shape[0]} channels. Give the shape with the channels "
-            "first, and reorder the axes in a forward= function."
         )
 
 

@@ -15,11 +15,12 @@ UNPROJECTED = "<heads"  # the path of nn.MultiheadAttention's heads, before thei
 _MAIN_KEYS = ("logits", "pred_logits", "out", "output", "last_hidden_state", "sample")
 
 
-def tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, Tensor]]:
+def tensors_in(value: Any) -> Iterator[tuple[str, Tensor]]:
     """Each tensor with its dotted path, such as `1` or `hidden_states.0`."""
-    if isinstance(value, Tensor):
-        yield path, value
-        return
+    return ((path, leaf) for path, leaf in _leaves(value, "") if isinstance(leaf, Tensor))
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping):
         items: Any = value.items()
     elif isinstance(value, list | tuple):
@@ -27,9 +28,10 @@ def tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, Tensor]]:
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         items = ((part.name, getattr(value, part.name)) for part in dataclasses.fields(value))
     else:
+        yield path, value
         return
     for key, item in items:
-        yield from tensors_in(item, f"{path}.{key}" if path else str(key))
+        yield from _leaves(item, f"{path}.{key}" if path else str(key))
 
 
 def floats_in(value: Any) -> dict[str, Tensor]:
@@ -41,17 +43,5 @@ def floats_in(value: Any) -> dict[str, Tensor]:
 
 
 def with_tensor(value: Any, old: Tensor, new: Tensor) -> Any:
-    """The same output, with one tensor exchanged."""
-    if value is old:
-        return new
-    if isinstance(value, list | tuple):
-        items = [with_tensor(item, old, new) for item in value]
-        return getattr(value, "_make", type(value))(items)
-    if isinstance(value, dict):
-        value = copy.copy(value)
-        for key, item in list(value.items()):
-            value[key] = with_tensor(item, old, new)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = copy.copy(value)
-        vars(value).update({key: with_tensor(item, old, new) for key, item in vars(value).items()})
-    return value
+    """The same output, with one tensor exchanged. Only the containers are copied."""
+    return copy.deepcopy(value, {id(leaf): leaf for _, leaf in _leaves(value, "")} | {id(old): new})

@@ -23,6 +23,7 @@ _GATE = re.compile(
     r"relu6?|threshold|hardtanh|clamp(_min)?|clip|maximum|(hard)?sigmoid|tanh|softplus|[cg]?elu"
     r"|silu|mish|hardswish"
 )
+_RECTIFYING = {"mul", "imul", "rmul", "where", "max", "maximum", "fmax", "masked_fill", "setitem"}
 _SUMS = ("add", "iadd", "radd")
 STAIRS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn"}  # their gradient is zero
 
@@ -95,11 +96,49 @@ class Guided(Rule):
             return gate.run()
         is_open = (gate.inputs > 0) & (gate.inputs < gate.ceiling)
 
-        def gradient(arrived: Tensor) -> Tensor:
-            self.used = True
-            return arrived.clamp(min=0).where(is_open, 0)
+        return gate.run_with(lambda arrived: self.without_negatives(arrived).where(is_open, 0))
 
-        return gate.run_with(gradient)
+    def without_negatives(self, arrived: Tensor) -> Tensor:
+        self.used = True
+        return arrived.clamp(min=0)
+
+
+class HandWrittenRelus(TorchFunctionMode):
+    """Guides the ReLUs that no name gives away, such as `x * (x > 0)` or a custom Function's.
+
+    They are told by what they do: the result is an operand with its negative values at zero.
+    """
+
+    def __init__(self, rule: Guided) -> None:
+        super().__init__()
+        self.rule = rule
+        self._waiting: list[Tensor] = []  # made in a Function, which gives them a gradient later
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if torch.is_grad_enabled():
+            self._guide_the_waiting()
+        name = getattr(func, "__name__", "").strip("_")
+        may_rectify = name in _RECTIFYING or not torch.is_grad_enabled()
+        live = [x.detach().clone() for x in args if may_rectify and _is_live(x)]
+        result = func(*args, **(kwargs or {}))
+        made = args[0] if name == "setitem" else result
+        if isinstance(made, Tensor) and any(
+            x.shape == made.shape and (x < 0).any() and torch.equal(made, x.clamp(min=0).to(made))
+            for x in live
+        ):
+            self._waiting.append(made)
+        return result
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._guide_the_waiting()
+
+    def _guide_the_waiting(self) -> None:
+        while self._waiting:
+            if (made := self._waiting.pop()).requires_grad:
+                made.register_hook(self.rule.without_negatives)
 
 
 class StraightThrough(Rule):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +15,7 @@ from featviz.errors import FeatvizError, brief
 
 HF_EXTRA = "In featviz's folder, run: pip install '.[hf]'"
 _BATCH = 32
+_places: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 @torch.no_grad()
@@ -23,7 +26,7 @@ def embed_texts(model: Any, texts: Sequence[str]) -> Tensor:
             f"{type(model).__name__} has no text tower.",
             "Choose a CLIP-like model, such as hf:google/siglip-base-patch16-224.",
         )
-    tokenizer, parts = _tokenizer(model.config.name_or_path), []
+    tokenizer, parts = _tokenizer(model), []
     # SigLIP was trained on prompts that are padded to their full length, without a mask.
     padded = model.config.model_type.startswith("siglip")
     longest = model.config.text_config.max_position_embeddings
@@ -52,11 +55,22 @@ def pooled(features: Any) -> Tensor:
     return F.normalize(getattr(features, "pooler_output", features).float().cpu())
 
 
-def _tokenizer(repo: str) -> Any:
+def keep_origin(model: Any, place: dict[str, Any]) -> None:
+    """Note which revision and subfolder the model is from, so that its tokenizer is too."""
+    _places[model] = place
+
+
+def _tokenizer(model: Any) -> Any:
     from transformers import AutoTokenizer
 
+    repo, place = model.config.name_or_path, _places.get(model, {})
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        cached = AutoTokenizer.from_pretrained(repo, local_files_only=True, **place)
+        # Where only the config is cached, transformers 5 makes one that knows no word.
+        if len(cached) > len(cached.added_tokens_decoder):
+            return cached
     try:
-        return AutoTokenizer.from_pretrained(repo)
+        return AutoTokenizer.from_pretrained(repo, **place)
     except (OSError, ValueError, ImportError) as error:
         raise FeatvizError(
             f"the tokenizer of '{repo}' can't be loaded ({brief(error)}).",

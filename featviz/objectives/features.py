@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from featviz.objectives.dictionaries import Dictionary, read_dictionary
 from featviz.objectives.objective import Objective, chosen_layers
 from featviz.objectives.terms import Reader, Term, widened
 from featviz.objectives.unit import Unit
+from featviz.privacy import publishable
 from featviz.schema import checked, choice
 
 Encoder = Callable[[Tensor], Tensor]
@@ -37,12 +38,9 @@ _MOST_UNEXPLAINED = 1.0  # past this, the mean would be a better reconstruction
 class Feature(Term):
     kind = "feature"
     index: int
-    sae: Dictionary | Encoder
+    sae: Dictionary | Encoder = field(compare=False)
     fingerprint: str
-    file: str
-
-    def identity(self) -> list[object]:
-        return [self.layer, self.index, self.fingerprint]
+    file: str = field(compare=False)
 
     @property
     def shared(self) -> object:
@@ -112,7 +110,8 @@ def feature(
     k = checked("k", k, limits.Count | None)
     if isinstance(sae, str | os.PathLike):
         found = read_dictionary(Path(sae).expanduser(), k)
-        parts: tuple[Dictionary | Encoder, str, str] = found, found.fingerprint, Path(sae).name
+        file = publishable("sae", sae)
+        parts: tuple[Dictionary | Encoder, str, str] = found, found.fingerprint, file
     elif callable(sae) and k is None:
         parts = sae, digest(sae), ""
     else:
@@ -134,25 +133,36 @@ def feature(
 
 @torch.no_grad()
 def _count_features(net: Network, layer: Layer, sae: Dictionary | Encoder) -> int:
-    """Try the dictionary on the layer, and warn if it seems to belong to another."""
+    """Try the dictionary on the layer, and refuse it if it belongs to another."""
     if isinstance(sae, Dictionary) and sae.encoder.shape[1] != layer.channels:
         raise FeatvizError(
             f"the dictionary takes {sae.encoder.shape[1]} channels, "
             f"but '{layer.base}' has {layer.channels}.",
             "Name the layer that it was trained on.",
         )
-    pictures = torch.stack([dead_leaves(net.shape, index) for index in range(_TRIAL_PICTURES)])
-    rows = _rows(net.reader.activations(net.normalize(pictures), [layer])[layer.name]).flatten(0, 1)
-    rows = rows[:: len(rows) // _TRIAL_ROWS | 1]
+    inputs = net.normalize(torch.stack([dead_leaves(net.shape, x) for x in range(_TRIAL_PICTURES)]))
+
+    def some_rows(activations: Tensor) -> Tensor:
+        rows = _rows(activations).flatten(0, 1)
+        return rows[:: len(rows) // _TRIAL_ROWS | 1].clone()
+
+    rows = some_rows(net.reader.activations(inputs, [layer])[layer.name])
     if not isinstance(sae, Dictionary):
         return _encoded(sae, rows).shape[-1]
     unexplained = sae.to(rows.device).unexplained(rows)
     if unexplained > _MOST_UNEXPLAINED:
-        net.say(
-            f"the dictionary's reconstruction error on '{layer.base}' is {unexplained:.1f} times "
-            "that layer's variance, so it may belong to another model or layer.",
-            warning=True,
-        )
+        view = layer.name.removeprefix(layer.base)
+        alike = [x for x in net.names.distinct() if x.channels == layer.channels and x.batched]
+        alike = [net.catalog.layer(x.name + view) for x in alike if x.shape == layer.shape]
+        others = net.reader.activations(inputs, alike, some_rows) if alike else {}
+        errors = {name: sae.to(x.device).unexplained(x) for name, x in others.items()}
+        said = f"the dictionary's error on '{layer.base}' is {unexplained:.1f} times its variance"
+        if errors and errors[best := min(errors, key=errors.__getitem__)] < _MOST_UNEXPLAINED / 2:
+            raise FeatvizError(
+                f"{said}, but only {errors[best]:.2f} times on '{base_name(best)}'.",
+                f"Name the layer that it was trained on: layer={base_name(best)}",
+            )
+        net.say(f"{said}, and it fits no other layer of this model either.", warning=True)
     return len(sae.encoder)
 
 

@@ -7,7 +7,6 @@ import numbers
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from torch import Tensor
 
@@ -29,6 +28,7 @@ from featviz.objectives.terms import (
 )
 from featviz.objectives.unit import Part, Series, Unit
 from featviz.objectives.vectors import Vectors, read_vectors
+from featviz.privacy import publishable
 from featviz.schema import Real, checked, choice
 
 
@@ -158,7 +158,7 @@ def direction(
     """
     matrix, power = read_vectors(vectors), checked("power", power, Real, ge=0, le=16)
     chosen = select(rows, len(matrix), "the dictionary of directions", None)
-    file = Path(vectors).name if isinstance(vectors, str | os.PathLike) else ""
+    file = publishable("directions", vectors) if isinstance(vectors, str | os.PathLike) else ""
 
     def units(net: Network) -> Iterator[Unit]:
         for found in chosen_layers(net, layer):
@@ -169,9 +169,8 @@ def direction(
                     "Each row must be one direction"
                     + (": transpose them." if len(matrix) == found.channels else " in that layer."),
                 )
-            for row in chosen:  # the label tells apart the rows of two files in one folder
-                label = f"{file}[{row}]" if file else None
-                yield Unit.of(Direction(found.name, matrix[row], power, row), label)
+            for row in chosen:
+                yield Unit.of(Direction(found.name, matrix[row], power, row, file))
 
     return Objective(units)
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from featviz.digest import Identified
 from featviz.errors import FeatvizError, running
 from featviz.network.layer import base_name
 from featviz.network.layout import at_position
@@ -41,12 +40,9 @@ def mismatch(activations: Tensor, reference: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Term(Identified):
+class Term(ABC):
     kind: ClassVar[str]
     layer: str
-
-    def identity(self) -> list[object]:
-        return [self.layer]
 
     @property
     def shared(self) -> object:
@@ -81,9 +77,6 @@ class Term(Identified):
 class Channel(Term):
     kind = "channel"
     index: int
-
-    def identity(self) -> list[object]:
-        return [self.layer, self.index]
 
     def rivals(self, activations: Tensor, grid: tuple[int, ...]) -> Tensor:
         """This reading for every channel of the layer, `(batch, channels)`."""
@@ -136,9 +129,6 @@ class Neuron(Channel):
     kind = "neuron"
     at: tuple[int, ...] | None
 
-    def identity(self) -> list[object]:
-        return [self.layer, self.index, self.at]
-
     @property
     def shared(self) -> object:
         return self.at
@@ -187,10 +177,8 @@ class Direction(Term):
     kind = "direction"
     vector: Tensor
     power: float
-    row: int
-
-    def identity(self) -> list[object]:
-        return [self.layer, self.vector, self.power]
+    row: int = field(compare=False)
+    file: str = field(default="", compare=False)
 
     @property
     def shared(self) -> object:
@@ -223,7 +211,7 @@ class Direction(Term):
         return dots.view(len(dots), len(terms), *activations.shape[2:])
 
     def __str__(self) -> str:
-        return f"direction({self.layer}, {self.row})"
+        return f"direction({', '.join(filter(None, [self.layer, self.file, str(self.row)]))})"
 
 
 def _sharpened(dots: Tensor, lengths: Tensor, power: float) -> Tensor:
@@ -234,9 +222,6 @@ def _sharpened(dots: Tensor, lengths: Tensor, power: float) -> Tensor:
 class Custom(Term):
     kind = "custom"
     function: Callable[[Tensor], Tensor]
-
-    def identity(self) -> list[object]:
-        return [self.layer, self.function]
 
     @property
     def shared(self) -> object:
@@ -274,6 +259,21 @@ class Match(Term):
     def reader(cls, terms: Sequence[Term], grid: tuple[int, ...], device: torch.device) -> Reader:
         return lambda values: -mismatch(*values.chunk(2))
 
+    @classmethod
+    def guide(cls, terms: Sequence[Term], grid: tuple[int, ...], device: torch.device) -> Reader:
+        """The angle and the length apart, which near a match sum to the mismatch.
+
+        In a sparse layer the mismatch itself falls fastest by silencing every unit for good.
+        """
+
+        def read(values: Tensor) -> Tensor:
+            own, photo = widened(values).flatten(1).chunk(2)
+            lengths = [x.norm(dim=1).clamp(min=1e-18) for x in (own, photo)]
+            cosine = (own * photo).sum(1) / lengths[0] / lengths[1]
+            return 2 * (cosine - 1) - (lengths[0] / lengths[1] - 1).square()
+
+        return read
+
 
 @dataclass(frozen=True)
 class Caricature(Match):
@@ -290,3 +290,7 @@ class Caricature(Match):
             return _sharpened(dots, own.norm(dim=1) * length, 1) / length.square()
 
         return read
+
+    @classmethod
+    def guide(cls, terms: Sequence[Term], grid: tuple[int, ...], device: torch.device) -> Reader:
+        return cls.reader(terms, grid, device)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
@@ -27,9 +27,6 @@ class Head(Term):
     index: int
     count: int
 
-    def identity(self) -> list[object]:
-        return [self.layer, self.index]
-
     @classmethod
     def reader(cls, terms: Sequence[Head], grid: tuple[int, ...], device: torch.device) -> Reader:
         indices = torch.tensor([[term.index] for term in terms]).to(device)
@@ -50,10 +47,7 @@ class Head(Term):
 class Text(Term):
     kind = "text"
     prompt: str
-    vector: Tensor
-
-    def identity(self) -> list[object]:
-        return [self.layer, self.prompt]
+    vector: Tensor = field(compare=False)  # which rounds differently on each device
 
     @classmethod
     def reader(cls, terms: Sequence[Text], grid: tuple[int, ...], device: torch.device) -> Reader:

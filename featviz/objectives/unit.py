@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from featviz.digest import Identified, digest
+from featviz.digest import digest
 from featviz.images.photos import Photo
 from featviz.network.layer import base_name
 from featviz.objectives.terms import Channel, Direction, Term
@@ -14,7 +14,7 @@ Part = tuple[float, tuple[Term, ...]]  # a weight, times a product of terms
 
 
 @dataclass(frozen=True)
-class Series(Identified):
+class Series:
     """A unit's place among the variants of one unit, or the frames between two."""
 
     kind: str
@@ -23,19 +23,13 @@ class Series(Identified):
     diversity: float = 0.0
     layer: str = ""  # where the variants are compared
 
-    def identity(self) -> list[object]:
-        return [self.kind, self.position, self.count, self.diversity, self.layer]
-
 
 @dataclass(frozen=True, eq=False)
-class Unit(Identified):
+class Unit:
     parts: tuple[Part, ...]
     series: Series | None = None
     photo: Photo | None = None
-    label: str | None = None
-
-    def identity(self) -> list[object]:
-        return [self.parts, self.series, self.photo]
+    label: str | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, term: Term, label: str | None = None) -> Unit:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from featviz.errors import FeatvizError, brief
 from featviz.network.outputs import tensors_in
+from featviz.unpickling import read_checkpoint
 
 Vectors = Tensor | np.ndarray | Sequence[Any] | str | os.PathLike[str]
 
@@ -52,12 +53,7 @@ def _read_file(text: str) -> Any:
         raise FeatvizError(f"directions: there is no file at '{file}'.")
     if path.suffix.lower() == ".npy":
         return np.load(path, allow_pickle=False)
-    if path.suffix.lower() == ".safetensors":
-        from safetensors.torch import load_file
-
-        found = load_file(path)
-    else:
-        found = dict(tensors_in(torch.load(path, map_location="cpu", weights_only=True)))
+    found = dict(tensors_in(read_checkpoint(path, False, None)))
     if name in found or (not name and len(found) == 1):
         return found[name or next(iter(found))]
     raise FeatvizError(

@@ -23,6 +23,7 @@ from featviz.objectives.terms import Match, Neuron
 from featviz.optimize.request import Request
 
 _SMALL = 96  # the longest side up to which a method's `small` settings apply
+_IMAGENET_GAIN = 4.425  # from black to white, under the usual normalization
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,9 @@ class Plan:
         )
         if recipe.canvas == "pixels":
             gain, offset = torch.ones_like(gain), torch.zeros_like(offset)
+        else:  # so that a rate means the same for an input of any scale
+            factor = _IMAGENET_GAIN / gain.abs().mean()
+            gain, offset = gain * factor, offset * factor
         return Pixels(channels, space, self.device, gain, offset, recipe.start, recipe.clip)
 
     def view_space(self, space: tuple[int, ...]) -> tuple[int, ...]:

@@ -50,4 +50,6 @@ def render(
         groups = list(request.groups(objective))
         total = sum(map(len, groups)) if checked("progress", progress, Flag) else 0
         with progress_bar(total, "units") as advance:
-            return Results(draw(request, groups, advance))
+            results = Results(draw(request, groups, advance))
+    results.facts = net.all_facts()
+    return results

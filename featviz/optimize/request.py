@@ -15,6 +15,7 @@ from featviz import limits
 from featviz.errors import FeatvizError
 from featviz.images.photos import Location, Photo, looks_like_photo, read_photos, walk
 from featviz.images.resampling import resize
+from featviz.images.sources import Source
 from featviz.methods import Method
 from featviz.network import Network, check_network
 from featviz.objectives import Objective, Unit
@@ -71,7 +72,7 @@ class Request:
             )
         space = method.choose_recipe("deep").space(size, net.shape[1:])
         starts = images if method.photo != "none" else None
-        return cls(
+        request = cls(
             net,
             method,
             space,
@@ -82,6 +83,10 @@ class Request:
             photos=[] if starts is None else _read(starts, net, (net.shape[0], *space)),
             real_images=None if images is None or starts is not None else _sample(images, net),
         )
+        if isinstance(images, str | os.PathLike):
+            net.check_input(Source(images, net.shape, net.preparation, is_own))
+        net.check_input()
+        return request
 
     def groups(self, objective: Objective) -> Iterator[Group]:
         """The objective's units, each with each photo if the method works from photos."""
@@ -91,20 +96,16 @@ class Request:
         for first in units:
             group = [first, *itertools.islice(units, first.together - 1)]
             if kind := _WHOLE_LAYER_TERMS.get(self.method.photo):
-                self._warn_if_ignored(first)
+                if first.index is not None:
+                    raise FeatvizError(
+                        f"method={self.method.name} matches a whole layer, and not one channel.",
+                        "Leave the channel out (fv.layer in Python), or use method=accentuate.",
+                    )
                 group = [replace(u, parts=((1.0, (kind(u.layer),)),), label=None) for u in group]
             if not self.photos:
                 yield group
             for photo in self.photos:
                 yield [replace(unit, photo=photo) for unit in group]
-
-    def _warn_if_ignored(self, unit: Unit) -> None:
-        if unit.index is not None:
-            self.net.say(
-                f"method={self.method.name} matches a whole layer, so the channel has no effect. "
-                "Leave it out (fv.layer in Python), or use method=accentuate.",
-                warning=True,
-            )
 
 
 def _read(images: StartingPhotos, net: Network, shape: tuple[int, ...]) -> list[Photo]:

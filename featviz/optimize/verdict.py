@@ -17,7 +17,7 @@ from featviz.network import Network
 from featviz.network.modes import GATES
 from featviz.objectives import Unit
 from featviz.objectives.scorer import Activations, Scorer
-from featviz.objectives.terms import Channel, Direction
+from featviz.objectives.terms import Channel, Direction, Match
 from featviz.optimize.loop import Outcome
 from featviz.optimize.plan import Plan
 from featviz.result import Result
@@ -29,6 +29,8 @@ _LAST_BITS = 1e-7
 _CLEAR = 1000  # a rise this many times the difference of two readings needs no more of them
 _MORE_READINGS = 6
 _SPREADS_TO_BEAT = 3
+_MOST_UNMATCHED = 0.5
+_MATCH_BETTER = "Take more steps, or an earlier layer"
 _ROUNDING = 16 * torch.finfo(torch.float32).eps
 
 
@@ -58,6 +60,9 @@ def judge(
         status, reason = _status(curves[row], value, baseline)
         if status == "ok" and plan.steps and not (rose and guided[row]):
             status, reason = "dead", _why_dead(plan, guided[row], spreads[row] > noise)
+        if status != "failed" and type(unit.only) is Match and -value > _MOST_UNMATCHED:
+            status = "failed"
+            reason = f"{-value:.0%} of the photo's activations stay unmatched. {_MATCH_BETTER}"
         measured = status == "ok" and rose
         results.append(
             Result(

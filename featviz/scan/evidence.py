@@ -75,14 +75,10 @@ class Exemplars:
         note = f"The strongest of {self.count:,} photos. It fires on {self.firing_rate or 0:.0%}."
         if self.load is None or not self.strongest:
             return as_html(f"{self.layer}, {self.title}", note)
-        pairs = zip(
-            self.load([photo.index for photo in self.strongest]), self.strongest, strict=True
-        )
-        tiles = [
-            (to_image(cropped(x, photo.box)), f"{photo.activation:.3g}\n{photo.name}")
-            for x, photo in pairs
-        ]
-        return as_html(f"{self.layer}, {self.title}", note, captioned(tiles, 8, 112))
+        pairs = zip(self.load([x.index for x in self.strongest]), self.strongest, strict=True)
+        crops = (to_image(cropped(picture, photo.box)) for picture, photo in pairs)
+        captions = [f"{photo.activation:.3g}\n{photo.name}" for photo in self.strongest]
+        return as_html(f"{self.layer}, {self.title}", note, captioned(crops, captions, 8, 112))
 
     @property
     def photos(self) -> list[Exemplar]:

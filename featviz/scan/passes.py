@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from featviz.errors import log, out_of_memory
-from featviz.images.photos import report_skipped
+from featviz.images.photos import MOST_LISTED, report_skipped
 from featviz.images.sources import Source
 from featviz.network import Network
 from featviz.objectives import Unit
@@ -26,7 +26,6 @@ from featviz.scan.tally import States
 from featviz.store.files import write_all
 
 _CHECKPOINT_SECONDS = 10
-_MOST_LISTED = 1000
 _MOST_PENDING_PHOTOS, _MOST_PENDING_READINGS = 128, 1 << 18
 
 
@@ -99,7 +98,7 @@ def scan(
                 progress.pending + (read(good) if good else []),
                 items[-1][0] + 1,
                 progress.skipped + len(bad),
-                (progress.listed + bad)[:_MOST_LISTED],
+                (progress.listed + bad)[:MOST_LISTED],
             )
             if len(progress.pending) >= gathered:
                 progress = progress.reduced(tallies)
@@ -118,7 +117,7 @@ def scan(
 def _save(progress: Progress, checkpoint: Path | None) -> None:
     if checkpoint is not None:
         buffer = io.BytesIO()
-        torch.save(vars(progress), buffer)
+        torch.save(vars(replace(progress, listed=[])), buffer)  # no name of a skipped file
         write_all({checkpoint: buffer.getvalue()}, checkpoint.parent)
 
 

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
+from featviz.facts import Fact
+
 Status = Literal["ok", "dead", "failed"]
 
 
@@ -42,6 +44,8 @@ class RunInfo(_Stored):
     name: str | None = None  # what the user calls the model
     about: str | None = None  # what sets the run apart from one with the default settings
     command: str | None = None  # the start of a command for the same model and folder
+    facts: dict[str, Fact] = {}
+    photos: str | None = None  # what pages call the photos that it was made from
 
     @property
     def model_title(self) -> str:
@@ -50,6 +54,16 @@ class RunInfo(_Stored):
     @property
     def title(self) -> str:
         return f"{self.method} ({self.about})" if self.about else self.method
+
+
+class StoredPhoto(_Stored):
+    name: str
+    index: int
+    activation: FiniteFloat
+    at: tuple[float, ...] | None
+    box: tuple[float, ...] | None = None
+    heat: tuple[str, ...] | None = None
+    thumbnail: str
 
 
 class Record(_Stored):
@@ -80,6 +94,15 @@ class Record(_Stored):
         return self.status == "failed" or not self.needs_picture
 
     @property
+    def photo_lists(self) -> list[list[StoredPhoto]]:
+        return []
+
+    @property
+    def shown_photos(self) -> list[StoredPhoto]:
+        """Each photo of which the run keeps a thumbnail for this record."""
+        return [photo for photos in self.photo_lists for photo in photos]
+
+    @property
     def silent(self) -> bool:
         """Whether it rose, but stayed under the gate that follows it."""
         return self.status == "ok" and getattr(self, "fires", None) is False
@@ -106,16 +129,6 @@ class PictureRecord(Record):
     steps: int
     input_shape: list[int]
     input_dtype: str
-
-
-class StoredPhoto(_Stored):
-    name: str
-    index: int
-    activation: FiniteFloat
-    at: tuple[float, ...] | None
-    box: tuple[float, ...] | None = None
-    heat: tuple[str, ...] | None = None
-    thumbnail: str
 
 
 class StoredBand(_Stored):
@@ -152,8 +165,8 @@ class ExemplarsRecord(Record):
     bands: list[StoredBand] = []
 
     @property
-    def photos(self) -> list[StoredPhoto]:
-        return self.strongest + self.weakest + [x for band in self.bands for x in band.photos]
+    def photo_lists(self) -> list[list[StoredPhoto]]:
+        return [self.strongest, self.weakest, *(band.photos for band in self.bands)]
 
     @property
     def most_similar(self) -> int | None:
@@ -264,6 +277,10 @@ class CellRecord(PictureRecord):
     units: list[tuple[int, float]]  # channels, with how far above their usual they are
     faithful: bool  # whether the picture responds most like this cell or a neighbour
     scan: str
+
+    @property
+    def photo_lists(self) -> list[list[StoredPhoto]]:
+        return [self.strongest]
 
     @property
     def top_class(self) -> str | None:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from featviz.errors import FeatvizError, closest, warn
 from featviz.images import pictures
+from featviz.images.encoding import encode
 from featviz.images.resampling import resize
 from featviz.network.inputs import Normalization
 from featviz.result import Result, Results
@@ -46,12 +47,12 @@ def record_of(result: Result) -> PictureRecord:
 
 
 def files_of(result: Result) -> dict[str, bytes]:
-    files = {".png": pictures.encode(pictures.to_image(result.image))}
+    files = {".png": encode(pictures.to_image(result.image))}
     if not pictures.fits_png(result.image.shape):
         files[".npy"] = pictures.encode_array(result.image)
     elif result.transparency is not None:
         faded = pictures.with_transparency(result.image, result.transparency)
-        files[".alpha.png"] = pictures.encode(faded)
+        files[".alpha.png"] = encode(faded)
     if result.frames is not None:
         files[".gif"] = pictures.encode_animation(result.frames)
     return files
@@ -87,6 +88,8 @@ def read_results(folder: str | os.PathLike[str], layer: str | None = None) -> li
                     results.append(_result(run, record, normalize))
                 else:
                     warn(f"left out {name}/{record.key}, which is damaged. A rerun redraws it.")
+    if len({(run.path.parent, run.info.subject) for run in runs}) == 1:
+        results.facts = runs[0].info.facts
     if layer is not None and not results:
         raise FeatvizError(f"'{folder}' has no pictures of '{layer}'.", closest(layer, seen))
     return results

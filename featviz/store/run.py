@@ -21,8 +21,9 @@ from featviz.store.records import RECORD_OF_TASK, Record, RunInfo, StoredLayer
 
 FORMAT = 1
 # What featviz keeps in a folder of runs, beside the runs themselves.
-PAGES, ASSETS, READINGS, LOCK = "_pages", "_assets", "_readings", ".gallery.lock"
-_BESIDE_RUNS = {PAGES, ASSETS, READINGS, LOCK, ".hydra", ".nojekyll", "index.html"}
+PAGES, ASSETS, READINGS = "_pages", "_assets", "_readings"
+LOCK, LEASE = ".gallery.lock", ".gallery.lease"
+_BESIDE_RUNS = {PAGES, ASSETS, READINGS, LOCK, LEASE, ".nojekyll", "index.html"}
 _KEPT = ("name", "command")  # by a later job that gives none
 _RUN_NAME = re.compile(r".*-[0-9a-f]{10}")
 
@@ -92,6 +93,7 @@ class Run:
         kept = (
             {x: getattr(self.info, x) or getattr(stored.info, x) for x in _KEPT} if stored else {}
         )
+        kept["facts"] = (stored.info.facts if stored else {}) | self.info.facts
         whole = self.info.model_copy(update={"layers": self.info.layers + others, **kept})
         if not stored or whole != stored.info.model_copy(update={"versions": whole.versions}):
             missing[self.path / "run.json"] = _encode(whole)

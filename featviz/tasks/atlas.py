@@ -26,9 +26,9 @@ from featviz.scan.passes import scan
 from featviz.store import Record, Run, results
 from featviz.store.files import write_all
 from featviz.store.records import CellRecord, StoredPhoto
-from featviz.tasks.exemplars import save_thumbnails
 from featviz.tasks.render import RenderTask
 from featviz.tasks.task import Named, Output, Task, unusual
+from featviz.tasks.thumbnails import forget_deleted_photos, save_thumbnails
 
 ICON_SIZE = 96
 _POWER = 2.0
@@ -48,14 +48,12 @@ class AtlasTask(Task[Named]):
     def __post_init__(self) -> None:
         check_installed()
         self.net, self.source = self.request.net, self.search.source
-        self._scan = self.source.contents()
+        self._scan = self.source.contents
         self._grids: dict[str, tuple[int, ...] | None] = {}
         self._drawing = RenderTask(self.request, Objective(lambda _: iter(())))
 
     def settings(self) -> dict[str, object]:
-        photos = {"identity": self.source.identity()}
-        own = {"grid": self.grid, "images": self.source.title, "source": photos}
-        return self._drawing.settings() | own
+        return self._drawing.settings() | {"grid": self.grid, "images": self.source.identity}
 
     def about(self) -> dict[str, object]:
         drawing = {k: x for k, x in self._drawing.about().items() if x != (ICON_SIZE, ICON_SIZE)}
@@ -95,6 +93,9 @@ class AtlasTask(Task[Named]):
                 ):
                     record = self._record(run, atlas, number, result)
                     yield Output(cell, record, functools.partial(results.files_of, result))
+
+    def tidy(self, run: Run) -> None:
+        forget_deleted_photos(run, self.source, {(x.layer, x.key) for x in self.items()})
 
     def _number(self, cell: Named) -> int:
         _, row, column = cell.key.split("-")

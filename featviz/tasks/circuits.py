@@ -15,6 +15,7 @@ from featviz.analyses import circuits
 from featviz.analyses.exemplars import Search
 from featviz.errors import log, plural
 from featviz.images import pictures as files
+from featviz.images.encoding import encode
 from featviz.network import Layer, Network
 from featviz.network.faults import differentiating
 from featviz.network.stages import stage_after, stage_before, stages_under
@@ -80,7 +81,7 @@ class CircuitsTask(Task[Unit]):
     def __post_init__(self) -> None:
         self.net = self.request.net
         self.units = list({(unit.layer, unit.key): unit for unit in self.units}.values())
-        self._scan = self.search.source.contents() if self.search else None
+        self._scan = self.search.source.contents if self.search else None
         self._strongest: dict[tuple[str, str], list[int]] = {}
         self._drawn: Run | None = None
 
@@ -88,13 +89,8 @@ class CircuitsTask(Task[Unit]):
         source = self.source and self.net.catalog.layer(self.source).name
         if self.search is None:
             return {"source": source, "pictures": self._rendering([]).settings()}
-        photos = self.search.source
-        return {
-            "source": source,
-            "top": self.search.top,
-            "images": photos.title,
-            "photos": {"identity": photos.identity(), "size": photos.shape[1:]},
-        }
+        photos, top = self.search.source, self.search.top
+        return {"source": source, "top": top, "images": photos.identity, "size": photos.shape[1:]}
 
     def about(self) -> dict[str, object]:
         source = unusual(source=(self.source, None))
@@ -275,7 +271,7 @@ def _finite(value: float | None) -> float | None:
 def _files(pictures: Tensor | None) -> dict[str, bytes]:
     """The unit's picture, or its best photo."""
     assert pictures is not None
-    made = {".png": files.encode(files.to_image(pictures[0]))}
+    made = {".png": encode(files.to_image(pictures[0]))}
     return (
         made
         if files.fits_png(pictures.shape[1:])

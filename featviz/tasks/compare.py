@@ -15,6 +15,7 @@ from torch import Tensor
 from featviz.analyses.comparison import SYNTHETIC_PICTURES, Comparison, compare_layers, counterpart
 from featviz.errors import log
 from featviz.images import pictures
+from featviz.images.encoding import encode
 from featviz.images.resampling import resize
 from featviz.images.sources import Source
 from featviz.network import Network
@@ -48,7 +49,7 @@ class CompareTask(Task[Unit]):
     def __post_init__(self) -> None:
         self.net, self.other = self.after.net, self.before.net
         self.units = list({(unit.layer, unit.key): unit for unit in self.units}.values())
-        self._scan = self.source.contents() if self.source else None
+        self._scan = self.source.contents if self.source else None
         self._found: dict[str, Comparison] = {}
         self._drawn: list[Run] = []
         self._most_stored: dict[Path, set[tuple[str, str]]] = {}
@@ -56,8 +57,7 @@ class CompareTask(Task[Unit]):
     def settings(self) -> dict[str, object]:
         return {
             "against": self.other.settings(),
-            "images": self.source and self.source.title,
-            "source": {"identity": self.source and self.source.identity()},
+            "images": self.source and self.source.identity,
             "pictures": _rendering(self.after, []).settings(),
             "top": self.top,
         }
@@ -172,4 +172,4 @@ def _side_by_side(shown: list[tuple[Run, Record]]) -> dict[str, bytes]:
         resize(halves[0][None], halves[1].shape[1:])[0],
         torch.ones(3, halves[1].shape[1], _GAP),
     )
-    return {".png": pictures.encode(pictures.to_image(torch.cat([before, gap, halves[1]], 2)))}
+    return {".png": encode(pictures.to_image(torch.cat([before, gap, halves[1]], 2)))}

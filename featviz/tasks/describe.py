@@ -18,6 +18,7 @@ from featviz.digest import digest
 from featviz.errors import FeatvizError, closest
 from featviz.images import pictures
 from featviz.objectives.channels import Channels, select
+from featviz.privacy import publishable
 from featviz.progress import Advance
 from featviz.store import Record, Run, results, runs_in
 from featviz.store.records import ExemplarsRecord, PictureRecord, WordsRecord
@@ -100,7 +101,7 @@ class DescribeTask(Task[Stored]):
 
     def settings(self) -> dict[str, object]:
         return {
-            "describer": Path(self.describer.repo).name,
+            "describer": publishable("describer", self.describer.repo),
             "words": digest(self.describer.repo, self.describer.vocabulary),
         }
 

@@ -9,30 +9,25 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from PIL import Image
 from torch import Tensor
 
 from featviz import limits
 from featviz.analyses.exemplars import Search
 from featviz.digest import digest
-from featviz.errors import FeatvizError
 from featviz.images.figures import Shown
 from featviz.images.photos import read_photos
-from featviz.images.pictures import encode, encode_photo, to_image
-from featviz.images.sources import Photos, Source
+from featviz.images.sources import Photos
 from featviz.network import Network
 from featviz.objectives import Objective, Unit
 from featviz.objectives.scorer import scores_on
 from featviz.progress import Advance
 from featviz.scan.evidence import Band, Exemplar, Exemplars, Histogram
 from featviz.store import Record, Run
-from featviz.store.files import write_all
 from featviz.store.records import ExemplarsRecord, Status, StoredBand, StoredHistogram, StoredPhoto
 from featviz.tasks.destination import Destination
 from featviz.tasks.runner import run_task
 from featviz.tasks.task import Output, Task, unusual
-
-_THUMBNAIL, _COVER = 224, 112
+from featviz.tasks.thumbnails import cover_of, forget_deleted_photos, save_thumbnails
 
 
 def exemplars(
@@ -69,7 +64,7 @@ def exemplars(
     search = Search.of(net, objective, images, top, size, batch_size, workers, normalized)
     if out is None:
         with net.borrow():
-            return Shown(search.find(search.units, lambda _: None)[0])
+            return Shown(search.find(search.units, lambda _: None))
     return Shown(stored_exemplars(search, Destination(Path(out).expanduser())))
 
 
@@ -86,15 +81,14 @@ class ExemplarsTask(Task[Unit]):
 
     def __init__(self, search: Search) -> None:
         self.net, self.search, self.source = search.net, search, search.source
-        self.contents = self.source.contents()
+        self.contents = self.source.contents
         self._checkpoint: Path | None = None
 
     def settings(self) -> dict[str, object]:
         return {
             "top": self.search.top,
             "size": self.source.shape[1:],
-            "images": self.source.title,
-            "source": {"identity": self.source.identity()},
+            "images": self.source.identity,
             "photos": dataclasses.asdict(self.net.preparation),
         }
 
@@ -112,13 +106,6 @@ class ExemplarsTask(Task[Unit]):
     def work(self, waiting: int) -> tuple[int | None, str]:
         return self.source.count, "photos"
 
-    def belongs_in(self, run: Run) -> bool:
-        """A folder that changed is scanned again in place. A dataset that differs is another."""
-        if self.source.files is not None or not run.path.is_dir():
-            return True
-        stored = (record for layer in run.filled_layers() for record in run.records(layer))
-        return getattr(next(stored, None), "scan", self.contents) == self.contents
-
     def check(self, items: Sequence[Unit]) -> None:
         if self.source.files is not None:  # raises if none of them can be read
             files = ((name, Path(path)) for name, path in self.source.files)
@@ -126,8 +113,8 @@ class ExemplarsTask(Task[Unit]):
 
     def is_complete(self, run: Run, record: Record) -> bool:
         assert isinstance(record, ExemplarsRecord)
-        shown = all((run.thumbnails / photo.thumbnail).is_file() for photo in record.photos)
-        return shown and record.scan == self.contents and record.histogram is not None
+        shown = all((run.thumbnails / photo.thumbnail).is_file() for photo in record.shown_photos)
+        return shown and record.scan == self.contents
 
     def score_again(self, run: Run, item: Unit, record: Record) -> float:
         assert isinstance(record, ExemplarsRecord)
@@ -139,16 +126,15 @@ class ExemplarsTask(Task[Unit]):
     def compute(self, run: Run, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
         units = list(items)
         self._checkpoint = run.checkpoint(digest(self.contents, [(u.layer, u.key) for u in units]))
-        results, progress = self.search.find(units, advance, self._checkpoint)
-        listing = "".join(f"{name}: {reason}\n" for name, reason in progress.listed)
-        run.create({"skipped.txt": f"{progress.skipped} files were skipped.\n{listing}".encode()})
+        results = self.search.find(units, advance, self._checkpoint)
         shown = sorted({photo.index for found in results for photo in found.photos})
         thumbnails = save_thumbnails(run, self.source, shown)
         for unit, found in zip(units, results, strict=True):
             record = self._record(found, thumbnails)
-            yield Output(unit, record, functools.partial(_cover, run, record))
+            yield Output(unit, record, functools.partial(cover_of, run, record))
 
-    def tidy(self) -> None:
+    def tidy(self, run: Run) -> None:
+        forget_deleted_photos(run, self.source, {(x.layer, x.key) for x in self.search.units})
         if self._checkpoint is not None:
             self._checkpoint.unlink(missing_ok=True)
 
@@ -186,30 +172,6 @@ class ExemplarsTask(Task[Unit]):
                 for x in found.bands
             ],
         )
-
-
-def save_thumbnails(run: Run, source: Source, indices: Sequence[int]) -> dict[int, str]:
-    """Copy these photos into the run, and return each one's file name."""
-    names = {}
-    for index, picture in source.pick(indices):
-        if isinstance(picture, str):
-            raise FeatvizError(f"'{source.name(index)}' changed during the scan.", "Run it again.")
-        image = to_image(picture)
-        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-        content = encode_photo(image)
-        names[index] = f"{digest(content, length=16)}.jpg"
-        write_all({run.thumbnails / names[index]: content}, run.scratch)
-    return names
-
-
-def _cover(run: Run, record: ExemplarsRecord) -> dict[str, bytes]:
-    with Image.open(run.thumbnails / record.strongest[0].thumbnail) as best:
-        top, left, bottom, right = record.strongest[0].box or (0, 0, 1, 1)
-        cover = best.crop(
-            (left * best.width, top * best.height, right * best.width, bottom * best.height)
-        )
-    cover.thumbnail((_COVER, _COVER))
-    return {".png": encode(cover)}
 
 
 def _from_record(record: Record | None) -> Exemplars:

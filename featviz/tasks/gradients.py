@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -16,7 +15,9 @@ from featviz.analyses.gradients import gradient, top_signs
 from featviz.digest import digest
 from featviz.errors import log
 from featviz.images import photos, pictures
+from featviz.images.encoding import encode
 from featviz.images.photos import Photo
+from featviz.images.sources import Source
 from featviz.network import Layers, Network
 from featviz.objectives import Unit, channel
 from featviz.objectives.channels import Channels
@@ -26,7 +27,6 @@ from featviz.store import Record, Run, is_own
 from featviz.store.records import GradientRecord, Status
 from featviz.tasks.task import Output, Task, unusual
 
-File = tuple[str, Path]
 _MOST_NAMED = 20
 
 
@@ -43,7 +43,7 @@ class _OnPhoto(Unit):
 
 
 @dataclasses.dataclass
-class GradientsTask(Task[File]):
+class GradientsTask(Task[int]):
     """Without `channels`, each photo's top channel is explained."""
 
     name = "gradients"
@@ -57,12 +57,13 @@ class GradientsTask(Task[File]):
     seed: int
 
     def __post_init__(self) -> None:
-        self.files = list(photos.walk(self.images, is_own))
         with self.net.borrow():
             objective = channel(self.layers, 0 if self.channels is None else self.channels)
             self.units = list(objective.units(self.net))
             self.shape = self.net.reader.shape_for(layers_of(self.net, self.units), self.size)
-        limits.selection(len(self.files) * len(self.units))
+        self.source = Source(self.images, self.shape, self.net.preparation, is_own)
+        self.net.check_input(self.source)
+        limits.selection(len(self.source.files or ()) * len(self.units))
         self._skipped: dict[str, str] = {}
         self._tops: dict[str, list[Unit]] = {}
 
@@ -79,25 +80,23 @@ class GradientsTask(Task[File]):
             guided=(self.guided, False), smooth=(self.smooth, 0), seed=(self.seed, 0), size=size
         )
 
-    def items(self) -> Iterator[File]:
-        return iter(self.files)
+    def items(self) -> Iterator[int]:
+        return iter(range(self.source.count or 0))
 
-    def targets(self, item: File) -> list[Unit]:
-        name, path = item
-        try:
-            picture = photos.prepare(photos.open_photo(path), self.shape, self.net.preparation)
-        except photos.UnreadablePhoto as reason:
-            self._skipped[name] = str(reason)
+    def targets(self, item: int) -> list[Unit]:
+        name, picture = self.source.name(item), self.source[item]
+        if isinstance(picture, str):
+            self._skipped[name] = picture
             return []
         photo = Photo(name, picture)
         units = self._top_units(photo) if self.channels is None else self.units
         return [_OnPhoto(unit.parts, photo=photo, label=unit.label) for unit in units]
 
-    def check(self, items: Sequence[File]) -> None:
+    def check(self, items: Sequence[int]) -> None:
         count = len(self._skipped)
-        photos.report_skipped(list(self._skipped.items()), count, len(self.files) - count)
+        photos.report_skipped(list(self._skipped.items()), count, (self.source.count or 0) - count)
 
-    def compute(self, run: Run, items: Iterator[File], advance: Advance) -> Iterator[Output]:
+    def compute(self, run: Run, items: Iterator[int], advance: Advance) -> Iterator[Output]:
         for unit in (unit for item in items for unit in self.targets(item)):
             assert unit.photo is not None
             picture = unit.photo.picture
@@ -124,7 +123,7 @@ class GradientsTask(Task[File]):
             advance(1)
             yield Output(unit, record, functools.partial(_files, picture, raw))
 
-    def score_again(self, run: Run, item: File, record: Record) -> float:
+    def score_again(self, run: Run, item: int, record: Record) -> float:
         wanted = record.layer, record.key
         return self._activation(next(x for x in self.targets(item) if (x.layer, x.key) == wanted))
 
@@ -154,4 +153,4 @@ class GradientsTask(Task[File]):
 
 def _files(photo: Tensor, raw: Tensor) -> dict[str, bytes]:
     beside = torch.cat([photo.expand(3, -1, -1), pictures.heat_map(raw)], 2)
-    return {".png": pictures.encode(pictures.to_image(beside)), ".npy": pictures.encode_array(raw)}
+    return {".png": encode(pictures.to_image(beside)), ".npy": pictures.encode_array(raw)}

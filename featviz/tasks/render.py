@@ -79,37 +79,24 @@ class RenderTask(Task[Group]):
     def method(self) -> str:
         return self.request.method.name
 
-    @property
-    def former_method(self) -> str | None:
-        return methods.FORMER_NAMES.get(self.method)
-
     def settings(self) -> dict[str, object]:
         request = self.request
-        settings: dict[str, object] = {
+        return request.method.resolved() | {
             "recipe_version": methods.RECIPE_VERSION,
-            "method": request.method.settings,
-            "when": request.method.when,
             "size": request.space,
             "steps": request.steps,
             "seed": request.seed,
             "precision": self.net.precision,
             "photos": dataclasses.asdict(self.net.preparation) if request.photos else None,
+            "real_images": None if request.real_images is None else digest(request.real_images),
         }
-        if request.real_images is not None:
-            settings["real_images"] = digest(request.real_images)
-        return settings
 
     def about(self) -> dict[str, object]:
         request, method = self.request, self.request.method
         usual = methods.load(method.name) if method.name in methods.names() else method
-        changed = {k: (x, usual.settings.get(k)) for k, x in method.settings.items()}
-        for case, values in method.when.items():
-            changed |= {
-                f"{case}.{k}": (x, usual.when.get(case, {}).get(k)) for k, x in values.items()
-            }
         size = request.space, usual.choose_recipe("deep").usual_space(self.net.shape[1:])
         own = unusual(steps=(request.steps, None), seed=(request.seed, 0), size=size)
-        return unusual(**changed) | own | unusual(precision=(self.net.precision, "auto"))
+        return method.differences(usual) | own | unusual(precision=(self.net.precision, "auto"))
 
     def items(self) -> Iterator[Group]:
         """Without the repeats in a selection such as `0-7,4`."""

@@ -45,18 +45,14 @@ def find_run(
     """The first folder for these settings whose stored scores the live model still gives."""
     for revision in itertools.count():
         run = subject.run(task.name, task.method, task.settings(), revision)
-        if task.former_method:
-            former = subject.run(task.name, task.former_method, task.settings(), revision)
-            run = former if former.path.exists() else run
         Run.open(run.path)  # refuses a newer format
-        if task.belongs_in(run):
-            stock = _take_stock(task, run, items(), redo)
-            if _scores_hold(task, stock):
-                break
+        stock = _take_stock(task, run, items(), redo)
+        if _scores_hold(task, stock):
+            break
     if (revision or subject.revision) and not run.path.exists():
         warn(
-            f"the results in '{subject.folder}' were made with another version of this model, "
-            f"objective or dataset. They stay as they are, and this run fills '{run.path.name}'."
+            f"the results in '{subject.folder}' were made with another version of this model "
+            f"or objective. They stay as they are, and this run fills '{run.path.name}'."
         )
     return stock
 

@@ -14,6 +14,7 @@ from featviz import gallery
 from featviz.accelerate.machine import keeping_memory
 from featviz.errors import FeatvizError, Terminated, log, plural
 from featviz.network import Network
+from featviz.privacy import publishable
 from featviz.progress import progress_bar
 from featviz.store import Run
 from featviz.tasks.destination import Destination, Shard
@@ -65,7 +66,6 @@ def run_task(task: Task[Item], destination: Destination) -> tuple[Summary, Run]:
                     waiting = itertools.compress(items(), stock.waiting)
                     with progress_bar(*task.work(stock.to_do)) as advance:
                         writer.save_all(task.compute, waiting, advance, wanted)
-            task.tidy()
     statuses = writer.statuses + stock.done
     counts = writer.statuses.total(), stock.done.total()
     summary = Summary(stock.run.path, *counts, *(statuses[x] for x in ("ok", "dead", "failed")))
@@ -101,7 +101,9 @@ def _described(run: Run, task: Task[Item], destination: Destination) -> Run:
     ) | task.about()
     words = {
         "about": ", ".join(f"{key}={spelled(value)}" for key, value in about.items()),
-        "name": destination.name or run.info.name,
+        "photos": about.get("images"),
+        "facts": task.net.all_facts() if task.net else run.info.facts,
+        "name": publishable("name", destination.name) or run.info.name,
         "command": destination.model_command or run.info.command,
     }
     return Run(run.path, run.info.model_copy(update=words))

@@ -60,11 +60,6 @@ class Task(ABC, Generic[Item]):
         """The start of its folder's name."""
         return self.name
 
-    @property
-    def former_method(self) -> str | None:
-        """What an earlier release called these same settings, so that its folder is resumed."""
-        return None
-
     @abstractmethod
     def settings(self) -> dict[str, object]:
         """All that changes its results, apart from the model. They name its folder."""
@@ -92,10 +87,6 @@ class Task(ABC, Generic[Item]):
         """How long the progress bar is for this many targets, and what it counts."""
         return waiting, "units"
 
-    def belongs_in(self, run: Run) -> bool:
-        """False if this folder holds results of something that the settings don't tell apart."""
-        return True
-
     def is_complete(self, run: Run, record: Record) -> bool:
         """Whether an intact record has all that is asked for now."""
         return True
@@ -110,7 +101,7 @@ class Task(ABC, Generic[Item]):
         """Files of the whole run, by name."""
         return {}
 
-    def tidy(self) -> None:
+    def tidy(self, run: Run) -> None:
         """Called once every output is safely stored."""
 
 

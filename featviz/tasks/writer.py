@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from featviz import gallery
 from featviz.accelerate.machine import writer_threads
 from featviz.errors import log
+from featviz.privacy import publishable
 from featviz.store import Run
 from featviz.tasks.destination import Destination
 from featviz.tasks.resume import Stock
@@ -26,6 +27,7 @@ class Writer:
 
     def __init__(self, task: Task[Item], run: Run, destination: Destination) -> None:
         self.catalog, self.run, self.destination = task.net and task.net.catalog, run, destination
+        self.task = task
         self.statuses: Counter[str] = Counter()
         self.silent = 0
         self._layouts: dict[str, str] = {}
@@ -40,6 +42,7 @@ class Writer:
             with self._pool:
                 yield
             self._wait(0)
+            self.task.tidy(self.run)
         finally:
             gallery.update(self.destination.out, self.run, self._touched)
 
@@ -89,12 +92,14 @@ class Writer:
         return names | {"layout": self._layouts.get(target.layer), "command": command}
 
     def _save(self, output: Output) -> None:
-        record = output.record.model_copy(update=self._names(output.target))
+        reason = output.record.reason  # which may quote an exception
+        public = {"reason": publishable("message", reason)}
+        record = output.record.model_copy(update=self._names(output.target) | public)
         failed = record.status == "failed"
         self.statuses[record.status] += 1
         self.silent += record.silent
         if failed and self.statuses["failed"] <= _MOST_NAMED:
-            log.warning(f"failed: {record.layer}, {record.title}: {record.reason}")
+            log.warning(f"failed: {record.layer}, {record.title}: {reason}")
         # A failed unit gets no picture to be mistaken for its own, and replaces no finished one.
         if not (failed and self.run.done(record.layer, record.key)):
             self._touched.add(record.layer)

@@ -109,7 +109,7 @@ def test_only_what_is_needed_is_imported(tmp_path, code, absent):
 )
 def test_mistakes_get_a_message_and_write_nothing(cli, tmp_path, arguments, words):
     (tmp_path / "file").touch()
-    text = cli(*SMALL, *arguments.split(), ok=False).text
+    text = cli(*SMALL * ("=gallery" not in arguments), *arguments.split(), ok=False).text
     assert words in text and "Traceback" not in text
     assert not list(tmp_path.rglob("*.png")) + list(tmp_path.rglob("*.json"))
 
@@ -150,14 +150,16 @@ def test_a_sweep_goes_on_after_a_failed_job(cli):
 
 @pytest.mark.parametrize("layer", ["0.10", "7_1", "3"])
 def test_layer_names_that_hydra_would_read_as_numbers(cli, layer):
-    cli(f"model={NETS}:numbered", "input.shape=[3,8,8]", f"layer={layer}", "steps=1", "out=2024_01")
+    cli(f"model={NETS}:numbered", *SMALL[1:], f"layer={layer}", "steps=1", "out=2024_01")
     assert [(r["layer"], r["path"].parent.name) for r in records("2024_01")] == [(layer, layer)]
 
 
-def test_a_number_for_a_layer_in_yaml_is_refused(cli, tmp_path):
+@pytest.mark.parametrize("layer", ["0.10", "7_1", "3"])
+def test_layer_names_that_yaml_would_read_as_numbers(cli, tmp_path, layer):
     (tmp_path / "mine/experiment").mkdir(parents=True)
-    (tmp_path / "mine/experiment/a.yaml").write_text("# @package _global_\nlayer: 7_1\n")
-    assert "quotes" in cli("--config-dir", "mine", "+experiment=a", ok=False).text
+    (tmp_path / "mine/experiment/a.yaml").write_text(f"# @package _global_\nlayer: {layer}\n")
+    cli("--config-dir", "mine", "+experiment=a", f"model={NETS}:numbered", *SMALL[1:], "steps=1")
+    assert [record["layer"] for record in records("outputs")] == [layer]
 
 
 def test_paths_that_hydra_could_not_parse(cli):
@@ -182,7 +184,7 @@ def test_layers_are_listed(cli):
         "block.relu",
         "block",
     ]
-    assert "7_1" in cli(f"model={NETS}:numbered", "input.shape=[3,8,8]", ok=False).text
+    assert "7_1" in cli(f"model={NETS}:numbered", *SMALL[1:], ok=False).text
     assert not os.listdir()
 
 

@@ -1,5 +1,6 @@
 """Config files and Hydra's habits work, or get a message that names the cause."""
 
+import json
 import shlex
 import subprocess
 import sys
@@ -61,6 +62,7 @@ def test_yaml_values_arrive_as_typed(experiment):
         (f"{HEADER}# café".encode("cp1252"), "UTF-8"),
         (f"{HEADER}input: 5", "input must be a mapping"),
         (f"{HEADER}seed: [1", "a.yaml"),
+        (f"{HEADER}seed: 1\nseed: 2", "'seed' twice"),
         (f"{HEADER}model: {{_target_: no.such.Net}}", "_target_"),
     ],
 )
@@ -89,8 +91,47 @@ def test_a_model_can_be_a_target(experiment):
         ("hydra.run.dir=runs", "Use out="),
     ],
 )
-def test_a_key_without_effect_gets_a_warning(cli, arguments, words):
-    assert words in cli(*QUICK, *arguments.split()).text
+def test_a_key_without_effect_is_refused(cli, arguments, words):
+    assert words in cli(*SMALL, *arguments.split(), ok=False).text
+    assert not records("outputs")
+
+
+def test_the_layers_of_an_experiment_can_be_listed(experiment):
+    assert "conv2" in experiment(f"{HEADER}channel: all\nsteps: 4", *SMALL, "task=layers")
+    arguments = "task=gradients", "images=."
+    assert "out of the config file" in experiment(f"{HEADER}steps: 4", *arguments, ok=False)
+
+
+def test_arguments_reach_the_model_as_they_were_typed(experiment, cli):
+    Path("net.py").write_text(
+        "from torch import nn\ndef Net(**given):\n    print(given)\n"
+        "    return nn.Sequential(nn.Conv2d(3, 2, 1))"
+    )
+    model = ["model=net.py:Net", *SMALL[1:], "task=layers"]
+    typed = "model_args: {a: 1_0, b: off, c: 1:3, d: 010, e: 1e-3, f: true, g: 2024-01-02}"
+    wanted = {"a": "1_0", "b": "off", "c": "1:3", "d": 10, "e": 0.001, "f": True, "g": "2024-01-02"}
+    assert str(wanted) in experiment(HEADER + typed, *model)
+    assert (
+        "{'a': '1_0', 'b': ['2_0', 3]}"
+        in cli(*model, "model_args.a=1_0", "model_args.b=[2_0,3]").text
+    )
+
+
+def test_a_methods_file_means_the_same_in_python_and_on_the_command_line(cli, small):
+    Path("mine/method").mkdir(parents=True)
+    Path("mine/method/short.yaml").write_text("defaults: [fourier, _self_]\nsteps: 010\n")
+    cli(*SMALL, "--config-dir", "mine", "method=short")
+    summary = fv.survey(small, fv.channel("conv2"), "python", "mine/method/short.yaml")
+    stored = [
+        json.loads(next(x.rglob("run.json")).read_bytes()) for x in map(Path, ("outputs", "python"))
+    ]
+    assert stored[0]["settings"]["method"] == stored[1]["settings"]["method"]
+    assert stored[0]["settings"]["method"]["pad"] == 12
+    assert fv.read_results(summary.folder)[0].steps == records("outputs")[0]["steps"] == 10
+    Path("loop.yaml").write_text("defaults: [other]")
+    Path("other.yaml").write_text("defaults: [loop]")
+    with pytest.raises(fv.FeatvizError, match="include itself"):
+        fv.render(small, fv.channel("conv2"), "loop.yaml")
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def test_a_wide_layer_loads_only_the_pictures_in_view(page, small, tmp_path):
 
 def test_pages_are_rebuilt_without_the_model_and_sheets_exported(cli, site, tmp_path):
     shutil.copytree(site, "outputs", ignore=shutil.ignore_patterns("*.html", "_pages", "_assets"))
-    cli("task=gallery", "model=missing.py:Net")
+    cli("task=gallery")
     for file in [*site.rglob("*.html"), *site.rglob("*.js"), *site.rglob("*.csv")]:
         assert (tmp_path / "outputs" / file.relative_to(site)).read_bytes() == file.read_bytes()
     cli("task=gallery", "sheet=true", "layer=conv2")

@@ -114,7 +114,7 @@ def test_make_it_again_makes_that_unit_in_that_folder(make, cli, arguments, coun
 def test_a_path_from_elsewhere_is_marked(page, cli):
     cli(*SMALL, "layer=conv2", "steps=1", "out=mine")
     page.goto(url("pyramid", "conv2", "#0000"))
-    expect(page.locator("#again code")).to_contain_text("model=/PATH/TO/nets.py:Small")
+    expect(page.locator("#again code")).to_contain_text("model=/PATH/TO/model.py:Small")
     expect(page.locator("#again mark")).to_have_count(1)
 
 
@@ -161,7 +161,7 @@ def test_search_puts_exact_matches_first(page, make):
     make("layer=conv2", "directions=d.npy", "channel=all", "steps=0")
     for layer, query, wanted in (
         ("fc", "A", ["1 a", "0 cat", "2 hat"]),
-        ("conv2", "1", ["direction(conv2, 1): d.npy[1]"]),
+        ("conv2", "1", ["direction(conv2, d.npy, 1)"]),
     ):
         page.goto(url("pyramid", layer))
         page.fill("#search", query)

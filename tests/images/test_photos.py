@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageCms
+from torch import nn
 
 import featviz as fv
 from featviz.images.photos import (
@@ -18,6 +19,7 @@ from featviz.images.photos import (
     walk,
 )
 from featviz.store import is_own
+from tests.nets import wrap
 
 # Red and green over blue and white.
 UPRIGHT = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]], "uint8")
@@ -107,17 +109,31 @@ def test_a_sliver_is_cropped_before_it_grows():
 @pytest.mark.parametrize(
     ("name", "kind", "ends", "words"),
     [
-        ("a.png", "u2", (0, 4095), "as 12-bit values"),
-        ("a.tif", "i2", (-1000, 1000), "least to its greatest"),
-        ("b.tif", "i4", (0, 255), "as 8-bit values"),
+        ("a.png", "u2", (0, 4095), "0 as black and 4095 as white"),
+        ("a.tif", "i2", (-1000, 1000), "-1000 as black and 1000 as white"),
+        ("b.tif", "i4", (0, 255), "0 as black and 255 as white"),
     ],
 )
 def test_deep_images_that_would_go_black_are_stretched(tmp_path, name, kind, ends, words):
     ramp = np.tile(np.linspace(*ends, 16), (16, 1)).astype(kind)
     Image.fromarray(ramp).save(tmp_path / name)
-    with pytest.warns(fv.FeatvizWarning, match=f"{name}.*{words}"):
+    with pytest.warns(fv.FeatvizWarning, match=words):
         row = np.asarray(open_photo(tmp_path / name))[0, :, 0]
     assert np.allclose(row, np.linspace(0, 255, 16), atol=1)
+
+
+@pytest.mark.parametrize(("kind", "levels"), [("u2", [900, 200, 3000]), ("f4", [70, 3, 500])])
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_deep_images_share_one_scale(tmp_path, kind, levels, as_dataset):
+    for index, level in enumerate(levels):
+        Image.fromarray(np.full((8, 8), level, kind)).save(tmp_path / f"{index}.tif")
+    images = [Image.open(x) for x in sorted(tmp_path.iterdir())] if as_dataset else tmp_path
+    net = wrap(nn.Sequential(nn.AvgPool2d(2)), (1, 8, 8))
+    with pytest.warns(fv.FeatvizWarning, match="as white"):
+        (found,) = fv.exemplars(net, fv.channel("0", 0), images)
+    white = 4095 if kind == "u2" else 500
+    assert [photo.index for photo in found.strongest] == [2, 0, 1]
+    assert found.strongest[1].activation == pytest.approx(levels[0] / white, abs=1 / 255)
 
 
 @pytest.mark.parametrize("kind", ["u1", "u2"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from featviz.images.pictures import encode
+from featviz.images.encoding import encode
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3), (5, 7, 4), (1, 1, 3)])

@@ -15,7 +15,7 @@ from featviz.images.resampling import grow
 from featviz.methods import Recipe, Stage
 from featviz.methods.canvas import COLOUR_BASIS, Phase, Spectrum, frequencies
 from featviz.optimize.plan import Plan
-from tests.nets import Small, draw, output_of, wrap
+from tests.nets import Small, colours, draw, output_of, wrap
 
 
 def test_classic_follows_the_blogs_schedule():
@@ -26,7 +26,7 @@ def test_classic_follows_the_blogs_schedule():
 
 
 def test_classic_equals_a_plain_reimplementation(monkeypatch):
-    model, mean, std = nn.Sequential(nn.Conv2d(3, 2, 3), nn.Tanh()), 0.45, 0.25
+    model, mean, std = nn.Sequential(nn.Conv2d(3, 2, 3), nn.Tanh()), 0.45, 0.226
     monkeypatch.setattr(Plan, "generators", lambda *_: [torch.Generator().manual_seed(5)])
     net = wrap(model, mean=mean, std=std)
     result = draw(net, "1", method="classic", steps=None, start_size=20, stages=2, rate=0.01)
@@ -133,10 +133,10 @@ def test_with_zero_steps_the_photo_comes_back(method, cat):
         assert torch.equal(result.image, wanted)
 
 
-def test_settings_that_would_be_ignored_get_a_warning(small, cat):
-    with pytest.warns(fv.FeatvizWarning, match="the channel has no effect"):
+def test_settings_that_would_be_ignored_are_refused(small, cat):
+    with pytest.raises(fv.FeatvizError, match="Leave the channel out"):
         draw(small, "conv2", method="invert", images=cat[0], steps=0)
-    with pytest.warns(fv.FeatvizWarning, match=r"Use method\.size"):
+    with pytest.raises(fv.FeatvizError, match=r"Use method\.size"):
         draw(small, "conv2", when={"small": {"size": 8}}, rate=0.1, method="fourier", steps=0)
 
 
@@ -167,6 +167,24 @@ def test_inversion_matches_the_layer(cat):
         -(distance(net.module, "block", result, cat[1]) ** 2), abs=1e-5
     )
     assert result.activation > 0.1 * result.baseline
+
+
+def test_an_inversion_that_leaves_most_unmatched_fails(cat):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, bias=False))
+    net = wrap(model, (3, 32, 32), mean=0.5)
+    (result,) = fv.render(net, fv.layer("0"), "invert", images=cat[0], steps=1, rate=1e-4)
+    assert result.status == "failed" and f"{-result.activation:.0%}" in result.reason
+
+
+@pytest.mark.parametrize("scale", [1 / 255, 255])
+def test_classic_draws_the_same_on_an_input_of_any_scale(scale):
+    def drawn(gain):
+        model = nn.Sequential(colours(gain=1 / gain), nn.ReLU(), nn.Conv2d(3, 1, 3, bias=False))
+        model[2].weight.data = torch.linspace(-1, 1, 27).view(1, 3, 3, 3)
+        return draw(wrap(model, range=(0, gain)), "2", method="classic", size=16, steps=24)
+
+    assert (drawn(scale).image - drawn(1).image).abs().mean() < 0.01
+    assert drawn(scale).image.std() > 0.1
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import json
 import logging
 import pathlib
 import pickle
+import re
 import sys
 import types
-import warnings
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import featviz as fv
-from tests.conftest import records
+from tests.conftest import SMALL, records
 from tests.models.test_loading import load, prefixed, same
 from tests.nets import Small
 
@@ -41,15 +41,50 @@ def path(tmp_path, caplog):
 def test_several_networks_are_chosen_among_in_the_open(path, caplog):
     student, teacher = Small().state_dict(), Small().state_dict()
     torch.save(prefixed(student, "student.net.") | prefixed(teacher, "teacher.net."), path)
-    with pytest.warns(fv.FeatvizWarning, match="'student.net' is loaded.*weights_key=teacher.net"):
-        assert same(load(path), student)
+    with pytest.raises(fv.FeatvizError, match=r"weights_key=student.net\s+weights_key=teacher.net"):
+        load(path)
     assert same(load(path, weights_key="teacher"), teacher)
     with pytest.raises(fv.FeatvizError, match=r"Choose from: student\.net, teacher\.net"):
         load(path, weights_key="ema")
     torch.save({"state_dict_ema": teacher, "state_dict": student}, path)
     assert same(load(path), student)
-    assert "weights_key=state_dict_ema" in caplog.text
+    assert "under 'state_dict'" in caplog.text
     assert same(load(path, weights_key="state_dict_ema"), teacher)
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda a, b: {"model": a, "best_model": b},
+        lambda a, b: {"ema": a, "swa": b},
+        lambda a, b: [a, b],
+        lambda a, b: a | prefixed(b, "teacher."),
+    ],
+)
+def test_each_answer_about_several_networks_loads_its_own(path, pack):
+    states = Small().state_dict(), Small().state_dict()
+    torch.save(pack(*states), path)
+    with pytest.raises(fv.FeatvizError) as asked:
+        load(path)
+    keys = re.findall(r"weights_key=(\S+)", str(asked.value))
+    assert sorted([same(load(path, weights_key=key), x) for x in states] for key in keys) == [
+        [False, True],
+        [True, False],
+    ]
+
+
+def test_several_whole_models_are_asked_about(path):
+    torch.save({"student": Small(), "teacher": Small(classes=2)}, path)
+    with pytest.raises(fv.FeatvizError, match="weights_key=teacher"):
+        fv.load(path, trust_pickle=True, shape=(3, 16, 16))
+
+
+def test_a_wrappers_mean_and_deviation_are_asked_about(path):
+    outside = {"normalize.mean": torch.full((3, 1, 1), 0.5), "normalize.std": torch.tensor([0.25])}
+    torch.save(prefixed(Small().state_dict(), "model.") | outside, path)
+    with pytest.raises(fv.FeatvizError, match=r"input.mean=\[0.5,0.5,0.5\] input.std=\[0.25\]"):
+        load(path)
+    assert load(path, mean=0.5, std=0.25).facts["Input scale"].basis == "given"
 
 
 def inside(state, wrapper):
@@ -111,6 +146,8 @@ def test_the_part_is_chosen_by_the_models_shapes(path):
     [
         (lambda s: s | {"mask_values": [0, 1]}, "mask_values"),
         (lambda s: prefixed(s, "module.") | {"n_averaged": torch.tensor(3)}, "n_averaged"),
+        (lambda s: s | {"criterion.weight": torch.ones(5)}, "criterion.weight"),
+        (lambda s: s | {"discriminator.0.weight": torch.ones(5)}, "discriminator.0"),
         (lambda s: s | {"fc.weight_ema": torch.ones(5, 8)}, "fc.weight_ema"),
         (
             lambda s: prefixed(s, "net.") | {f"loss.{i}.w": torch.ones(2) for i in range(30)},
@@ -121,18 +158,32 @@ def test_the_part_is_chosen_by_the_models_shapes(path):
     ],
 )
 @pytest.mark.parametrize("trust_pickle", [False, True])
-def test_what_lies_beside_the_weights_is_left_out(path, caplog, pack, said, trust_pickle):
+def test_what_lies_beside_the_weights_is_left_out(path, pack, said, trust_pickle):
     state = Small().state_dict()
     torch.save(pack(state), path)
-    assert same(load(path, trust_pickle=trust_pickle), state)
-    assert said in caplog.text
+    net = load(path, trust_pickle=trust_pickle)
+    assert same(net, state) and said in net._repr_html_()
 
 
-def test_a_deeper_models_weights_are_refused(path):
-    for extra in ("conv3.weight", "block.second.weight"):
-        torch.save(Small().state_dict() | {extra: torch.ones(2)}, path)
-        with pytest.raises(fv.FeatvizError, match=f"Not in the model.*{extra}"):
-            load(path)
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "conv3.weight",
+        "block.second.weight",
+        "bn1.weight",
+        "gloss.weight",
+        "ema.conv9.weight",
+        "scale",
+    ],
+)
+def test_trained_weights_are_left_out_only_when_that_is_said(cli, path, extra):
+    state = Small().state_dict()
+    torch.save(state | {extra: torch.ones(2 if "." in extra else ())}, path)
+    keys = [SMALL[0], SMALL[2], f"weights={path}", "task=layers"]
+    text = cli(*keys, ok=False).text
+    assert f"Not in the model (1): {extra}" in text
+    cli(*keys, text.split()[-1].strip('"'))
+    assert same(load(path, weights_skip=extra), state)
 
 
 @pytest.mark.parametrize("trust_pickle", [False, True])
@@ -193,7 +244,12 @@ def test_a_fine_tune_draws_its_classes_at_the_first_try(cli, tmp_path):
     ).text
     drawn = [(x["layer"], x["channel"], x["label"]) for x in records(tmp_path / "outputs")]
     assert drawn == [("fc", 0, "cat"), ("fc", 1, "dog"), ("fc", 2, "fox")]
-    for line in ("num_classes=3", "weights: best.ckpt", "input: 3×160×160", "layer: fc (Linear)"):
+    for line in (
+        "num_classes=3",
+        "weights: best.ckpt",
+        "input shape: 3×160×160",
+        "layer: fc (Linear)",
+    ):
         assert line in said
 
 
@@ -205,15 +261,15 @@ def test_the_classes_of_ones_own_model_come_from_the_checkpoint_too(path):
         load(path, model_args={"classes": 4})
 
 
-def test_a_googlenet_fine_tune_keeps_its_input_transform(path):
-    options = {"transform_input": True, "aux_logits": False, "init_weights": False}
-    tuned, image = (
-        torchvision.models.googlenet(num_classes=4, **options).eval(),
+@pytest.mark.parametrize("rescales", [True, False])
+def test_a_googlenet_checkpoint_is_asked_about_its_input_transform(path, rescales):
+    options = {"transform_input": rescales, "init_weights": False}
+    tuned = torchvision.models.googlenet(num_classes=4, aux_logits=False, **options).eval()
+    torch.save(tuned.state_dict(), path)
+    with pytest.raises(fv.FeatvizError, match=f"transform_input={str(rescales).lower()}"):
+        fv.load("torchvision:googlenet", weights=path, model_args={"init_weights": False})
+    net, image = (
+        fv.load("torchvision:googlenet", weights=path, model_args=options),
         torch.rand(1, 3, 64, 64),
     )
-    torch.save(tuned.state_dict(), path)
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
-        net = fv.load("torchvision:googlenet", weights=path, model_args={"init_weights": False})
-    assert any("transform_input" in str(warning.message) for warning in said)
     assert torch.equal(net.module.cpu()(image), tuned(image))

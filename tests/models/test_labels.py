@@ -5,8 +5,7 @@ import json
 import pytest
 
 import featviz as fv
-from featviz.models.labels import read_labels
-from tests.models.test_loading import load
+from tests.models.test_loading import load, read_labels
 
 ANIMALS = ["cat", "dog", "fox"]
 
@@ -62,7 +61,27 @@ def test_cocos_numbers_are_fitted_to_the_model(tmp_path):
         return load("none", labels=tmp_path / "coco.json").labels
 
     assert labels(4, 1, 2) == ["class 0", "pet1", "pet2", "class 3", "pet4"]
-    with pytest.warns(fv.FeatvizWarning, match="'pet1' is class 0"):
-        assert labels(9, 1, 2, 3, 7) == ["pet1", "pet2", "pet3", "pet7", "pet9"]
+    assert labels(1, 2, 3, 7, 9) == ["pet1", "pet2", "pet3", "pet7", "pet9"]
     with pytest.raises(fv.FeatvizError, match="numbered 1 to 9, but the model has 5"):
         labels(1, 9)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '{"20": "dog", "3": "cat", "100": "fox"}'),
+        ("a.csv", "20,dog\n3,cat\n100,fox"),
+        ("a.txt", "dog\t20\ncat\t3\nfox\t100"),
+    ],
+)
+def test_numbers_that_can_be_sorted_in_several_ways_are_asked_about(tmp_path, name, text):
+    def labels(order):
+        options = {"labels": tmp_path / name, "model_args": {"classes": 3}}
+        return load("none", label_order=order, **options).labels
+
+    (tmp_path / name).write_text(text)
+    with pytest.raises(fv.FeatvizError, match=r"label_order=text .* class 0 is 'fox'"):
+        labels(None)
+    assert labels("numbers") == ["cat", "dog", "fox"]
+    assert labels("text") == ["fox", "dog", "cat"]
+    assert labels("lines") == ["dog", "cat", "fox"]

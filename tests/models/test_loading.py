@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 import featviz as fv
 from featviz.images.photos import open_photo, prepare
 from featviz.models import glyphs
-from featviz.models.labels import read_labels
+from featviz.models.labels import in_order, read_numbered
 from tests.conftest import NETS
 from tests.nets import Small, draw
 from training.glyphs import accuracy
@@ -22,6 +22,11 @@ SPEC = f"{NETS}:Small"
 
 def load(weights, **options):
     return fv.load(SPEC, weights=weights, shape=(3, 16, 16), device="cpu", **options)
+
+
+def read_labels(path):
+    labels = read_numbered(path)
+    return [labels[number] for number in in_order(labels, None)]
 
 
 @pytest.fixture
@@ -99,8 +104,6 @@ def test_files_that_are_not_checkpoints(tmp_path, state):
         archive.writestr("model/constants.pkl", b"")
     with pytest.raises(fv.FeatvizError, match="TorchScript"):
         load(path)
-    with pytest.warns(fv.FeatvizWarning, match="no weights were loaded"):
-        load(None)
 
 
 def test_a_pickled_model_needs_an_opt_in(tmp_path):
@@ -127,8 +130,9 @@ def test_a_file_may_import_its_neighbours_and_they_count_in_the_hash(tmp_path):
             f"from torch import nn\nfrom {importing} import Gate\n"
             "def make(width):\n    return nn.Sequential(nn.Conv2d(3, width, 1), Gate())\n"
         )
-        with pytest.warns(fv.FeatvizWarning, match="no weights"):
-            net = fv.load(f"{folder}/my net.py:make", model_args={"width": 4}, shape=(3, 8, 8))
+        net = fv.load(
+            f"{folder}/my net.py:make", weights="none", model_args={"width": 4}, shape=(3, 8, 8)
+        )
         assert (net.layers("1")[0].type, net.layers("1")[0].channels) == (gate, 4)
         settings.append(net.settings())
     assert settings[0]["weights"] == settings[1]["weights"]

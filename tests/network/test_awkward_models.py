@@ -113,7 +113,7 @@ def test_a_models_own_exception_arrives_as_a_message():
             use()
 
 
-def test_guided_backprop_warns_of_a_relu_that_it_cannot_see():
+def test_guided_backprop_finds_relus_that_are_written_by_hand():
     class Rectifier(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
@@ -124,7 +124,24 @@ def test_guided_backprop_warns_of_a_relu_that_it_cannot_see():
         def backward(ctx, gradient):
             return gradient * ctx.is_open
 
-    for hidden, name in ((Rectifier.apply, "Rectifier"), (lambda x: x * (x > 0), "gt")):
-        model = Made(lambda m, x, hidden=hidden: F.relu(hidden(m.body(x))), body=Small())
-        with pytest.warns(fv.FeatvizWarning, match=f"leaves {name}"):
-            fv.gradient(model, torch.rand(1, 3, 16, 16), 0, guided=True)
+    def overwritten(x):
+        x = x.clone()
+        x[x < 0] = 0
+        return x
+
+    def guided(relu):
+        model = Made(lambda m, x: m.fc(relu(m.conv(x - 0.5)).mean((2, 3))), conv=conv, fc=fc)
+        return fv.gradient(model, image, 0, guided=True)
+
+    conv, fc, image = nn.Conv2d(3, 8, 3), nn.Linear(8, 2), torch.rand(1, 3, 16, 16)
+    wanted = guided(F.relu)
+    for relu in (
+        Rectifier.apply,
+        overwritten,
+        lambda x: x * (x > 0),
+        lambda x: torch.where(x > 0, x, 0),
+        lambda x: torch.maximum(x, torch.zeros(())),
+    ):
+        assert torch.allclose(guided(relu), wanted)
+    with pytest.raises(fv.FeatvizError, match="no ReLU"):
+        guided(lambda x: x * x.sigmoid())

@@ -52,8 +52,7 @@ def test_an_rgb_model_can_be_held_to_gray(small, method):
 def test_a_fixed_size_model_only_gets_its_own_size():
     model, sizes = LeNet(), set()
     model.fc1.register_forward_hook(lambda m, args, out: sizes.add(len(args[0])))
-    with pytest.warns(fv.FeatvizWarning, match=r"guessed the input shape \[3, 32, 32\]"):
-        net = fv.Network(model, precision="fp32")
+    net = fv.Network(model, precision="fp32")
     # At 52 px, view(-1, 400) raises nothing, and gives four rows for each image.
     result = draw(net, "fc1", 7, size=52, steps=20)
     assert (result.image.shape, result.input.shape) == ((3, 52, 52), (3, 32, 32))

@@ -98,10 +98,18 @@ def test_the_hint_lists_each_reading_and_a_contradicting_layout_warns():
         draw(wrap(Small(), layouts={"conv1": "BHWC"}), "conv1", steps=1)
 
 
-def test_a_shape_with_its_channels_last_warns():
-    model = Made(lambda m, x: m.body(x.permute(0, 3, 1, 2)), body=Small())
-    with pytest.warns(fv.FeatvizWarning, match="drawn as 16 channels"):
-        wrap(model, (16, 16, 3)).layers()
+def test_a_shape_with_its_channels_last_is_refused_with_keys_that_work():
+    model, image = (
+        Made(lambda m, x: m.body(x.permute(0, 3, 1, 2)), body=Small()),
+        torch.rand(1, 16, 12, 3),
+    )
+    with pytest.raises(fv.FeatvizError, match=r"input.shape=\[3,16,12\] forward=channels_last"):
+        draw(wrap(model, (16, 12, 3)), "body.conv2")
+    result = draw(wrap(model, (3, 16, 12), forward="channels_last"), "body.fc")
+    assert result.activation == pytest.approx(
+        model.eval()(result.image.permute(1, 2, 0)[None])[0, 0].item()
+    )
+    assert fv.gradient(model, image, 0).shape == image.shape
 
 
 def heads_of(run, **widths):
@@ -162,8 +170,8 @@ def test_one_logit_has_two_labels_and_explains_the_class_that_won():
         draw(net, None, "cat")
     rising = fv.gradient(net, image, 0)
     assert torch.equal(fv.gradient(net, image), -rising)
-    with pytest.warns(fv.FeatvizWarning, match="class that lost"):
-        assert torch.equal(fv.gradient(model, image), rising)
+    with pytest.raises(fv.FeatvizError, match="target=0"):
+        fv.gradient(model, image)
 
 
 def test_the_other_outputs_are_named(caplog):

@@ -1,4 +1,3 @@
-import dataclasses
 import itertools
 
 import numpy as np
@@ -8,9 +7,7 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 import featviz as fv
-from featviz.objectives import Unit
 from featviz.objectives.channels import select
-from featviz.objectives.terms import Neuron
 from tests.nets import Made, draw, output_of, spread, wrap
 
 VECTOR = torch.linspace(-1, 2, 8)
@@ -68,14 +65,6 @@ def test_no_objective_overwrites_another_and_each_resumes(small, tmp_path):
 )
 def test_a_unit_has_its_released_key(small, objective, key):
     assert fv.render(small, objective, steps=0)[0].key == key
-
-
-def test_a_new_field_does_not_change_a_key():
-    @dataclasses.dataclass(frozen=True)
-    class Later(Neuron):
-        added: int = 0
-
-    assert Unit.of(Later("conv2", 3, (2, 5))).key == "neuron-79c5eb69200d"
 
 
 def test_minimizing(small):

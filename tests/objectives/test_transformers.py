@@ -179,7 +179,7 @@ def dictionary(kind, folder):
     return None, codes
 
 
-@pytest.mark.filterwarnings("ignore:the dictionary's reconstruction")
+@pytest.mark.filterwarnings("ignore:the dictionary's error")
 @pytest.mark.parametrize("kind", ["relu", "topk", "gated", "overcomplete", "overcomplete jump"])
 def test_a_features_score_is_its_mean_code(small, tmp_path, kind):
     k, codes = dictionary(kind, tmp_path)
@@ -208,7 +208,7 @@ def test_a_dictionary_that_does_not_fit(small, tmp_path):
         fv.feature("conv2", tmp_path)
     with pytest.raises(fv.FeatvizError, match="takes 8 channels, but 'conv1' has 6"):
         fv.render(small, fv.feature("conv1", tmp_path, k=3))
-    with pytest.warns(fv.FeatvizWarning, match="another model or layer"):
+    with pytest.warns(fv.FeatvizWarning, match="fits no other layer"):
         fv.render(small, fv.feature("conv2", tmp_path, k=3), steps=1)
     torch.save(torch.load(tmp_path / "sae.pt") | {"Q": torch.ones(2)}, tmp_path / "sae.pt")
     with pytest.raises(fv.FeatvizError, match="doesn't read: one with Q"):

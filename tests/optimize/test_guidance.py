@@ -9,7 +9,7 @@ import featviz as fv
 from featviz.methods.canvas import frequencies
 from featviz.network.statistics import early_statistics
 from featviz.objectives.priors import Natural
-from tests.nets import Made, Small, colours, draw, output_of, wrap
+from tests.nets import TRUE_GRADIENT, Made, Small, colours, draw, output_of, wrap
 
 BEST = torch.tensor([0.8, 0.3, 0.55])
 
@@ -33,10 +33,10 @@ def peaked():
     ("side", "options"),
     [
         (32, {"method": "pyramid"}),
-        (32, {"method": "pyramid_v1"}),
+        (32, {"method": TRUE_GRADIENT}),
         # At this size the layer counts as shallow, where the default keeps the true gradient.
-        (112, {"method": "pyramid_v1", "soft_gates": [0.3, 0.1], "branches": 0.6}),
-        (112, {"method": "pyramid_v1"}),
+        (112, {"method": TRUE_GRADIENT, "soft_gates": [0.3, 0.1], "branches": 0.6}),
+        (112, {"method": TRUE_GRADIENT}),
     ],
 )
 def test_soft_gates_find_the_optimum_that_the_true_gradient_does(side, options):
@@ -67,7 +67,7 @@ def test_the_verdict_is_the_plain_models_and_no_picture_depends_on_its_batch(sma
     assert alone.activation == pytest.approx(float(wanted), rel=1e-5)
 
 
-@pytest.mark.parametrize("method", ["fourier", "classic", "pyramid_v1"])
+@pytest.mark.parametrize("method", ["fourier", "classic", "maco"])
 def test_methods_that_copy_a_source_keep_the_true_gradient(method):
     loaded = fv.methods.load(method)
     recipes = [loaded.choose_recipe(case) for case in ("shallow", "middle", "deep", "patches")]

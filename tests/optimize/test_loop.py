@@ -11,7 +11,7 @@ from featviz import methods
 from featviz.network import gates
 from featviz.optimize.plan import make_plan
 from featviz.optimize.request import Request
-from tests.nets import Made, Small, brittle, colours, draw, half_dead, wrap
+from tests.nets import TRUE_GRADIENT, Made, Small, brittle, colours, draw, half_dead, wrap
 
 
 def correlation(one, other):
@@ -62,7 +62,7 @@ GATES = {
 }
 
 
-@pytest.mark.parametrize("method", ["pyramid", "pyramid_v1"])
+@pytest.mark.parametrize("method", ["pyramid", TRUE_GRADIENT], ids=["soft", "true"])
 @pytest.mark.parametrize("gate", GATES)
 def test_a_silent_unit_is_rescued(gate, method, monkeypatch):
     model = Made(

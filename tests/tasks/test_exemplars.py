@@ -90,4 +90,4 @@ def test_a_changed_folder_is_noticed_and_no_path_reaches_a_page(cli, photos, tmp
     assert [r["count"] for r in records("outputs")] == [9] * 8
     stored = [path for path in (tmp_path / "outputs").rglob("*") if path.is_file()]
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in stored)
-    assert "notes.txt" in next(tmp_path.rglob("skipped.txt")).read_text()
+    assert not any(b"notes.txt" in path.read_bytes() for path in stored)

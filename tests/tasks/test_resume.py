@@ -141,10 +141,18 @@ def test_two_datasets_of_one_length_keep_their_own_results(small, tmp_path):
 
     one, other = (TensorDataset(torch.rand(20, 3, 16, 16)) for _ in range(2))
     first = scan(one)
-    with pytest.warns(fv.FeatvizWarning, match="dataset"):
-        second = scan(other)
+    second = scan(other)
     assert (scan(one), scan(other)) == (first, second) and first != second
     assert len(records(tmp_path)) == 2
+
+
+def test_every_item_of_a_dataset_counts(small, tmp_path):
+    pictures, unit = 0.45 + 0.1 * torch.rand(100, 3, 16, 16), fv.channel("conv1", 0)
+    fv.exemplars(small, unit, TensorDataset(pictures), out=tmp_path)
+    pictures[37] = fv.render(small, unit)[0].image
+    assert (
+        fv.exemplars(small, unit, TensorDataset(pictures), out=tmp_path)[0].strongest[0].index == 37
+    )
 
 
 def test_labels_and_titles_follow_the_latest_run_without_redrawing(tmp_path):
@@ -161,11 +169,12 @@ def test_labels_and_titles_follow_the_latest_run_without_redrawing(tmp_path):
     assert "direction(fc, 1)" in (summary.folder / "_pages/fc.js").read_text()
 
 
-def test_a_direction_keeps_its_released_title_and_names_its_file(small, tmp_path):
+def test_a_direction_is_titled_with_its_file(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for name, rows in (("a.pt", [0, 1]), ("b.pt", [2, 3])):
         torch.save(torch.eye(8)[rows], tmp_path / name)
         fv.survey(small, fv.direction("conv2", tmp_path / name, rows=1), tmp_path / "out", steps=1)
     assert sorted((x["title"], x["label"]) for x in records(tmp_path / "out")) == [
-        ("direction(conv2, 1)", "a.pt[1]"),
-        ("direction(conv2, 1)", "b.pt[1]"),
+        ("direction(conv2, a.pt, 1)", None),
+        ("direction(conv2, b.pt, 1)", None),
     ]

@@ -8,14 +8,16 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import metadata
 
 import numpy as np
 import pytest
 import torch
+from packaging.requirements import Requirement
 from PIL import Image
 
 import featviz as fv
-from tests.conftest import ROOT, SMALL, finish, records, spawn
+from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records, spawn
 from tests.nets import Small, wrap
 
 ALL = fv.channel("all", "all")
@@ -107,6 +109,7 @@ def test_whatever_changes_a_picture_changes_the_folder(tmp_path):
 
     first = folder()
     assert folder(batch_size=1, size=16) == first
+    assert folder(minimize=False, stages=3, blur=0) == first
     others = [folder(seed=1), folder(steps=2), folder(size=12), folder(tv=1), folder(minimize=True)]
     others += [folder(wrap(model, mean=0.5)), folder(wrap(model, precision="auto"))]
     model.fc.bias.data += 1
@@ -131,19 +134,7 @@ def test_a_dry_run_only_prints_the_plan(cli):
     assert not os.listdir()
 
 
-@pytest.mark.parametrize(
-    "launcher",
-    [
-        "launcher=joblib",
-        pytest.param("launcher=submitit_local", marks=pytest.mark.slow),
-        pytest.param(
-            "launcher=ray +hydra.launcher.ray.init._node_ip_address=127.0.0.1 "
-            "hydra.launcher.ray.init.address=local",
-            marks=pytest.mark.slow,
-        ),
-    ],
-    ids=["joblib", "submitit", "ray"],
-)
+@pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_launcher_fills_one_gallery_as_one_process_does(cli, tmp_path, launcher):
     finish(spawn(tmp_path, *SWEEP, "shard=range(0,2)", "shards=2", *launcher.split()))
     cli(*SWEEP, "out=alone")
@@ -171,4 +162,25 @@ def test_an_installed_copy_runs_from_any_folder(tmp_path, source):
     )
     subprocess.run([python, "-m", "featviz", "model=glyphs"], cwd=tmp_path, check=True)
     assert [r["status"] for r in records(tmp_path / "outputs")] == ["ok", "ok"]
+    shutil.rmtree(tmp_path / "env")
+
+
+@pytest.mark.slow
+def test_the_main_job_runs_on_the_lowest_versions_that_are_allowed(tmp_path):
+    python = tmp_path / "env/bin/python"
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    needed = [Requirement(text) for text in metadata.requires("featviz")]
+    lowest = [
+        f"{x.name}=={bound.version}"
+        for x in needed
+        for bound in x.specifier
+        if x.marker is None and bound.operator == ">="
+    ]
+    subprocess.run(
+        [python, "-m", "pip", "install", "-q", "--no-compile", ROOT, *lowest], check=True
+    )
+    command = [python, "-m", "featviz", "layer=conv2", "channel=0"]
+    ran = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert "warn" not in ran.stderr.lower()
+    assert [r["status"] for r in records(tmp_path / "outputs")] == ["ok"]
     shutil.rmtree(tmp_path / "env")

@@ -71,12 +71,14 @@ const firstOf = (twins, kind) => twins.find((twin) => twin.unit.kind === kind &&
 const maximized = (twins) => firstOf(twins.filter((twin) => !twin.run.minimize), "picture");
 
 const FILL_IN = "/PATH/TO";
-const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
+// As in featviz/shell.py: double quotes where every shell reads them alike.
+const quoted = (word) => /^[\w@+=:./-]+$/.test(word) ? word :
+  /["$`!]|\\\\|\\$/.test(word) ? `'${word.replaceAll("'", `'"'"'`)}'` : `"${word}"`;
 
-// A command, in which each path that the reader must fill in is marked.
+// A command, in which all that the reader must fill in is marked.
 function commandBox(command) {
-  const parts = command.split(FILL_IN).flatMap((part, index) => [index > 0 && element("mark", {}, FILL_IN), part]);
-  return [element("code", {}, parts), parts.length > 2 && note("Put the folder on your machine in the marked place.")];
+  const parts = command.split(/(\/PATH\/TO\/[\w.]*|\bFILL_IN\b)/).map((part, index) => (index % 2 ? element("mark", {}, part) : part));
+  return [element("code", {}, parts), parts.length > 1 && note("Put your own path or text in the marked place.")];
 }
 
 // The command that runs a task on one channel of this model, into this gallery.

@@ -1,0 +1,26 @@
+# The public names. __init__.py loads each on first use.
+from .analyses.circuits import circuit as circuit
+from .analyses.comparison import compare as compare
+from .analyses.gradients import gradient as gradient
+from .analyses.gradients import jacobian as jacobian
+from .analyses.words import describe as describe
+from .errors import FeatvizError as FeatvizError
+from .errors import FeatvizWarning as FeatvizWarning
+from .models import load as load
+from .network import Network as Network
+from .objectives import channel as channel
+from .objectives import custom as custom
+from .objectives import direction as direction
+from .objectives import diverse as diverse
+from .objectives import feature as feature
+from .objectives import head as head
+from .objectives import interpolate as interpolate
+from .objectives import layer as layer
+from .objectives import neuron as neuron
+from .objectives import text as text
+from .optimize.render import render as render
+from .result import Result as Result
+from .result import grid as grid
+from .store.results import read_results as read_results
+from .tasks.exemplars import exemplars as exemplars
+from .tasks.render import survey as survey

@@ -1,0 +1,59 @@
+"""What featviz adds to Hydra's launchers: a place for their logs, GPUs, and an honest Ctrl-C."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from hydra.conf import HydraConf
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+_GPUS = "CUDA_VISIBLE_DEVICES"
+# A launcher's jobs inherit these from the command that started them.
+COMMAND, LOGS, _USERS_GPUS = "FEATVIZ_COMMAND", "FEATVIZ_SWEEP_LOGS", "FEATVIZ_USERS_GPUS"
+
+
+def start_command() -> None:
+    """Hydra writes every override and the working folder into a sweep's logs, so they lie apart."""
+    os.environ[COMMAND] = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:8]}"
+    os.environ[LOGS] = str(platformdirs.user_log_path("featviz") / os.environ[COMMAND])
+    os.environ[_USERS_GPUS] = json.dumps(os.environ.get(_GPUS))
+    SlurmJobs.folder = None
+
+
+def restore_gpus(hydra: HydraConf) -> None:
+    """Submitit's local executor shows each job no GPU, or the first. Show it those of the user."""
+    if hydra.runtime.choices.get("hydra/launcher") == "submitit_local":
+        os.environ.pop(_GPUS, None)
+        if (visible := json.loads(os.environ[_USERS_GPUS])) is not None:
+            os.environ[_GPUS] = visible
+
+
+class SlurmJobs(Callback):
+    """Remembers where Submitit keeps the files of the jobs that it has sent to Slurm."""
+
+    folder: Path | None = None
+    earlier: frozenset[str] = frozenset()
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        if config.hydra.launcher["_target_"].endswith("SlurmLauncher"):
+            SlurmJobs.folder = Path(config.hydra.launcher.submitit_folder.partition("%")[0])
+            SlurmJobs.earlier = SlurmJobs._numbers()
+            print(f"the jobs' logs: {SlurmJobs.folder}")
+
+    @classmethod
+    def still_queued(cls) -> list[str]:
+        """The numbers of this command's jobs or arrays, which go on when it is stopped."""
+        return sorted(cls._numbers() - cls.earlier)
+
+    @classmethod
+    def _numbers(cls) -> frozenset[str]:
+        files = cls.folder.rglob("*_submitted.pkl") if cls.folder else ()
+        return frozenset(found[0] for file in files if (found := re.match(r"\d+", file.name)))

@@ -1,0 +1,27 @@
+"""PIL images as the bytes of files. The gallery uses this too, so it doesn't import torch."""
+
+from __future__ import annotations
+
+import io
+
+import numpy as np
+from PIL import Image
+
+_OPENCV_ORDER = {"L": "L", "RGB": "BGR", "RGBA": "BGRA"}
+
+
+def encode(image: Image.Image) -> bytes:
+    """A gray, RGB or RGBA image as a PNG.
+
+    OpenCV takes a third of Pillow's least time, and a textured picture comes out no larger.
+    """
+    import cv2
+
+    levels = np.frombuffer(image.tobytes("raw", _OPENCV_ORDER[image.mode]), np.uint8)
+    return cv2.imencode(".png", levels.reshape(image.height, image.width, -1))[1].tobytes()
+
+
+def encode_photo(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=88)
+    return buffer.getvalue()

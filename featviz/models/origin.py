@@ -1,0 +1,168 @@
+"""Where a model's code and weights come from: a preset, a hub, or the user's own files."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from featviz import facts
+from featviz.digest import digest
+from featviz.errors import FeatvizError, brief, closest, plural
+from featviz.facts import GIVEN, MEASURED, STATED, Fact
+from featviz.models import checkpoints, glyphs, hubs, own
+from featviz.models.built import Built
+from featviz.models.checkpoints import Checkpoint, Part
+from featviz.models.fitting import Arguments, fitted
+from featviz.models.random_weights import differing, under_another_seed
+from featviz.network import Network
+from featviz.network.borrow import unwrap
+from featviz.privacy import publishable
+
+PRESETS = {
+    "resnet18": "timm:resnet18.a1_in1k",
+    "resnet50": "timm:resnet50.a1_in1k",
+    "vit": "hf:google/vit-base-patch16-224",
+    "glyphs": "glyphs",
+}
+_HUBS = {"timm": hubs.from_timm, "torchvision": hubs.from_torchvision, "hf": hubs.from_transformers}
+_MOST_NAMED = 4
+
+
+class Origin:
+    """Builds the model that a model string names, with its weights, and remembers how."""
+
+    def __init__(
+        self,
+        spec: str,
+        weights: str | os.PathLike[str] | None,
+        key: str | None,
+        skipped: Sequence[str],
+        trust_pickle: bool,
+    ) -> None:
+        self.spec, self.key, self.skipped, self.trust_pickle = spec, key, skipped, trust_pickle
+        self.is_random = weights is not None and str(weights).lower() == "none"
+        self.file = None if weights is None or self.is_random else checkpoints.locate(weights)
+        self._kind = PRESETS.get(spec, spec).partition(":")[0]
+        self._is_whole = spec.lower().endswith(checkpoints.SUFFIXES) and self._kind not in _HUBS
+        if self.file is None and (skipped or (key is not None and not self._is_whole)):
+            raise FeatvizError(
+                "weights_key and weights_skip choose parts of a checkpoint.", "Add weights=FILE."
+            )
+        if self.is_random and self._is_whole:
+            raise FeatvizError(f"'{spec}' holds its weights too.", "Leave out weights=none.")
+        self._arguments: Arguments = {}
+        self._fitted: Arguments = {}
+        self._part: Part | None = None
+        self._left_out: list[str] = []
+
+    def build(self, arguments: Arguments) -> Built:
+        self._arguments = arguments
+        if self.file is not None:
+            hubs.ask_about_rescaling(self.spec, arguments)
+            built = self._seeded(arguments)
+            checkpoint = Checkpoint.read(
+                self.file, unwrap(built.module), self.key, self.trust_pickle
+            )
+            built, self._arguments = fitted(built, arguments, checkpoint, self._seeded)
+            self._fitted = {k: x for k, x in self._arguments.items() if k not in arguments}
+            self._part, self._left_out = checkpoint.load_into(unwrap(built.module), self.skipped)
+            return built
+        if self.is_random or self._is_whole or self._kind in (*_HUBS, "glyphs"):
+            return self._seeded(arguments)
+        other = under_another_seed(lambda: self._built(arguments).module)
+        built = self._seeded(arguments)
+        return dataclasses.replace(built, random=differing(built.module, other))
+
+    def describe(self, net: Network, built: Built) -> None:
+        """Give the network its names, and the facts of where it is from."""
+        is_public = built.users_own or self._is_named_openly(built)
+        net.name = built.name if is_public else type(net.module).__name__
+        net.name = self.spec if is_public and self.spec in PRESETS else net.name
+        net.spec, net.code = self.spec, list(built.code)
+        net.source = digest(built.source, self._arguments)
+        if self.file is not None or self._is_whole:
+            name = publishable("weights", self.file or Path(self.spec))
+            under = self._part.name if self._part else self.key
+            left_out = f"{plural(len(self._left_out), 'key')} left out, such as " + ", ".join(
+                self._left_out[:_MOST_NAMED]
+            )
+            where = name + f", under '{under}'" * bool(under)
+            weights = Fact(where, GIVEN, left_out * bool(self._left_out))
+            net.weights_name = ":".join(filter(None, [name, publishable("weights_key", self.key)]))
+        elif self.is_random:
+            weights, net.weights_name = Fact("random", GIVEN, "weights=none"), "none"
+        elif built.users_own:
+            weights = Fact("those that its code sets", MEASURED, "the same under two seeds")
+        else:
+            weights = Fact(f"the pretrained ones of {net.name}", STATED)
+        known = {facts.WEIGHTS: weights}
+        if self._arguments:
+            shown = publishable("model_args", self._arguments, net.has_in_code)
+            evidence = f"{', '.join(self._fitted)} from the checkpoint" * bool(self._fitted)
+            text = ", ".join(f"{name}={value}" for name, value in shown.items())
+            known[facts.ARGUMENTS] = Fact(text, MEASURED if self._fitted else GIVEN, evidence)
+        net.facts = known | net.facts
+
+    def _is_named_openly(self, built: Built) -> bool:
+        """False for a folder outside the working one, or a name from the environment."""
+        shown = publishable("model", self.spec)
+        return shown in PRESETS or built.name in shown or "local-dir:" in self.spec
+
+    def how_to_fill(self, built: Built) -> str:
+        """What to type so that no weight is random."""
+        if built.users_own:
+            return "Give the checkpoint of the trained model: weights=FILE."
+        return "Its own weights don't cover those. Add weights=FILE, or leave out its model_args."
+
+    def stored_normalization(self) -> str | None:
+        """The keys for a mean and a deviation that a wrapper of the model has saved beside it."""
+        found = {
+            key.replace("_", ".").rpartition(".")[2]: value.flatten().tolist()
+            for key, value in (self._part.others if self._part else {}).items()
+            if isinstance(value, Tensor) and value.numel() in (1, 3) and "running" not in key
+        }
+        if not {"mean", "std"} <= found.keys():
+            return None
+        mean, std = (",".join(f"{x:.6g}" for x in found[name]) for name in ("mean", "std"))
+        return f"input.mean=[{mean}] input.std=[{std}]"
+
+    def _seeded(self, arguments: Arguments) -> Built:
+        torch.default_generator.manual_seed(0)  # random weights are the same at every run
+        return self._built(arguments)
+
+    def _built(self, arguments: dict[str, Any]) -> Built:
+        spec, pretrained = self.spec, self.file is None and not self.is_random
+        kind, _, name = PRESETS.get(spec, spec).partition(":")
+        if self._is_whole:
+            key = None if self.file else self.key
+            module = checkpoints.whole_model(checkpoints.locate(spec), key, self.trust_pickle)
+            name = type(unwrap(module)).__name__
+            return Built(module, name, Path(spec).expanduser(), users_own=True)
+        if spec != "glyphs" and not name and not spec.endswith(".py"):
+            raise FeatvizError(
+                f"unknown model '{spec}'.",
+                closest(spec, PRESETS),
+                f"Give a preset ({', '.join(PRESETS)}), timm:NAME, torchvision:NAME, hf:REPO,",
+                "path/file.py:Name or package.module:Name.",
+            )
+        try:
+            if spec == "glyphs":
+                return glyphs.build(pretrained, arguments)
+            return (
+                _HUBS[kind](name, pretrained, arguments)
+                if kind in _HUBS
+                else own.build(spec, arguments)
+            )
+        except FeatvizError:
+            raise
+        except Exception as error:
+            raise FeatvizError(
+                f"'{spec}' can't be built ({brief(error)}).",
+                "Give its constructor's arguments as model_args.NAME=VALUE.",
+            ) from error

@@ -1,0 +1,298 @@
+"""Check what is assumed of a model's input, before a picture or a photo is passed through it.
+
+A batch norm remembers the mean and variance of what it saw in training, so it knows the scale of
+the input. Photos in class folders give a second measure, the accuracy, which needs no norm.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from featviz import questions
+from featviz.facts import ASSUMED, LABELS, SCALE, SHAPE
+from featviz.images.resampling import resize
+from featviz.images.sources import Sample, Source
+from featviz.images.synthetic import dead_leaves
+from featviz.network.inputs import Normalization
+from featviz.network.layer import Layer
+from featviz.network.layout import at_position
+from featviz.network.outputs import INPUT
+from featviz.network.probe import probe_pictures
+
+if TYPE_CHECKING:
+    from featviz.network.network import Network
+
+Feed = Callable[[Tensor], Tensor]  # from pictures in 0..1 to the model's inputs
+_IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+_OTHER_SIZES = (32, 64, 128, 224, 384)
+_REORDERINGS = {"permute", "transpose", "movedim", "moveaxis", "view", "reshape", "flatten"}
+_MOST_COLOURS = 4
+_TRIAL_PICTURES, _FILTERS_MEASURED = 8, 16
+_FEWEST_PHOTOS = 4  # fewer can differ from the training data by chance
+# Distances from a norm's statistics: past the first a better scale is asked about, past the second
+# any. Those of the right scale are about 0.2, and those of a wrong usual one 0.7 or more.
+_DOUBTFUL, _FAR = 0.55, 1.6
+_RANGE_MARGIN = 0.02  # augmentation takes values a little past black and white
+_FEWEST_MISTAKES, _CHANCE = 8, 0.005
+
+
+@torch.no_grad()
+def check_input(net: Network, source: Source | None) -> None:
+    """Ask about whatever is refuted. The photos are read only where they can tell."""
+    _check_channels_come_first(net)
+    assumed = {topic for topic, fact in net.facts.items() if fact.basis == ASSUMED}
+    norm = _FirstNorm.of(net) if SCALE in assumed else None
+    photos = source.sample() if source and (norm or (assumed and source.classes)) else None
+    doubt = norm and photos and len(photos.pictures) >= _FEWEST_PHOTOS and norm.misfit(photos)
+    if doubt := doubt or (norm and norm.impossibility()):
+        questions.ask(*doubt, _to_confirm(net))
+    if photos is not None:
+        _check_accuracy(net, photos, assumed - ({SCALE} if doubt else set()))
+
+
+def _check_channels_come_first(net: Network) -> None:
+    width, (first, *rest) = net.probe.first_width, net.shape
+    if width is None:
+        is_last = first > _MOST_COLOURS and len(rest) > 1 and rest[-1] in (1, 3)
+    else:
+        is_colour = width <= _MOST_COLOURS and width in rest
+        is_last = width != first and (is_colour or (width == rest[-1] and first > _MOST_COLOURS))
+    if is_last and net.probe.functions & _REORDERINGS:
+        questions.ask(
+            f"{net.name} takes {width or rest[-1]} channels, but its shape starts with {first}.",
+            "Give the shape with the channels first. If the model takes them last, add this:",
+            f"input.shape={_typed([rest[-1], first, *rest[:-1]])} forward=channels_last",
+            "For another order, write a function for forward= that moves the axes.",
+        )
+
+
+@dataclass(frozen=True)
+class _FirstNorm:
+    """What goes into the model's first batch norm, and what that remembers of it."""
+
+    net: Network
+    layer: Layer
+    mean: Tensor
+    variance: Tensor
+
+    @classmethod
+    def of(cls, net: Network) -> _FirstNorm | None:
+        """None if there is none, or its statistics weren't learned from data."""
+        parts = dict(net.module.named_modules())
+        for layer in net.probe.layers.values():
+            buffers = parts[layer.place[0]]._buffers if layer.layout else {}
+            stats = buffers.get("running_mean"), buffers.get("running_var")
+            if stats[0] is not None and stats[1] is not None and layer.channels == len(stats[1]):
+                break
+        else:
+            return None
+        mean, variance = stats[0].cpu().double(), stats[1].cpu().double()
+        if (variance == 1).all() or not (mean + variance).isfinite().all():
+            return None
+        counter = buffers.get("num_batches_tracked")
+        batches = 0 if counter is None else int(counter.cpu())
+        # After a few batches, a running average still holds a share of its start, 0 and 1.
+        momentum = getattr(parts[layer.place[0]], "momentum", None) or 1
+        start = (1 - momentum) ** batches
+        if start < 1 and (variance >= start * 0.999).all():
+            mean, variance = mean / (1 - start), (variance - start).clamp(min=0) / (1 - start)
+        norm = cls(net, replace(layer, place=(*layer.place[:2], INPUT)), mean, variance)
+        return norm if batches or norm._follows_the_filters() else None
+
+    def _follows_the_filters(self) -> bool:
+        """Without a count of batches: whether the strong filters have the large variances."""
+        if len(self.mean) < _FILTERS_MEASURED:
+            return False
+        pictures = torch.stack(
+            [dead_leaves(self.net.shape, index) for index in range(_TRIAL_PICTURES)]
+        )
+        both = torch.stack([self._moments(self.net.normalize, pictures)[1], self.variance])
+        return bool(both.sqrt().corrcoef()[0, 1] > 0.8)
+
+    def _read(self, inputs: Tensor) -> Tensor:
+        return _one_by_one(self.net, self.layer, inputs)
+
+    def _moments(self, feed: Feed, pictures: Tensor) -> Tensor:
+        """Each channel's mean and variance, `(2, channels)`."""
+        sums = []
+        for batch in pictures.split(1):
+            values = self._read(feed(batch)).float()[..., None].flatten(2)
+            sums.append(torch.stack([values.mean(2), values.square().mean(2)]).cpu().double())
+        mean, square = torch.cat(sums, 1).mean(1)
+        return torch.stack([mean, (square - mean.square()).clamp(min=0)])
+
+    def _distance(self, feed: Feed, pictures: Tensor) -> float:
+        """The shift in deviations and the logarithm of the gain, pooled over the channels."""
+        mean, variance = self._moments(feed, pictures)
+        shift = ((mean - self.mean).square().sum() / self.variance.sum()).sqrt()
+        return math.hypot(shift, (variance.sum() / self.variance.sum()).log() / 2)
+
+    def misfit(self, photos: Sample) -> list[str]:
+        """Why the photos, as they are fed, aren't what the model was trained on."""
+        net, name = self.net, self.layer.name
+        own = self._distance(net.normalize, photos.pictures)
+        if own > _DOUBTFUL:
+            others = {x: self._distance(feed, photos.pictures) for x, feed in _scales(net, photos)}
+            best = min(others, key=others.__getitem__)
+            has_better = others[best] < min(own / 2, _DOUBTFUL)
+            if has_better or own > _FAR:
+                return [
+                    f"the photos are far from what {net.name}'s '{name}' saw in training, if "
+                    f"{net.normalize.summary()}.",
+                    "Give the normalization that it was trained with"
+                    + (f". This one fits: {best}" if has_better else ", as input.mean and .std."),
+                ]
+        evidence = f"{len(photos.pictures)} photos lie {own:.2f} from the statistics of {name}"
+        net.facts[SCALE] = replace(net.facts[SCALE], evidence=evidence)
+        return []
+
+    def impossibility(self) -> list[str]:
+        """Why no pictures at all give these statistics, where the norm's input is linear.
+
+        The means then tell the mean picture, and each variance a least variance of the pixels.
+        Values in 0..1 with a mean of m vary by m(1 - m) at most (Bhatia and Davis 2000).
+        """
+        net, colours = self.net, self.net.shape[0]
+        if len(self.mean) < 2 * colours:
+            return []
+        ends = probe_pictures(net.shape)
+        one, other, between = self._read(net.normalize(torch.cat([ends, ends.mean(0)[None]]))).cpu()
+        tolerance = max(1e-3, 8 * torch.finfo(one.dtype).eps)
+        if (one + other - 2 * between).norm() > tolerance * (one - other).norm():
+            return []
+        flat = torch.eye(colours + 1)[:, 1:].view(-1, colours, *[1] * len(net.shape[1:]))
+        black, *pure = (self._moments(net.normalize, x.expand(net.shape)[None])[0] for x in flat)
+        gains, wanted = (torch.stack(pure) - black).T, self.mean - black
+        # Only the brightness is judged, since filters often tell the colours apart poorly.
+        inverse = torch.linalg.pinv(gains, rtol=1e-3)
+        brightness = float((inverse @ wanted).mean())
+        noise = (gains @ inverse @ wanted - wanted).norm() / math.sqrt(len(wanted) - colours)
+        margin = _RANGE_MARGIN + 3 * float(noise * inverse.mean(0).norm())
+        is_blind = gains.sum(1).norm() < 1e-3 * one.std()  # as when it standardizes its input
+        if is_blind or self._least_deviation() ** 2 <= (brightness + margin) * (
+            1 + margin - brightness
+        ):
+            return []
+        return [
+            f"{net.name}'s '{self.layer.name}' was trained on values that no pictures give, if "
+            f"{net.normalize.summary()}.",
+            "Give the normalization that it was trained with. The usual ones are:",
+            *(f"  {text}" for text, _ in _scales(net, None)),
+        ]
+
+    def _least_deviation(self) -> float:
+        """Of the pixels: a filter's output varies at most by that times its absolute sum."""
+        chosen = self.variance.argsort(descending=True)[:_FILTERS_MEASURED]
+        pictures = torch.full((len(chosen), *self.net.shape), 0.5, requires_grad=True)
+        with torch.enable_grad():
+            centres = at_position(self._read(self.net.normalize(pictures))).cpu()
+            if not centres.requires_grad:
+                return 0.0
+            (filters,) = torch.autograd.grad(centres.gather(1, chosen[:, None]).sum(), pictures)
+        ratios = self.variance[chosen].sqrt() / filters.flatten(1).abs().sum(1)
+        return float(ratios.nan_to_num(0, 0, 0).max())
+
+
+def _check_accuracy(net: Network, photos: Sample, assumed: set[str]) -> None:
+    """Ask if another scale, size or order of the labels gets far more of the photos right."""
+    logits = net.catalog.only_logits()
+    if logits is None or logits.spatial or None in photos.folders:
+        return
+    count, folders = max(logits.channels or 0, 2), [str(name) for name in photos.folders]
+    numbers = [str(number) for number in net.label_numbers or ()]
+    named = (numbers, net.labels or (), photos.classes)
+    classes = next((x for x in named if len(x) == count and set(folders) <= set(x)), None)
+    if classes is None or len(folders) < _FEWEST_MISTAKES:
+        return
+
+    def predict(feed: Feed, pictures: Tensor) -> Tensor:
+        scores = _one_by_one(net, logits, feed(pictures)).flatten(1).cpu()
+        return scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0).long()
+
+    truth = torch.tensor([classes.index(name) for name in folders])
+    predicted = predict(net.normalize, photos.pictures[::3])  # which for most models is enough
+    right = predicted == truth[::3]
+    if not right.all():
+        predicted = predict(net.normalize, photos.pictures)
+        right = predicted == truth
+    lost = f"{net.name} gets only {int(right.sum())} of {len(right)} of these photos right"
+    if classes is numbers and LABELS in assumed and not right.all():
+        as_text = predicted == torch.tensor([sorted(numbers).index(name) for name in folders])
+        if _is_better(as_text, right):
+            return questions.ask(
+                f"{lost} with its labels in numeric order, but {int(as_text.sum())} in text order.",
+                "ImageFolder sorts 10 before 2. Add label_order=text, or else label_order=numbers.",
+            )
+    wrong, better = (~right).nonzero()[:, 0], {}
+    sizes = _sizes(net, logits) if SHAPE in assumed else ()
+    for text, feed in [*(_scales(net, photos) if SCALE in assumed else ()), *sizes]:
+        trial = wrong[:: len(wrong) // _FEWEST_MISTAKES or 1]  # most are dismissed on these alone
+        if len(wrong) < _FEWEST_MISTAKES:
+            break
+        mends = (predict(feed, photos.pictures[trial]) == truth[trial]).float().mean() >= 0.5
+        if mends and _is_better(other := predict(feed, photos.pictures) == truth, right):
+            better[text] = int(other.sum())
+    if better:
+        best = max(better, key=better.__getitem__)
+        return questions.ask(
+            f"{lost}, so it may have been trained with another normalization or shape.",
+            f"Give those of its training. This gets {better[best]} right: {best}",
+            _to_confirm(net) + f" input.shape={_typed(net.shape)}" * (SHAPE in assumed),
+        )
+    for topic in assumed & {SCALE, SHAPE}:
+        evidence = f"{int(right.sum())} of {len(right)} labelled photos are classified rightly"
+        net.facts[topic] = replace(net.facts[topic], evidence=evidence)
+
+
+def _one_by_one(net: Network, layer: Layer, inputs: Tensor) -> Tensor:
+    """The check comes before any batch size is known to fit."""
+    return torch.cat([net.reader.activations(x, [layer])[layer.name] for x in inputs.split(1)])
+
+
+def _is_better(new: Tensor, old: Tensor) -> bool:
+    """A sign test on the photos that only one of the two gets right."""
+    gained, lost = int((new & ~old).sum()), int((old & ~new).sum())
+    by_chance = sum(math.comb(gained + lost, x) for x in range(lost + 1)) / 2 ** (gained + lost)
+    return by_chance < _CHANCE
+
+
+def _scales(net: Network, photos: Sample | None) -> Iterator[tuple[str, Feed]]:
+    """The usual normalizations other than the model's present one, as they are typed."""
+    usual: list[tuple[list[int], object, object]] = [([0, 1], *_IMAGENET)] * (net.shape[0] == 3)
+    usual += [([0, 1], 0.5, 0.5), ([0, 1], 0, 1), ([0, 255], 0, 1)]
+    if photos is not None:
+        std, mean = torch.std_mean(photos.pictures.transpose(0, 1).flatten(1), 1)
+        own = ([round(x, 3) for x in values.tolist()] for values in (mean, std.clamp(min=0.01)))
+        usual += [([1, 0], 0, 1), ([0, 1], *own)]  # type: ignore[list-item]
+    for ends, means, stds in usual:
+        feed = Normalization.of(net.shape, ends, means, stds)  # type: ignore[arg-type]
+        if feed.summary() != net.normalize.summary():
+            text = f"input.mean={_typed(means)} input.std={_typed(stds)}"
+            yield f"input.range={_typed(ends)} " * (ends != [0, 1]) + text, feed
+
+
+def _sizes(net: Network, logits: Layer) -> Iterator[tuple[str, Feed]]:
+    for side in _OTHER_SIZES if len(net.shape) == 3 else ():
+        if net.reader.space_for([logits], (side, side)) != net.shape[1:]:
+            yield (
+                f"input.shape={_typed([net.shape[0], side, side])}",
+                lambda x, side=side: net.normalize(resize(x, (side, side))),  # type: ignore[misc]
+            )
+
+
+def _to_confirm(net: Network) -> str:
+    gain, offset = (x.flatten(1).mean(1) for x in (net.normalize.gain, net.normalize.offset))
+    mean, std = (
+        [float(f"{x + 0:.6g}") for x in values.tolist()] for values in (-offset / gain, 1 / gain)
+    )
+    return f"If the present one is right, say so: input.mean={_typed(mean)} input.std={_typed(std)}"
+
+
+def _typed(value: object) -> str:
+    return str(list(value) if isinstance(value, tuple) else value).replace(" ", "")
