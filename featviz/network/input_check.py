@@ -36,8 +36,8 @@ _MOST_COLOURS = 4
 _TRIAL_PICTURES, _FILTERS_MEASURED = 8, 16
 _FEWEST_PHOTOS = 4  # fewer can differ from the training data by chance
 # Distances from a norm's statistics: past the first a better scale is asked about, past the second
-# any. Those of the right scale are about 0.2, and those of a wrong usual one 0.7 or more.
-_DOUBTFUL, _FAR = 0.55, 1.6
+# any. For ResNet-18 on 48 flowers, the right scale gives 0.2 and a wrong usual one 0.7 or more.
+_DOUBTFUL, _FAR = 0.5, 1.6
 _RANGE_MARGIN = 0.02  # augmentation takes values a little past black and white
 _FEWEST_MISTAKES, _CHANCE = 8, 0.005
 
@@ -137,7 +137,7 @@ class _FirstNorm:
         """Why the photos, as they are fed, aren't what the model was trained on."""
         net, name = self.net, self.layer.name
         own = self._distance(net.normalize, photos.pictures)
-        if own > _DOUBTFUL:
+        if own > _DOUBTFUL + 1 / len(photos.pictures):  # a few photos stray further by chance
             others = {x: self._distance(feed, photos.pictures) for x, feed in _scales(net, photos)}
             best = min(others, key=others.__getitem__)
             has_better = others[best] < min(own / 2, _DOUBTFUL)
