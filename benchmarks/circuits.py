@@ -18,7 +18,7 @@ import featviz as fv
 from benchmarks.measuring import in_turns, print_table
 from benchmarks.subjects import SIZE, Cut, Subject, subject
 from featviz.analyses import circuits
-from featviz.analyses.exemplars import Search
+from featviz.analyses.exemplars import ExemplarScan
 from featviz.objectives import Objective
 from featviz.scan.evidence import Exemplars
 
@@ -77,7 +77,7 @@ def main() -> None:
             fv.channel(x, on.channels(x, 13 - i % 2, 2)) for i, x in enumerate(_CROPPED_LAYERS)
         ]
     every = Objective(lambda net: (unit for part in chosen for unit in part.units(net)))
-    search = Search.of(net, every, options.photos, options.top, None, "auto", "auto")
+    search = ExemplarScan.of(net, every, options.photos, options.top, None, "auto", "auto")
 
     with net.borrow():
         found, listed, active = search.find(search.units, lambda _: None)[0], [], []

@@ -18,7 +18,7 @@ import featviz as fv
 from benchmarks.measuring import peak_megabytes, timed
 from benchmarks.scores import contact_sheet
 from benchmarks.subjects import OUT, Cut
-from featviz.images.sources import Source
+from featviz.images.photo_set import PhotoSet
 from featviz.store import is_own
 
 LAYER, FILE = "encoder.layer.3", OUT / "sae" / "small.pt"
@@ -63,7 +63,7 @@ def main(photos: str) -> None:
             Cut(net.module, LAYER)(inputs)
         return kept.pop()[:, 1:]
 
-    source = Source(photos, net.shape, net.preparation, is_own)
+    source = PhotoSet(photos, net.shape, net.preparation, is_own)
     picked = (
         x for _, x in source.pick(range(2, source.count or 0, (source.count or 0) // _PHOTOS))
     )

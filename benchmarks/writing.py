@@ -20,11 +20,11 @@ from benchmarks.measuring import in_turns, print_table
 from featviz import methods
 from featviz.optimize.request import Group, Request
 from featviz.progress import Advance
+from featviz.runner.destination import Destination
+from featviz.runner.running import run_task
+from featviz.runner.task import Output
 from featviz.store import Run, results
-from featviz.tasks.destination import Destination
 from featviz.tasks.render import RenderTask
-from featviz.tasks.runner import run_task
-from featviz.tasks.task import Output
 
 _UNITS = 1500
 

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from featviz.accelerate import graphs
-from featviz.network import devices
+from featviz.network.devices import choice as devices
 from featviz.optimize.step import Step
 
 DEVICE = torch.device("meta")

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from featviz.network import Layer, Network
-from featviz.network.devices import free_memory
+from featviz.network.devices.choice import free_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _LARGEST_MMAP_THRESHOLD = 32 << 20

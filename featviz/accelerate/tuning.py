@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from featviz.accelerate.convolutions import faster
 from featviz.accelerate.copies import Narrowed, exchange, fold_norms, frozen_copy, is_plain
+from featviz.accelerate.response import Response, measure_response
 from featviz.errors import brief, log
 from featviz.network import Layer, Network
-from featviz.network.depth import Response, measure_response
-from featviz.network.devices import PRECISION_NAMES, choose_dtype, is_host
-from featviz.network.probe import probe_pictures
+from featviz.network.devices.choice import PRECISION_NAMES, choose_dtype, is_host
+from featviz.network.probing.probe import probe_pictures
 from featviz.schema import choice
 
 # The largest relative error of a layer's values and of its gradient. One ReLU that rounding

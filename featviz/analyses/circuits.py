@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from featviz import limits
-from featviz.analyses.exemplars import Search
+from featviz.analyses.exemplars import ExemplarScan
 from featviz.errors import BACKWARD, FeatvizError, running
 from featviz.images.figures import Shown, as_html, bars
-from featviz.images.sources import Photos
+from featviz.images.photo_set import Photos
 from featviz.network import Layer, Network, check_network
-from featviz.network.faults import differentiating
-from featviz.network.stages import stage_before
+from featviz.network.backward.lost_gradient import differentiating
+from featviz.network.naming.blocks import stage_before
 from featviz.objectives import Objective, Unit
 from featviz.objectives.objective import check_objective
 from featviz.objectives.scorer import read_layers, scores_on
@@ -82,7 +82,7 @@ def circuit(
         if images is None:
             pictures = (result.image[None] for result in render(net, objective))
         else:
-            search = Search.of(net, objective, images, top, None, "auto", "auto")
+            search = ExemplarScan.of(net, objective, images, top, None, "auto", "auto")
             found = search.find(units, lambda _: None)
             if failed := [unit.title for unit, x in zip(units, found, strict=True) if not x.count]:
                 raise FeatvizError(f"{failed[0]} is NaN or infinite on every photo.")

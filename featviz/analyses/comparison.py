@@ -13,9 +13,9 @@ from torch import Tensor
 
 from featviz.errors import FeatvizError
 from featviz.images.figures import as_html, bars
+from featviz.images.photo_set import Photos, PhotoSet
 from featviz.images.photos import report_skipped
 from featviz.images.resampling import resize
-from featviz.images.sources import Photos, Source
 from featviz.images.synthetic import dead_leaves
 from featviz.network import Layer, Network, check_network
 from featviz.objectives.terms import channel_means
@@ -73,7 +73,7 @@ def compare(net: Network, other: Network, layer: str, images: Photos | None = No
         images: Photos, as `exemplars` takes them. Without any, pictures of random shapes are used.
     """
     with check_network(net).borrow(), check_network(other).borrow():
-        source = None if images is None else Source(images, net.shape, net.preparation, is_own)
+        source = None if images is None else PhotoSet(images, net.shape, net.preparation, is_own)
         (found,) = compare_layers(net, other, [net.catalog.layer(layer).name], source)
         return found
 
@@ -92,7 +92,7 @@ def compare_layers(
     net: Network,
     other: Network,
     names: Sequence[str],
-    source: Source | None,
+    source: PhotoSet | None,
     advance: Advance = lambda _: None,
 ) -> list[Comparison]:
     """One pass over the pictures for all layers. Each network sees them at its own size."""
@@ -180,7 +180,7 @@ def _fitted(pictures: Tensor, shape: tuple[int, ...]) -> Tensor:
     return resize(pictures, shape[1:])
 
 
-def _batches(shape: tuple[int, ...], source: Source | None, advance: Advance) -> Iterator[Tensor]:
+def _batches(shape: tuple[int, ...], source: PhotoSet | None, advance: Advance) -> Iterator[Tensor]:
     if source is None:
         for start in range(0, SYNTHETIC_PICTURES, _BATCH):
             yield torch.stack([dead_leaves(shape, start + x) for x in range(_BATCH)])

@@ -9,9 +9,9 @@ from typing import Annotated
 
 from featviz import limits
 from featviz.errors import FeatvizError, log
-from featviz.images.sources import Photos, Source
+from featviz.images.photo_set import Photos, PhotoSet
 from featviz.network import Network, check_network
-from featviz.network.devices import is_host
+from featviz.network.devices.choice import is_host
 from featviz.objectives import Objective, Unit, channel
 from featviz.objectives.objective import check_objective
 from featviz.objectives.scorer import means_on, read_layers
@@ -25,12 +25,12 @@ from featviz.store import is_own
 
 
 @dataclass(frozen=True)
-class Search:
+class ExemplarScan:
     """Which units and which photos, checked against the model."""
 
     net: Network
     units: list[Unit]
-    source: Source
+    source: PhotoSet
     top: int
     batch_size: int
     workers: int
@@ -46,7 +46,7 @@ class Search:
         batch_size: int | str,
         workers: int | str,
         normalized: bool = False,
-    ) -> Search:
+    ) -> ExemplarScan:
         with check_network(net).borrow():
             units = list(check_objective(objective).units(net))
             if any(unit.series for unit in units):
@@ -61,7 +61,7 @@ class Search:
             # A user's dataset may not be safe to read from several threads.
             workers = min(8, os.cpu_count() or 1) if isinstance(images, str | os.PathLike) else 0
         undo = net.normalize.undo if normalized else None
-        source = Source(images, shape, net.preparation, is_own, undo)
+        source = PhotoSet(images, shape, net.preparation, is_own, undo)
         if not normalized:  # or the photos would reach the model as they are, whatever is assumed
             net.check_input(source)
         return cls(
@@ -91,7 +91,7 @@ class Search:
         return [replace(found[x.layer, x.key], load=self.source.pictures) for x in units]
 
 
-def top_channel(search: Search) -> Objective:
+def top_channel(search: ExemplarScan) -> Objective:
     """The channel of the search's layer that responds most to its first photo."""
     net, layer = search.net, search.units[0].layer
     photo = dict(search.source.pick([0]))[0]

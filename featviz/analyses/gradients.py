@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from featviz import limits
 from featviz.errors import BACKWARD, FeatvizError, brief, log, out_of_memory, running
 from featviz.network import Layer, Network
+from featviz.network.backward.lost_gradient import differentiating, no_gradient
+from featviz.network.backward.rules import BackwardRules, Guided, HandWrittenRelus
 from featviz.network.borrow import unwrap
-from featviz.network.classes import before_squashing
-from featviz.network.devices import is_host
-from featviz.network.faults import differentiating, no_gradient
+from featviz.network.devices.choice import is_host
+from featviz.network.devices.placement import StraysMoved
+from featviz.network.naming.logits import before_squashing
 from featviz.network.outputs import WHOLE, floats_in
-from featviz.network.placement import StraysMoved
-from featviz.network.rules import BackwardRules, Guided, HandWrittenRelus
 from featviz.objectives.channels import Channels, select
 from featviz.objectives.terms import channel_means
 from featviz.schema import Real, checked

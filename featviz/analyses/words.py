@@ -27,7 +27,7 @@ from featviz.images.resampling import resize
 from featviz.models import load
 from featviz.models.labels import read_text
 from featviz.network import Network
-from featviz.network.text import embed_texts, pooled
+from featviz.objectives.text_tower import embed_texts, pooled
 from featviz.result import Result
 from featviz.scan.evidence import Exemplars
 from featviz.store.files import write_all
@@ -50,7 +50,7 @@ class Description(list[tuple[str, float]]):
 
 
 @dataclass(frozen=True)
-class Look:
+class Crops:
     """What the describer is shown of one unit: pictures in 0..1, and a weight for each."""
 
     pictures: list[Tensor]
@@ -66,7 +66,7 @@ class Look:
         photos: Sequence[Tensor],
         boxes: Sequence[Sequence[float] | None],
         excesses: Sequence[float],
-    ) -> Look:
+    ) -> Crops:
         weights = [
             (max(x, 0) / excesses[0]) ** _EMPHASIS if excesses[0] > 0 else 1 for x in excesses
         ]
@@ -156,7 +156,7 @@ class Describer:
         return safetensors.torch.load_file(file)["words"]
 
     @torch.no_grad()
-    def embed(self, look: Look) -> Embedded:
+    def embed(self, look: Crops) -> Embedded:
         net, keys = self.net, [digest(picture) for picture in look.pictures]
         if len(self._seen) > _MOST_REMEMBERED:
             self._seen.clear()
@@ -185,14 +185,14 @@ class Describer:
         return description
 
 
-def _look(result: Result | Exemplars) -> Look | None:
+def _look(result: Result | Exemplars) -> Crops | None:
     """None for a unit that has nothing to show."""
     if isinstance(result, Result):
-        return None if result.status == "failed" else Look([result.image], [1])
+        return None if result.status == "failed" else Crops([result.image], [1])
     best = result.strongest[:MOST_CROPS]
     if not best or result.load is None:
         return None
     excesses = [photo.activation - (result.mean or 0) for photo in best]
-    return Look.of_crops(
+    return Crops.of_crops(
         list(result.load([x.index for x in best])), [x.box for x in best], excesses
     )

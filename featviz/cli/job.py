@@ -61,7 +61,7 @@ def _run(config: DictConfig, hydra: HydraConf) -> None:
 
     from featviz.accelerate.machine import respect_cpu_quota
     from featviz.cli import tasks
-    from featviz.network.devices import share_gpus
+    from featviz.network.devices.choice import share_gpus
 
     respect_cpu_quota()
     if settings.device == "auto" and hydra.runtime.choices.get("hydra/launcher") != "basic":

@@ -12,7 +12,7 @@ from featviz import questions
 from featviz.cli.launchers import COMMAND
 from featviz.cli.settings import Input, Settings
 from featviz.errors import FeatvizError, log
-from featviz.images.sources import Source
+from featviz.images.photo_set import PhotoSet
 from featviz.models import load
 from featviz.models.origin import PRESETS
 from featviz.network import Network
@@ -40,7 +40,7 @@ def network_of(settings: Settings) -> Network:
         with questions.gathering():
             net = load(settings.model, layouts=layouts, **options)
             if questions.are_open() and settings.images:  # the photos may raise more
-                net.check_input(Source(settings.images, net.shape, net.preparation, is_own))
+                net.check_input(PhotoSet(settings.images, net.shape, net.preparation, is_own))
         _loaded[key] = net
         log.info(f"loaded {net.name} on {net.device}")
     return _loaded[key]

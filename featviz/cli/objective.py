@@ -5,7 +5,7 @@ from __future__ import annotations
 from featviz import objectives
 from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError
-from featviz.models import own
+from featviz.models import user_code
 from featviz.objectives import Objective, expressions
 from featviz.schema import choice
 
@@ -17,7 +17,7 @@ def is_expression(objective: str | None) -> bool:
 
 
 def _parse(text: str, power: float) -> Objective:
-    return expressions.parse(text, power, lambda spec: own.find(spec)[0])
+    return expressions.parse(text, power, lambda spec: user_code.find(spec)[0])
 
 
 def objective_of(settings: Settings, layer: str | list[str] | None) -> Objective:

@@ -7,30 +7,30 @@ from collections.abc import Callable
 from pathlib import Path
 
 from featviz import methods
-from featviz.analyses.exemplars import Search, top_channel
+from featviz.analyses.exemplars import ExemplarScan, top_channel
 from featviz.analyses.words import DESCRIBER, Describer, read_words
-from featviz.cli.commands import command_maker, model_command
 from featviz.cli.networks import network_of, other_settings
 from featviz.cli.objective import is_expression, objective_of
+from featviz.cli.reproduce import command_maker, model_command
 from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError, log, plural
 from featviz.gallery.layers import unit_url
-from featviz.images.sources import Source
+from featviz.images.photo_set import PhotoSet
 from featviz.network import Network
 from featviz.objectives import Objective, channel
 from featviz.objectives.channels import has_label
 from featviz.optimize.request import Request
 from featviz.privacy import publishable
+from featviz.runner.destination import Destination, Shard
+from featviz.runner.running import Summary, run_task
 from featviz.store import is_own
 from featviz.tasks.atlas import ICON_SIZE, AtlasTask
 from featviz.tasks.circuits import MOST_WITH_GRAPH, CircuitsTask, run_circuits
 from featviz.tasks.compare import CompareTask
 from featviz.tasks.describe import describe_tasks
-from featviz.tasks.destination import Destination, Shard
 from featviz.tasks.exemplars import ExemplarsTask
 from featviz.tasks.gradients import GradientsTask
 from featviz.tasks.render import RenderTask
-from featviz.tasks.runner import Summary, run_task
 
 
 def _request(settings: Settings, net: Network) -> Request:
@@ -50,9 +50,9 @@ def _objective(settings: Settings, net: Network, channel: object = None) -> Obje
     return objective_of(settings, layer)
 
 
-def _search(settings: Settings, net: Network, objective: Objective) -> Search:
+def _search(settings: Settings, net: Network, objective: Objective) -> ExemplarScan:
     options = settings.top, settings.size, settings.batch_size, settings.workers
-    return Search.of(net, objective, _images(settings), *options)
+    return ExemplarScan.of(net, objective, _images(settings), *options)
 
 
 def _render(settings: Settings) -> Summary:
@@ -138,7 +138,7 @@ def _compare(settings: Settings) -> Summary:
             channel(layers, "all" if settings.channel is None else settings.channel).units(net)
         )
     source = (
-        Source(settings.images, net.shape, net.preparation, is_own) if settings.images else None
+        PhotoSet(settings.images, net.shape, net.preparation, is_own) if settings.images else None
     )
 
     def destinations(request: Request) -> Destination:

@@ -20,7 +20,7 @@ from featviz.errors import FeatvizError, brief, causes_of, closest
 from featviz.images.photos import Preparation
 from featviz.models.built import Built
 from featviz.models.processors import measure_processor, unprocessed
-from featviz.network.text import HF_EXTRA, keep_origin
+from featviz.objectives.text_tower import HF_EXTRA, keep_origin
 
 T = TypeVar("T")
 _RESCALING = ("googlenet", "inception_v3")

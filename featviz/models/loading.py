@@ -14,16 +14,16 @@ import torch
 from featviz import facts, questions
 from featviz.errors import FeatvizError, log
 from featviz.facts import ASSUMED, GIVEN, MEASURED, STATED, Fact
+from featviz.images.photo_set import SAMPLED, PhotoSet
 from featviz.images.pictures import fits_png
-from featviz.images.sources import SAMPLED, Source
-from featviz.models import own
+from featviz.models import user_code
 from featviz.models.built import Built
 from featviz.models.labels import ORDERS, Numbered, in_order, read_numbered
 from featviz.models.origin import Origin
 from featviz.models.random_weights import ask_if_used
 from featviz.network import Network
 from featviz.network.borrow import plain_torch, set_mode, unwrap
-from featviz.network.devices import PRECISIONS, choose_device
+from featviz.network.devices.choice import PRECISIONS, choose_device
 from featviz.network.inputs import PerInput
 from featviz.privacy import publishable
 from featviz.schema import choice
@@ -87,7 +87,7 @@ def load(
     if label_order is not None and not (choice("label_order", label_order, ORDERS) and is_file):
         raise FeatvizError("label_order sorts a file of labels.", "Add labels=FILE.")
     if isinstance(forward, str) and ":" in forward:
-        forward = own.find(forward)[0]
+        forward = user_code.find(forward)[0]
     spec, is_scaled = os.fspath(model), any(x is not None for x in (range, mean, std))
     skipped = [weights_skip] if isinstance(weights_skip, str) else list(weights_skip)
     with questions.gathering():
@@ -168,7 +168,7 @@ def _label(net: Network, source: Path, numbered: Numbered, order: str | None) ->
             return path.parent != source.expanduser() and seen[path.parent] > SAMPLED
 
         if fits_png(net.shape) and any(x.basis == ASSUMED for x in net.facts.values()):
-            net.training_photos = Source(source, net.shape, net.preparation, is_surplus)
+            net.training_photos = PhotoSet(source, net.shape, net.preparation, is_surplus)
     else:
         is_doubtful = order is None and numbers != sorted(numbers, key=str)
         evidence = f"in the order of {order or 'numbers'}"

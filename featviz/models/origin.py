@@ -15,10 +15,10 @@ from featviz import facts
 from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, closest, plural
 from featviz.facts import GIVEN, MEASURED, STATED, Fact
-from featviz.models import checkpoints, glyphs, hubs, own
+from featviz.models import checkpoints, glyphs, hubs, user_code
 from featviz.models.built import Built
 from featviz.models.checkpoints import Checkpoint, Part
-from featviz.models.fitting import Arguments, fitted
+from featviz.models.head_size import Arguments, fitted
 from featviz.models.random_weights import differing, under_another_seed
 from featviz.network import Network
 from featviz.network.borrow import unwrap
@@ -157,7 +157,7 @@ class Origin:
             return (
                 _HUBS[kind](name, pretrained, arguments)
                 if kind in _HUBS
-                else own.build(spec, arguments)
+                else user_code.build(spec, arguments)
             )
         except FeatvizError:
             raise

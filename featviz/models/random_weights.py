@@ -14,7 +14,7 @@ from featviz import questions
 from featviz.network import Network
 from featviz.network.borrow import unwrap
 from featviz.network.outputs import tensors_in
-from featviz.network.probe import probe_pictures
+from featviz.network.probing.probe import probe_pictures
 
 _MOST_NAMED = 3
 

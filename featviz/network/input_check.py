@@ -16,14 +16,14 @@ from torch import Tensor
 
 from featviz import questions
 from featviz.facts import ASSUMED, LABELS, SCALE, SHAPE
+from featviz.images.photo_set import PhotoSet, Sample
 from featviz.images.resampling import resize
-from featviz.images.sources import Sample, Source
 from featviz.images.synthetic import dead_leaves
 from featviz.network.inputs import Normalization
 from featviz.network.layer import Layer
 from featviz.network.layout import at_position
 from featviz.network.outputs import INPUT
-from featviz.network.probe import probe_pictures
+from featviz.network.probing.probe import probe_pictures
 
 if TYPE_CHECKING:
     from featviz.network.network import Network
@@ -43,7 +43,7 @@ _FEWEST_MISTAKES, _CHANCE = 8, 0.005
 
 
 @torch.no_grad()
-def check_input(net: Network, source: Source | None) -> None:
+def check_input(net: Network, source: PhotoSet | None) -> None:
     """Ask about whatever is refuted. The photos are read only where they can tell."""
     _check_channels_come_first(net)
     assumed = {topic for topic, fact in net.facts.items() if fact.basis == ASSUMED}

@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 
 from featviz.network.layout import Layout
-from featviz.network.marks import Mark
 
 Place = tuple[str, int, str]  # a module's name, which call of it, and the path into its output
 # After a layer's name, these ask for another view of it than its positions' channels.
 CLASS_TOKEN, HEADS = "#cls", "#heads"
+
+ASSUMED = sys.maxsize  # the age of the input's axis, which any layer's evidence overrules
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What is known of a tensor that depends on the input."""
+
+    axis: int | None
+    age: int = ASSUMED  # when the axis was made; in a sum, the skip connection is the older
+    whole: bool = True  # false while the features are split into heads or groups
+    width: int | None = None  # how many features there were, while they are split or merged
+    inner: int = 1  # how many entries each feature has in an axis that was merged with others
+    moved: bool = False  # permuted or multiplied while split, as heads are; merging mends it
+    across: bool = False  # made by a linear layer that ran across positions (MLP-Mixer)
+    source: int = 0  # shared by tensors that hold the same units: a conv, its norm, its ReLU
+    values: int = 0  # shared by tensors that hold the same numbers
+    squashed: tuple[str, int] | None = None  # "softmax" or "sigmoid", and the values put into it
 
 
 def base_name(name: str) -> str:

@@ -18,17 +18,17 @@ from featviz import facts, questions
 from featviz.digest import digest
 from featviz.errors import FeatvizError, Notices, brief, closest, culprit_of, out_of_memory, running
 from featviz.facts import ASSUMED, GIVEN, Fact
+from featviz.images.photo_set import PhotoSet
 from featviz.images.photos import Preparation
-from featviz.images.sources import Source
 from featviz.network.borrow import borrowed, forgetting, plain_torch, unwrap
-from featviz.network.catalog import Catalog
-from featviz.network.devices import PRECISIONS, choose_device, current
+from featviz.network.devices.choice import PRECISIONS, choose_device, current
+from featviz.network.devices.placement import placed
 from featviz.network.input_check import check_input
 from featviz.network.input_shape import find_shape
 from featviz.network.inputs import Normalization, PerInput, check_shape
-from featviz.network.names import LayerTable, Names
-from featviz.network.placement import placed
-from featviz.network.probe import Probe, probe, probe_pictures
+from featviz.network.naming.catalog import Catalog
+from featviz.network.naming.names import LayerTable, Names
+from featviz.network.probing.probe import Probe, probe, probe_pictures
 from featviz.network.reader import Reader
 from featviz.privacy import publishable
 from featviz.schema import choice
@@ -85,7 +85,7 @@ class Network:
         self.preparation = Preparation()
         self.facts: dict[str, Fact] = {}
         self.label_numbers: Sequence[int] | None = None  # each class's, in the file of labels
-        self.training_photos: Source | None = None  # from a folder of classes
+        self.training_photos: PhotoSet | None = None  # from a folder of classes
         self.code: list[Path] = []  # the user's files that built it
         if forward == _CHANNELS_LAST:
             forward = _channels_last
@@ -165,7 +165,7 @@ class Network:
         finally:
             self._borrowed = False
 
-    def check_input(self, photos: Source | None = None) -> None:
+    def check_input(self, photos: PhotoSet | None = None) -> None:
         """Call this before pictures are passed through the model. It raises if one is in doubt."""
         if photos is not None or not self._checked:
             with self.borrow(), questions.gathering():

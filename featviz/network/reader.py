@@ -26,7 +26,7 @@ from featviz.network.modes import (
     RecurrentWithoutCudnn,
 )
 from featviz.network.outputs import INPUT, UNPROJECTED, WHOLE, floats_in, with_tensor
-from featviz.network.probe import Probe
+from featviz.network.probing.probe import Probe
 
 OVERWRITES = "overwrites"  # in `accepted`: the model changes tensors that its backward pass needs
 

@@ -18,9 +18,9 @@ from featviz.digest import digest
 from featviz.errors import FeatvizError, running
 from featviz.images.synthetic import dead_leaves
 from featviz.network import Layer, Layers, Network
+from featviz.network.devices.placement import StraysMoved
 from featviz.network.layer import CLASS_TOKEN, base_name
 from featviz.network.modes import GATES
-from featviz.network.placement import StraysMoved
 from featviz.objectives.channels import Channels, select
 from featviz.objectives.dictionaries import Dictionary, read_dictionary
 from featviz.objectives.objective import Objective, chosen_layers

@@ -13,8 +13,8 @@ from torch import Tensor
 from featviz import limits
 from featviz.errors import FeatvizError
 from featviz.network import Layer, Layers, Network
-from featviz.network.classes import before_squashing
 from featviz.network.layer import CLASS_TOKEN
+from featviz.network.naming.logits import before_squashing
 from featviz.objectives.channels import Channels, has_label, select
 from featviz.objectives.terms import (
     Channel,

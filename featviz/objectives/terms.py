@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from featviz.errors import FeatvizError, running
+from featviz.network.devices.placement import StraysMoved
 from featviz.network.layer import base_name
 from featviz.network.layout import at_position
-from featviz.network.placement import StraysMoved
 
 # Activations `(batch, channels, *positions)` -> `(batch,)`.
 Reader = Callable[[Tensor], Tensor]

@@ -13,11 +13,11 @@ from featviz import limits
 from featviz.errors import FeatvizError
 from featviz.network import Layers, Network
 from featviz.network.layer import HEADS, base_name
-from featviz.network.text import embed_texts
-from featviz.network.views import count_heads
+from featviz.network.naming.token_views import count_heads
 from featviz.objectives.channels import Channels, select
 from featviz.objectives.objective import Objective
 from featviz.objectives.terms import Reader, Term, channel_means, widened
+from featviz.objectives.text_tower import embed_texts
 from featviz.objectives.unit import Unit
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from featviz.network import Layer
-from featviz.network.rules import BackwardRules, Rule, StraightThrough
-from featviz.network.soft import QuietBranches, SoftGates
+from featviz.network.backward.rules import BackwardRules, Rule, StraightThrough
+from featviz.network.backward.soft_gradient import QuietBranches, SoftGates
 from featviz.optimize.plan import Plan
 
 _HARDEST = 1e-4

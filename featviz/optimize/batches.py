@@ -11,8 +11,8 @@ from featviz.accelerate import machine
 from featviz.accelerate.graphs import Graphs
 from featviz.accelerate.tuning import allowed_paths, tune
 from featviz.errors import FeatvizError, brief, culprit_of, log, out_of_memory
-from featviz.network.devices import has_graphs
-from featviz.network.soft import Anatomy
+from featviz.network.backward.soft_gradient import Anatomy
+from featviz.network.devices.choice import has_graphs
 from featviz.objectives import Unit
 from featviz.objectives.priors import Natural
 from featviz.objectives.terms import Channel, Neuron, Term

@@ -8,18 +8,19 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from featviz.accelerate.response import Response, measure_response
 from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, out_of_memory
 from featviz.methods import Recipe, Stage
 from featviz.methods.canvas import Canvas, Phase, Pixels, Spectrum
 from featviz.network import Layer, Network
-from featviz.network.depth import Response, kind_of, measure_response
-from featviz.network.soft import Anatomy
-from featviz.network.statistics import early_statistics
+from featviz.network.backward.soft_gradient import Anatomy
 from featviz.objectives import Unit
 from featviz.objectives.priors import Diversity, Natural, Preserve, Prior
 from featviz.objectives.scorer import Activations, Scorer, layers_named
 from featviz.objectives.terms import Match, Neuron
+from featviz.optimize.early_statistics import early_statistics
+from featviz.optimize.layer_kind import kind_of
 from featviz.optimize.request import Request
 
 _SMALL = 96  # the longest side up to which a method's `small` settings apply

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from featviz import limits
 from featviz.errors import FeatvizError
+from featviz.images.photo_set import PhotoSet
 from featviz.images.photos import Location, Photo, looks_like_photo, read_photos, walk
 from featviz.images.resampling import resize
-from featviz.images.sources import Source
 from featviz.methods import Method
 from featviz.network import Network, check_network
 from featviz.objectives import Objective, Unit
@@ -84,7 +84,7 @@ class Request:
             real_images=None if images is None or starts is not None else _sample(images, net),
         )
         if isinstance(images, str | os.PathLike):
-            net.check_input(Source(images, net.shape, net.preparation, is_own))
+            net.check_input(PhotoSet(images, net.shape, net.preparation, is_own))
         net.check_input()
         return request
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from featviz.network import gates
-from featviz.network.devices import is_host
-from featviz.network.rules import Rule
+from featviz.network.backward import blocked_gates
+from featviz.network.backward.rules import Rule
+from featviz.network.devices.choice import is_host
 from featviz.objectives.scorer import Activations, Scorer
 from featviz.objectives.terms import Channel
 from featviz.optimize.plan import Plan
@@ -31,7 +31,7 @@ class Rescue:
     def rules(self) -> list[Rule]:
         """What the forward pass must run under: nothing, once every unit fires."""
         idle = not self.in_need.any() if self.looks else not self.helping
-        return [] if idle else [gates.RememberGateInputs()]
+        return [] if idle else [blocked_gates.RememberGateInputs()]
 
     def steer(self, gain: Tensor, terms: Tensor, activations: Activations, step: Tensor) -> Tensor:
         """What to raise at this step. Its graph gets surrogate gradients for the silent units."""
@@ -39,12 +39,12 @@ class Rescue:
         silent = ((values - self.floors).abs() <= _UNCHANGED) & (wants_more | (self.floors != 0))
         self.in_need.copy_(silent.any(1))
         for column, term in enumerate(self.form):
-            if isinstance(term, Channel) and gates.own_dip(activations[term.layer]):
+            if isinstance(term, Channel) and blocked_gates.own_dip(activations[term.layer]):
                 below = (values[:, column] <= 0) & wants_more[:, column]
                 self.in_need |= below
                 if self.helping:
-                    surrogate = gates.Surrogate(below, informed, self.batch_first)
-                    gates.straighten_own_dip(activations[term.layer], surrogate)
+                    surrogate = blocked_gates.Surrogate(below, informed, self.batch_first)
+                    blocked_gates.straighten_own_dip(activations[term.layer], surrogate)
         self.needed |= self.in_need
         if not self.helping or (self.looks and not silent.any()):
             return gain
@@ -53,7 +53,9 @@ class Rescue:
             # every second step to themselves, so that a dead one can't starve the rest.
             silent = silent & (step % 2 == 0)
             gain = torch.where(silent.any(1), (terms * self.signs * silent).sum(1), gain)
-        gates.open_blocked_gates(gain, gates.Surrogate(silent.any(1), informed, self.batch_first))
+        blocked_gates.open_blocked_gates(
+            gain, blocked_gates.Surrogate(silent.any(1), informed, self.batch_first)
+        )
         return gain
 
     def learn(self, terms: Tensor, vanished: Tensor) -> None:

@@ -17,7 +17,7 @@ from featviz.images.resampling import box_blur, resize
 from featviz.methods import Recipe
 from featviz.methods.canvas import Canvas, frequencies
 from featviz.methods.views import Views
-from featviz.network.devices import has_graphs
+from featviz.network.devices.choice import has_graphs
 from featviz.objectives import Unit
 from featviz.objectives.priors import Balanced
 from featviz.objectives.scorer import Scorer

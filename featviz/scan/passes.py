@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from featviz.errors import log, out_of_memory
+from featviz.images.photo_set import PhotoSet
 from featviz.images.photos import MOST_LISTED, report_skipped
-from featviz.images.sources import Source
 from featviz.network import Network
 from featviz.objectives import Unit
 from featviz.objectives.scorer import Activations, read_layers
@@ -63,7 +63,7 @@ class Progress:
 def scan(
     net: Network,
     tallies: Sequence[Tallying],
-    source: Source,
+    source: PhotoSet,
     batch_size: int,
     workers: int,
     advance: Advance,

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from featviz.network import Layer, Network
-from featviz.network.probe import probe_pictures
+from featviz.network.probing.probe import probe_pictures
 
 MOST_AXES = 3
 _HEAT_SIDE = 14

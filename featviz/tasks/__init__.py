@@ -1,1 +1,1 @@
-"""The runner, and one module for each task whose results are stored."""
+"""One module for each `task=` that stores results. Each turns an analysis into records."""

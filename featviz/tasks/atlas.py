@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from featviz.analyses.atlas import Atlas, Sampler, cells_of, check_installed
-from featviz.analyses.exemplars import Search
+from featviz.analyses.exemplars import ExemplarScan
 from featviz.digest import digest
 from featviz.errors import log
 from featviz.network import Network
@@ -21,14 +21,14 @@ from featviz.optimize.batches import draw
 from featviz.optimize.request import Request
 from featviz.progress import Advance, progress_bar
 from featviz.result import Result
+from featviz.runner.task import NamedTarget, Output, Task, unusual
 from featviz.scan import regions
 from featviz.scan.passes import scan
 from featviz.store import Record, Run, results
 from featviz.store.files import write_all
 from featviz.store.records import CellRecord, StoredPhoto
+from featviz.store.thumbnails import forget_deleted_photos, save_thumbnails
 from featviz.tasks.render import RenderTask
-from featviz.tasks.task import Named, Output, Task, unusual
-from featviz.tasks.thumbnails import forget_deleted_photos, save_thumbnails
 
 ICON_SIZE = 96
 _POWER = 2.0
@@ -36,13 +36,13 @@ _LISTED = 8
 
 
 @dataclasses.dataclass
-class AtlasTask(Task[Named]):
+class AtlasTask(Task[NamedTarget]):
     """`search` names the layers and photos. Its units are one channel of each layer."""
 
     name = "atlas"
     net: Network = dataclasses.field(init=False)
     request: Request
-    search: Search
+    search: ExemplarScan
     grid: int
 
     def __post_init__(self) -> None:
@@ -59,17 +59,17 @@ class AtlasTask(Task[Named]):
         drawing = {k: x for k, x in self._drawing.about().items() if x != (ICON_SIZE, ICON_SIZE)}
         return {"images": self.source.title} | unusual(grid=(self.grid, 10)) | drawing
 
-    def items(self) -> Iterator[Named]:
+    def items(self) -> Iterator[NamedTarget]:
         for unit in self.search.units:
             for row, column in (divmod(cell, self.grid) for cell in range(self.grid**2)):
-                yield Named(
+                yield NamedTarget(
                     unit.layer, f"cell-{row:02d}-{column:02d}", f"row {row}, column {column}"
                 )
 
-    def targets(self, item: Named) -> list[Named]:
+    def targets(self, item: NamedTarget) -> list[NamedTarget]:
         return [item]
 
-    def check(self, items: Sequence[Named]) -> None:
+    def check(self, items: Sequence[NamedTarget]) -> None:
         for cell in items:
             width = self.net.catalog.layer(cell.layer).channels or 1
             self._drawing.check([[Unit.of(Direction(cell.layer, torch.ones(width), _POWER, 0))]])
@@ -78,7 +78,7 @@ class AtlasTask(Task[Named]):
         assert isinstance(record, CellRecord)
         return record.scan == self._scan
 
-    def compute(self, run: Run, items: Iterator[Named], advance: Advance) -> Iterator[Output]:
+    def compute(self, run: Run, items: Iterator[NamedTarget], advance: Advance) -> Iterator[Output]:
         waiting = list(items)
         for unit in self.search.units:
             if cells := [cell for cell in waiting if cell.layer == unit.layer]:
@@ -97,7 +97,7 @@ class AtlasTask(Task[Named]):
     def tidy(self, run: Run) -> None:
         forget_deleted_photos(run, self.source, {(x.layer, x.key) for x in self.items()})
 
-    def _number(self, cell: Named) -> int:
+    def _number(self, cell: NamedTarget) -> int:
         _, row, column = cell.key.split("-")
         return int(row) * self.grid + int(column)
 

@@ -12,25 +12,25 @@ import torch
 from torch import Tensor
 
 from featviz.analyses import circuits
-from featviz.analyses.exemplars import Search
+from featviz.analyses.exemplars import ExemplarScan
 from featviz.errors import log, plural
 from featviz.images import pictures as files
 from featviz.images.encoding import encode
 from featviz.network import Layer, Network
-from featviz.network.faults import differentiating
-from featviz.network.stages import stage_after, stage_before, stages_under
+from featviz.network.backward.lost_gradient import differentiating
+from featviz.network.naming.blocks import stage_after, stage_before, stages_under
 from featviz.objectives import Objective, Unit, channel
 from featviz.objectives.scorer import read_layers, scores_on
 from featviz.optimize.request import Request
 from featviz.progress import Advance
+from featviz.runner.destination import Destination
+from featviz.runner.running import Summary, run_task
+from featviz.runner.task import Output, Task, unusual
 from featviz.scan import regions
 from featviz.store import Record, Run, results
 from featviz.store.records import CircuitRecord, Link, Links
-from featviz.tasks.destination import Destination
 from featviz.tasks.exemplars import stored_exemplars
 from featviz.tasks.render import RenderTask
-from featviz.tasks.runner import Summary, run_task
-from featviz.tasks.task import Output, Task, unusual
 
 MOST_WITH_GRAPH = 8  # a larger selection gets its lists alone
 _LISTED, _GRAPH_LEVELS, _GRAPH_WIDTH = 8, 4, 4
@@ -72,7 +72,7 @@ class CircuitsTask(Task[Unit]):
     name = "circuits"
     net: Network = dataclasses.field(init=False)
     request: Request
-    search: Search | None
+    search: ExemplarScan | None
     units: list[Unit]
     source: str | None
     has_graph: bool

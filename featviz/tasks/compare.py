@@ -16,18 +16,18 @@ from featviz.analyses.comparison import SYNTHETIC_PICTURES, Comparison, compare_
 from featviz.errors import log
 from featviz.images import pictures
 from featviz.images.encoding import encode
+from featviz.images.photo_set import PhotoSet
 from featviz.images.resampling import resize
-from featviz.images.sources import Source
 from featviz.network import Network
 from featviz.objectives import Objective, Unit, channel
 from featviz.optimize.request import Request
 from featviz.progress import Advance, progress_bar
+from featviz.runner.destination import Destination
+from featviz.runner.running import run_task
+from featviz.runner.task import Output, Task
 from featviz.store import Record, Run, results
 from featviz.store.records import ChangeRecord
-from featviz.tasks.destination import Destination
 from featviz.tasks.render import RenderTask
-from featviz.tasks.runner import run_task
-from featviz.tasks.task import Output, Task
 
 _GAP = 4
 
@@ -42,7 +42,7 @@ class CompareTask(Task[Unit]):
     before: Request
     against: str
     units: list[Unit]
-    source: Source | None
+    source: PhotoSet | None
     top: int
     destinations: Callable[[Request], Destination]  # of each one's pictures
 

@@ -13,17 +13,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from featviz.analyses.words import MOST_CROPS, MOST_PEERS, Describer, Look, shared_part
+from featviz.analyses.words import MOST_CROPS, MOST_PEERS, Crops, Describer, shared_part
 from featviz.digest import digest
 from featviz.errors import FeatvizError, closest
 from featviz.images import pictures
 from featviz.objectives.channels import Channels, select
 from featviz.privacy import publishable
 from featviz.progress import Advance
+from featviz.runner.task import NamedTarget, Output, Task
 from featviz.store import Record, Run, results, runs_in
+from featviz.store.model_folder import StoredSubject
 from featviz.store.records import ExemplarsRecord, PictureRecord, WordsRecord
-from featviz.store.subjects import StoredSubject
-from featviz.tasks.task import Named, Output, Task
 
 _SHOWN, _SURE, _LIKELY = 5, 0.15, 0.04  # words, and the least probability of the first and the rest
 
@@ -40,22 +40,22 @@ class Stored:
         return isinstance(self.record, ExemplarsRecord)
 
     @property
-    def target(self) -> Named:
+    def target(self) -> NamedTarget:
         names = "layer", "key", "title", "label", "channel"
-        return Named(*(getattr(self.record, name) for name in names))
+        return NamedTarget(*(getattr(self.record, name) for name in names))
 
     @property
     def basis(self) -> str:
         return digest(self.record.files, getattr(self.record, "scan", None))
 
-    def look(self) -> Look:
+    def look(self) -> Crops:
         record = self.record
         if not isinstance(record, ExemplarsRecord):
-            return Look([results.read_picture(self.run, record)], [1])
+            return Crops([results.read_picture(self.run, record)], [1])
         best = record.strongest[:MOST_CROPS]
         photos = [_read(self.run.thumbnails / photo.thumbnail) for photo in best]
         excesses = [photo.activation - (record.mean or 0) for photo in best]
-        return Look.of_crops(photos, [photo.box for photo in best], excesses)
+        return Crops.of_crops(photos, [photo.box for photo in best], excesses)
 
 
 def describe_tasks(
@@ -119,7 +119,7 @@ class DescribeTask(Task[Stored]):
             chosen = set(select(self.channels, count, f"'{layer}'", labels))
             yield from (unit for unit in units if unit.record.channel in chosen)
 
-    def targets(self, item: Stored) -> list[Named]:
+    def targets(self, item: Stored) -> list[NamedTarget]:
         return [item.target]
 
     def check(self, items: Sequence[Stored]) -> None:
@@ -160,7 +160,7 @@ class DescribeTask(Task[Stored]):
         alike = [unit for unit in self.units[layer] if unit.has_photos == has_photos]
         looks = [unit.look() for unit in alike[:: -(-len(alike) // MOST_PEERS)]]
         shared = shared_part([self.describer.embed(look) for look in looks])
-        firsts = Look([look.pictures[0] for look in looks], [1] * len(looks))
+        firsts = Crops([look.pictures[0] for look in looks], [1] * len(looks))
         return shared, -torch.inf if shared is None else self.describer.embed(firsts).clarity or 0
 
 

@@ -12,22 +12,22 @@ from pathlib import Path
 from torch import Tensor
 
 from featviz import limits
-from featviz.analyses.exemplars import Search
+from featviz.analyses.exemplars import ExemplarScan
 from featviz.digest import digest
 from featviz.images.figures import Shown
+from featviz.images.photo_set import Photos
 from featviz.images.photos import read_photos
-from featviz.images.sources import Photos
 from featviz.network import Network
 from featviz.objectives import Objective, Unit
 from featviz.objectives.scorer import scores_on
 from featviz.progress import Advance
+from featviz.runner.destination import Destination
+from featviz.runner.running import run_task
+from featviz.runner.task import Output, Task, unusual
 from featviz.scan.evidence import Band, Exemplar, Exemplars, Histogram
 from featviz.store import Record, Run
 from featviz.store.records import ExemplarsRecord, Status, StoredBand, StoredHistogram, StoredPhoto
-from featviz.tasks.destination import Destination
-from featviz.tasks.runner import run_task
-from featviz.tasks.task import Output, Task, unusual
-from featviz.tasks.thumbnails import cover_of, forget_deleted_photos, save_thumbnails
+from featviz.store.thumbnails import cover_of, forget_deleted_photos, save_thumbnails
 
 
 def exemplars(
@@ -61,14 +61,14 @@ def exemplars(
         workers: How many threads decode photos, or `"auto"`.
         normalized: The dataset's tensors are already what the model receives.
     """
-    search = Search.of(net, objective, images, top, size, batch_size, workers, normalized)
+    search = ExemplarScan.of(net, objective, images, top, size, batch_size, workers, normalized)
     if out is None:
         with net.borrow():
             return Shown(search.find(search.units, lambda _: None))
     return Shown(stored_exemplars(search, Destination(Path(out).expanduser())))
 
 
-def stored_exemplars(search: Search, destination: Destination) -> list[Exemplars]:
+def stored_exemplars(search: ExemplarScan, destination: Destination) -> list[Exemplars]:
     """Scan for the units that the gallery lacks, and load them all."""
     run = run_task(ExemplarsTask(search), destination)[1]
     found = (_from_record(run.record(unit.layer, unit.key)) for unit in search.units)
@@ -79,7 +79,7 @@ class ExemplarsTask(Task[Unit]):
     name = "exemplars"
     net: Network
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: ExemplarScan) -> None:
         self.net, self.search, self.source = search.net, search, search.source
         self.contents = self.source.contents
         self._checkpoint: Path | None = None

@@ -16,16 +16,16 @@ from featviz.digest import digest
 from featviz.errors import log
 from featviz.images import photos, pictures
 from featviz.images.encoding import encode
+from featviz.images.photo_set import PhotoSet
 from featviz.images.photos import Photo
-from featviz.images.sources import Source
 from featviz.network import Layers, Network
 from featviz.objectives import Unit, channel
 from featviz.objectives.channels import Channels
 from featviz.objectives.scorer import layers_of, means_on
 from featviz.progress import Advance
+from featviz.runner.task import Output, Task, unusual
 from featviz.store import Record, Run, is_own
 from featviz.store.records import GradientRecord, Status
-from featviz.tasks.task import Output, Task, unusual
 
 _MOST_NAMED = 20
 
@@ -61,7 +61,7 @@ class GradientsTask(Task[int]):
             objective = channel(self.layers, 0 if self.channels is None else self.channels)
             self.units = list(objective.units(self.net))
             self.shape = self.net.reader.shape_for(layers_of(self.net, self.units), self.size)
-        self.source = Source(self.images, self.shape, self.net.preparation, is_own)
+        self.source = PhotoSet(self.images, self.shape, self.net.preparation, is_own)
         self.net.check_input(self.source)
         limits.selection(len(self.source.files or ()) * len(self.units))
         self._skipped: dict[str, str] = {}

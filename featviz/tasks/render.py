@@ -18,10 +18,10 @@ from featviz.optimize.plan import make_plan
 from featviz.optimize.request import Group, Request, StartingPhotos
 from featviz.optimize.verdict import score_pictures
 from featviz.progress import Advance
+from featviz.runner.destination import Destination, Shard
+from featviz.runner.running import Summary, run_task
+from featviz.runner.task import Output, Task, unusual
 from featviz.store import Record, Run, results
-from featviz.tasks.destination import Destination, Shard
-from featviz.tasks.runner import Summary, run_task
-from featviz.tasks.task import Output, Task, unusual
 
 
 def survey(

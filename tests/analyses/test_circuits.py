@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import featviz as fv
-from featviz.network.stages import stage_after, stage_before, stages_under
+from featviz.network.naming.blocks import stage_after, stage_before, stages_under
 from tests.conftest import SMALL, records
 from tests.nets import Made, output_of, wrap
 
@@ -111,7 +111,9 @@ def test_the_task_stores_both_directions_and_a_graph_with_its_pictures(cli, phot
 
     net = fv.load(SMALL[0][6:], weights="none", shape=(3, 16, 16), device="cpu")
     unit = stored["conv2", graph[0]["raising"][0]["channel"]]
-    pictures = fv.analyses.exemplars.Search.of(net, fv.channel("fc"), photos, 8, None, 8, 0).source
+    pictures = fv.analyses.exemplars.ExemplarScan.of(
+        net, fv.channel("fc"), photos, 8, None, 8, 0
+    ).source
     hidden = output_of(net.module, "conv2", pictures.pictures([x for x, _ in unit["photos"]]))
     wanted = net.module.fc.weight[:, unit["channel"]] * hidden[:, unit["channel"]].relu().mean()
     links = unit["classes"]["raising"] + unit["classes"]["lowering"]

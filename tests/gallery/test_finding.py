@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 import featviz as fv
 from featviz import gallery
 from featviz.store import runs_in
+from featviz.store.model_folder import StoredSubject
 from featviz.store.records import WordsRecord
-from featviz.store.subjects import StoredSubject
 from tests.conftest import NETS
 from tests.nets import Small, wrap
 from tests.tasks.test_atlas import ATLAS, make_photos

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import featviz as fv
-from featviz.network import devices
-from featviz.network.placement import MissingKernelsOnHost
+from featviz.network.devices import choice as devices
+from featviz.network.devices.placement import MissingKernelsOnHost
 from tests.nets import Small, draw, wrap
 
 

@@ -9,7 +9,7 @@ import transformers
 from huggingface_hub import constants, errors
 
 import featviz as fv
-from featviz.network.text import embed_texts
+from featviz.objectives.text_tower import embed_texts
 
 SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
 

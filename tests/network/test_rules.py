@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from featviz.network.rules import BackwardRules, Guided
-from featviz.network.soft import Anatomy, QuietBranches, SoftGates
+from featviz.network.backward.rules import BackwardRules, Guided
+from featviz.network.backward.soft_gradient import Anatomy, QuietBranches, SoftGates
 from tests.nets import Made, Small, colours, wrap
 
 

@@ -7,8 +7,8 @@ from torch import nn
 
 import featviz as fv
 from featviz.methods.canvas import frequencies
-from featviz.network.statistics import early_statistics
 from featviz.objectives.priors import Natural
+from featviz.optimize.early_statistics import early_statistics
 from tests.nets import TRUE_GRADIENT, Made, Small, colours, draw, output_of, wrap
 
 BEST = torch.tensor([0.8, 0.3, 0.55])

@@ -8,7 +8,7 @@ from torch import nn
 
 import featviz as fv
 from featviz import methods
-from featviz.network import gates
+from featviz.network.backward import blocked_gates as gates
 from featviz.optimize.plan import make_plan
 from featviz.optimize.request import Request
 from tests.nets import TRUE_GRADIENT, Made, Small, brittle, colours, draw, half_dead, wrap
@@ -76,7 +76,7 @@ def test_a_silent_unit_is_rescued(gate, method, monkeypatch):
     assert result.activation > result.baseline + 0.1
     for name in ("open_blocked_gates", "straighten_own_dip"):
         monkeypatch.setattr(gates, name, lambda *args, **kwargs: None)
-    monkeypatch.setattr("featviz.network.names.Names.feeder", lambda *_: None)
+    monkeypatch.setattr("featviz.network.naming.names.Names.feeder", lambda *_: None)
     unaided = draw(wrap(model), "out", steps=40, method=method, soft_gates=0)
     assert unaided.activation < max(result.baseline, 0) + 0.01
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from featviz.errors import FeatvizError
 from featviz.network.layer import CLASS_TOKEN, HEADS, Layer
-from featviz.network.names import Names
+from featviz.network.naming.names import Names
 from featviz.network.outputs import INPUT, UNPROJECTED
 
 _COUNTS = ("num_heads", "num_attention_heads", "heads", "n_heads", "n_head")

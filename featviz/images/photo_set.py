@@ -38,7 +38,7 @@ class Sample:
     classes: list[str]  # all such folders, in ImageFolder's order
 
 
-class Source:
+class PhotoSet:
     """`undo` turns a dataset's tensors back into pictures, if they are the model's inputs."""
 
     def __init__(

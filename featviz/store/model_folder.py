@@ -13,8 +13,8 @@ from torch import Tensor
 
 from featviz.digest import digest
 from featviz.network import Network
-from featviz.network.readings import has_readings, take_readings
 from featviz.store.files import escape, folder_names, write_all
+from featviz.store.fingerprint import has_readings, take_readings
 from featviz.store.records import RunInfo, StoredLayer
 from featviz.store.run import FORMAT, READINGS, Run
 

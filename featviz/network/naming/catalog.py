@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from featviz.errors import FeatvizError, Notices, plural
-from featviz.network.classes import fits, labels_for, score_candidates
 from featviz.network.layer import CLASS_TOKEN, Layer, base_name
 from featviz.network.layout import Layout
-from featviz.network.names import LayerTable, Names
-from featviz.network.views import class_token, heads
+from featviz.network.naming.logits import fits, labels_for, score_candidates
+from featviz.network.naming.names import LayerTable, Names
+from featviz.network.naming.token_views import class_token, heads
 
 Layers = str | Sequence[str]  # names, globs or "all"
 

@@ -1,36 +1,18 @@
-"""Where a tensor's features lie, and how single operations move them."""
+"""How single operations move the axis on which a tensor's features lie."""
 
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from featviz.network.layer import ASSUMED, Mark
 from featviz.network.outputs import tensors_in
-
-ASSUMED = sys.maxsize  # the age of the input's axis, which any layer's evidence overrules
-
-
-@dataclass(frozen=True)
-class Mark:
-    """What is known of a tensor that depends on the input."""
-
-    axis: int | None
-    age: int = ASSUMED  # when the axis was made; in a sum, the skip connection is the older
-    whole: bool = True  # false while the features are split into heads or groups
-    width: int | None = None  # how many features there were, while they are split or merged
-    inner: int = 1  # how many entries each feature has in an axis that was merged with others
-    moved: bool = False  # permuted or multiplied while split, as heads are; merging mends it
-    across: bool = False  # made by a linear layer that ran across positions (MLP-Mixer)
-    source: int = 0  # shared by tensors that hold the same units: a conv, its norm, its ReLU
-    values: int = 0  # shared by tensors that hold the same numbers
-    squashed: tuple[str, int] | None = None  # "softmax" or "sigmoid", and the values put into it
 
 
 def measured_axis(

@@ -17,12 +17,11 @@ from torch import Tensor, nn
 from featviz.errors import FeatvizError, brief
 from featviz.images.resampling import resize
 from featviz.network.hooks import hookable
-from featviz.network.layer import Layer, Place
+from featviz.network.layer import Layer, Mark, Place
 from featviz.network.layout import Layout
-from featviz.network.marks import Mark
 from featviz.network.modes import GATE
-from featviz.network.passes import Pass, Seen, differs, independent, record
-from featviz.network.tracer import Tracer
+from featviz.network.probing.recording import Pass, Seen, differs, independent, record
+from featviz.network.probing.tracer import Tracer
 
 OUTPUT = "output"
 

@@ -14,7 +14,7 @@ from featviz.cli.objective import is_expression
 from featviz.cli.settings import TEXT_KEYS, Settings, read_by
 from featviz.network import Network
 from featviz.privacy import publishable
-from featviz.tasks.task import Target
+from featviz.runner.task import Target
 
 _LEFT_OUT = {"layer", "channel", "method", "shard", "shards", "redo", "dry_run", "device", "only"}
 _LEFT_OUT |= {"batch_size", "workers", "verbose"}

@@ -19,17 +19,16 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from featviz.network.marks import (
-    ASSUMED,
-    Mark,
+from featviz.network.layer import ASSUMED, Mark
+from featviz.network.modes import GATES, RECURRENT, argument
+from featviz.network.outputs import tensors_in
+from featviz.network.probing.marks import (
     einsum_axis,
     equation,
     measured_axis,
     reshaped,
     viewed,
 )
-from featviz.network.modes import GATES, RECURRENT, argument
-from featviz.network.outputs import tensors_in
 
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as"}
 _RESHAPES |= {"reshape_as"}

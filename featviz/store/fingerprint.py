@@ -9,7 +9,7 @@ from torch import Tensor
 
 from featviz.network.layer import Layer
 from featviz.network.network import Network
-from featviz.network.probe import probe_pictures
+from featviz.network.probing.probe import probe_pictures
 
 # Another device, or TF32, moves a float32 reading by about a thousandth of its size.
 _ROUNDING, _REDUCED_ROUNDING = 0.01, 0.05

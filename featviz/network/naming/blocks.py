@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from featviz.network.layer import Layer
-from featviz.network.names import Names
+from featviz.network.naming.names import Names
 
 _TRUNK = 0.8  # a module with more than this share of the weighted layers is no stage among others
 

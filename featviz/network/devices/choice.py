@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from featviz.errors import FeatvizError, brief, warn
-from featviz.network.placement import MissingKernelsOnHost
+from featviz.network.devices.placement import MissingKernelsOnHost
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISION_NAMES = {dtype: name for name, dtype in PRECISIONS.items()} | {torch.float64: "fp64"}

@@ -11,17 +11,17 @@ from typing import Generic
 import torch
 
 from featviz.errors import warn
-from featviz.network.readings import agrees
+from featviz.runner.task import Item, Target, Task
 from featviz.store import Record, Run
-from featviz.store.subjects import StoredSubject, Subject
-from featviz.tasks.task import Item, Target, Task
+from featviz.store.fingerprint import agrees
+from featviz.store.model_folder import StoredSubject, Subject
 
 _MOST_SCORED_AGAIN = 6
 _SMALLEST_SCORE = 1e-4  # below this size, a score's rounding is judged as if it had this size
 
 
 @dataclass
-class Stock(Generic[Item]):
+class ResumeState(Generic[Item]):
     """What one run holds of a selection."""
 
     run: Run
@@ -41,7 +41,7 @@ def find_run(
     subject: Subject | StoredSubject,
     items: Callable[[], Iterator[Item]],
     redo: bool,
-) -> Stock[Item]:
+) -> ResumeState[Item]:
     """The first folder for these settings whose stored scores the live model still gives."""
     for revision in itertools.count():
         run = subject.run(task.name, task.method, task.settings(), revision)
@@ -57,8 +57,8 @@ def find_run(
     return stock
 
 
-def _take_stock(task: Task[Item], run: Run, items: Iterator[Item], redo: bool) -> Stock[Item]:
-    stock: Stock[Item] = Stock(run)
+def _take_stock(task: Task[Item], run: Run, items: Iterator[Item], redo: bool) -> ResumeState[Item]:
+    stock: ResumeState[Item] = ResumeState(run)
     for item in items:
         targets = task.targets(item)
         found = [(target, run.done(target.layer, target.key)) for target in targets]
@@ -81,7 +81,7 @@ def _take_stock(task: Task[Item], run: Run, items: Iterator[Item], redo: bool) -
     return stock
 
 
-def _scores_hold(task: Task[Item], stock: Stock[Item]) -> bool:
+def _scores_hold(task: Task[Item], stock: ResumeState[Item]) -> bool:
     """Score a few stored results again, spread over the selection and ending with its last."""
     samples = list(stock.samples.values())[::-1]
     samples = samples[:: -(-len(samples) // _MOST_SCORED_AGAIN) or 1]

@@ -14,7 +14,7 @@ from torch import nn
 from featviz import shell
 from featviz.errors import FeatvizError, closest, plural
 from featviz.network.layer import Layer
-from featviz.network.probe import Probe
+from featviz.network.probing.probe import Probe
 
 # He et al. 2016 call the stages conv2 to conv5; torchvision and timm, layer1 to layer4.
 _STAGES = {f"conv{number + 1}": f"layer{number}" for number in (1, 2, 3, 4)}

@@ -14,7 +14,7 @@ from featviz.errors import FeatvizError, culprit_of
 from featviz.network.layer import Layer
 from featviz.network.network import Network
 from featviz.network.outputs import tensors_in
-from featviz.network.probe import probe_pictures
+from featviz.network.probing.probe import probe_pictures
 from featviz.network.reader import OVERWRITES
 
 T = TypeVar("T")

@@ -12,10 +12,10 @@ from featviz import gallery
 from featviz.accelerate.machine import writer_threads
 from featviz.errors import log
 from featviz.privacy import publishable
+from featviz.runner.destination import Destination
+from featviz.runner.resume import ResumeState
+from featviz.runner.task import Item, Output, Target, Task
 from featviz.store import Run
-from featviz.tasks.destination import Destination
-from featviz.tasks.resume import Stock
-from featviz.tasks.task import Item, Output, Target, Task
 
 _REFRESH_SECONDS = 120
 _MOST_NAMED = 5
@@ -69,7 +69,7 @@ class Writer:
                 refreshed = time.monotonic()
                 pause = max(_REFRESH_SECONDS, 100 * (refreshed - started))
 
-    def rename(self, stock: Stock[Item]) -> None:
+    def rename(self, stock: ResumeState[Item]) -> None:
         """Give stored results this run's titles, and every stored class this run's label."""
         for target in stock.renamed:
             if record := self.run.record(target.layer, target.key):

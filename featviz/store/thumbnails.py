@@ -9,8 +9,8 @@ from PIL import Image
 from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.images.encoding import encode, encode_photo
+from featviz.images.photo_set import PhotoSet
 from featviz.images.pictures import to_image
-from featviz.images.sources import Source
 from featviz.store import Run
 from featviz.store.files import write_all
 from featviz.store.records import CellRecord, ExemplarsRecord
@@ -18,7 +18,7 @@ from featviz.store.records import CellRecord, ExemplarsRecord
 _THUMBNAIL, _COVER = 224, 112
 
 
-def save_thumbnails(run: Run, source: Source, indices: Sequence[int]) -> dict[int, str]:
+def save_thumbnails(run: Run, source: PhotoSet, indices: Sequence[int]) -> dict[int, str]:
     """Copy these photos into the run, and return each one's file name."""
     names = {}
     for index, picture in source.pick(indices):
@@ -43,7 +43,9 @@ def cover_of(run: Run, record: ExemplarsRecord) -> dict[str, bytes]:
     return {".png": encode(cover)}
 
 
-def forget_deleted_photos(run: Run, source: Source, selected: Collection[tuple[str, str]]) -> None:
+def forget_deleted_photos(
+    run: Run, source: PhotoSet, selected: Collection[tuple[str, str]]
+) -> None:
     """Take deleted photos out of earlier scans' records, and remove thumbnails that none shows.
 
     The thumbnails of the present scan, and the `selected` units, may be another shard's work.

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from featviz.network.devices import is_host
-from featviz.network.rules import Gate, Rule
+from featviz.network.backward.rules import Gate, Rule
+from featviz.network.devices.choice import is_host
 
 # These fall below zero before they level off, so their own gradient leads away from firing.
 _DIPS = re.compile(r"(Gelu|Silu|Mish|Hardswish)Backward")

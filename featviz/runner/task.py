@@ -11,7 +11,7 @@ from typing import ClassVar, Generic, Protocol, TypeVar
 from featviz.network import Network
 from featviz.progress import Advance
 from featviz.store import Record, Run
-from featviz.store.subjects import StoredSubject, Subject
+from featviz.store.model_folder import StoredSubject, Subject
 
 Item = TypeVar("Item")
 
@@ -111,7 +111,7 @@ def unusual(**pairs: tuple[object, object]) -> dict[str, object]:
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedTarget:
     """A target that isn't a unit of a live objective."""
 
     layer: str

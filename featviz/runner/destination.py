@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from featviz import gallery, limits
+from featviz.runner.task import Item, Target
 from featviz.schema import Flag, checked
 from featviz.store.files import check_writable
-from featviz.tasks.task import Item, Target
 
 
 @dataclass(frozen=True)

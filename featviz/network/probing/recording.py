@@ -12,11 +12,10 @@ from torch import Tensor, nn
 
 from featviz.errors import out_of_memory
 from featviz.network.hooks import hookable, listening
-from featviz.network.layer import Place
-from featviz.network.marks import Mark
+from featviz.network.layer import Mark, Place
 from featviz.network.modes import NoDropout
 from featviz.network.outputs import floats_in
-from featviz.network.tracer import Tracer
+from featviz.network.probing.tracer import Tracer
 
 _SAMPLE = 512
 

@@ -16,11 +16,11 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from featviz.network.gates import nodes_under
+from featviz.network.backward.blocked_gates import nodes_under
+from featviz.network.backward.rules import BackwardRules, Gate, Rule
 from featviz.network.layer import Layer
 from featviz.network.network import Network
-from featviz.network.probe import probe_pictures
-from featviz.network.rules import BackwardRules, Gate, Rule
+from featviz.network.probing.probe import probe_pictures
 
 _WEIGHTED = re.compile(r"\w*(Convolution|Addmm|Mm|Linear)Backward")
 _SAMPLE = 4096

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from featviz.network.layer import Layer
-from featviz.network.probe import Probe
+from featviz.network.probing.probe import Probe
 
 _NAMED = ("logits", "pred_logits", "out")
 

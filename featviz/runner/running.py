@@ -16,11 +16,11 @@ from featviz.errors import FeatvizError, Terminated, log, plural
 from featviz.network import Network
 from featviz.privacy import publishable
 from featviz.progress import progress_bar
+from featviz.runner.destination import Destination, Shard
+from featviz.runner.resume import ResumeState, find_run
+from featviz.runner.task import Item, Target, Task
+from featviz.runner.writer import Writer
 from featviz.store import Run
-from featviz.tasks.destination import Destination, Shard
-from featviz.tasks.resume import Stock, find_run
-from featviz.tasks.task import Item, Target, Task
-from featviz.tasks.writer import Writer
 
 _MOST_NAMED = 5
 
@@ -123,7 +123,7 @@ def _stopping_on_sigterm() -> Iterator[None]:
         yield
 
 
-def _announce(net: Network | None, stock: Stock[Item], shard: Shard) -> None:
+def _announce(net: Network | None, stock: ResumeState[Item], shard: Shard) -> None:
     part = f" (shard {shard.index} of {shard.count})" if shard.count > 1 else ""
     done, layers = stock.done.total(), plural(len(stock.layers), "layer")
     if net is not None:

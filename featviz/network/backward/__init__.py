@@ -1,0 +1,1 @@
+"""Scoped changes to a model's gradient, and why a gradient is missing."""

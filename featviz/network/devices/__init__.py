@@ -1,0 +1,1 @@
+"""Choose a device and a precision, and bring a model's tensors there."""

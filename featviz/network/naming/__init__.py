@@ -1,0 +1,1 @@
+"""From what a user types to layers: names, class scores, blocks and tokens."""

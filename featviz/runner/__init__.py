@@ -1,0 +1,1 @@
+"""Runs any task: what it needs first, shards, resuming, progress, storing and the gallery."""
