@@ -12,6 +12,7 @@ import statistics
 from collections.abc import Sequence
 
 import torch
+from featviz.scan.evidence import Exemplars
 from torch import Tensor
 
 import featviz as fv
@@ -20,7 +21,6 @@ from benchmarks.subjects import SIZE, Cut, Subject, subject
 from featviz.analyses import circuits
 from featviz.analyses.exemplars import ExemplarScan
 from featviz.objectives import Objective
-from featviz.scan.evidence import Exemplars
 
 _PAIRS = {
     "resnet18": ("layer4", "layer3"),

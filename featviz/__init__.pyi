@@ -1,4 +1,5 @@
 # The public names. __init__.py loads each on first use.
+from .analyses.atlas import atlas as atlas
 from .analyses.circuits import circuit as circuit
 from .analyses.comparison import compare as compare
 from .analyses.gradients import gradient as gradient
@@ -18,9 +19,10 @@ from .objectives import interpolate as interpolate
 from .objectives import layer as layer
 from .objectives import neuron as neuron
 from .objectives import text as text
+from .objectives.removal import remove as remove
 from .optimize.render import render as render
 from .result import Result as Result
 from .result import grid as grid
 from .store.results import read_results as read_results
-from .tasks.exemplars import exemplars as exemplars
-from .tasks.render import survey as survey
+from .storing import exemplars as exemplars
+from .storing import survey as survey

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 GIVEN, STATED, MEASURED, ASSUMED = "given", "stated by the model", "measured", "assumed"
-WEIGHTS, ARGUMENTS, LABELS = "Weights", "Arguments", "Labels"
+WEIGHTS, ARGUMENTS, LABELS, REMOVED = "Weights", "Arguments", "Labels", "Removed"
 SHAPE, SCALE, PHOTOS = "Input shape", "Input scale", "Photos"
 
 

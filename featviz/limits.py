@@ -22,6 +22,7 @@ MAX_PHOTOS_TO_DRAW_FROM = 1000
 
 Size = int | Sequence[int]  # one length for all axes, or one for each
 Count = Annotated[Whole, Field(ge=0)]
+Seed = Annotated[Count, Field(le=2**63 - 1)]
 Steps = Annotated[Count, Field(le=MAX_STEPS)]
 BatchSize = Annotated[Whole, Field(ge=1, le=4096)]
 SeriesLength = Annotated[Whole, Field(ge=1, le=64)]

@@ -54,7 +54,7 @@ def publishable(key: str, value: Any, in_code: Callable[[str], bool] = lambda _:
         return _PATH_IN_A_MESSAGE.sub(f"{SOME_FOLDER}/file", _hidden(text, _stand_ins.get() or {}))
     if key in _NAMES or _VARIABLE.fullmatch(_unresolved(text)):
         return _unresolved(text)
-    if key in ("objective", "towards"):
+    if key in ("objective", "towards", "remove"):
         return _unresolved(_FILE_IN_A_SUM.sub(lambda x: x[1] + _location("file", x[2]), text))
     if is_argument and not os.path.exists(os.path.expanduser(text)):
         return text if in_code(text) and _location(key, text) == text else SOME_TEXT

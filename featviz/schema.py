@@ -125,3 +125,8 @@ def _translated(error: ErrorDetails, prefix: str, known: list[str]) -> FeatvizEr
         f"{prefix}{key} must be {expected}, not {error['input']!r}.",
         _QUOTE_IT if kind == "string_type" else "",
     )
+
+
+def unusual(**pairs: tuple[object, object]) -> dict[str, object]:
+    """Of settings given as `(value, usual value)`, those that differ."""
+    return {name: value for name, (value, usual) in pairs.items() if value != usual}

@@ -43,11 +43,15 @@ class _Inert:
 
 
 def read_checkpoint(
-    path: Path, trust_pickle: bool, module: nn.Module | None, bystanders: tuple[str, ...] = ()
+    path: Path,
+    trust_pickle: bool | None,
+    module: nn.Module | None,
+    bystanders: tuple[str, ...] = (),
 ) -> Any:
     """The file's contents. Without a `module`, a whole pickled model is expected.
 
     Objects of the packages in `bystanders` are passed over, like those of NumPy.
+    `trust_pickle` is None for a file that the user has no way to trust, so that none is advised.
     """
     with path.open("rb") as file:
         head = file.read(64)
@@ -58,7 +62,10 @@ def read_checkpoint(
         if head[8:9] == b"{":
             return safetensors.torch.load_file(path)
         return _read_trusted(path, module) if trust_pickle else _read_safely(path, bystanders)
-    except FeatvizError:
+    except FeatvizError as error:
+        if trust_pickle is None and "trust_pickle" in str(error):
+            advice = "Save its tensors alone, as a dict with torch.save, or as safetensors."
+            raise FeatvizError(str(error).splitlines()[0], advice) from error
         raise
     except Exception as error:
         raise _unreadable(path, error) from error
@@ -82,7 +89,9 @@ def _members(path: Path) -> list[str]:
     return []
 
 
-def _read_shards(index: Path, trust_pickle: bool, module: nn.Module | None) -> dict[str, Any]:
+def _read_shards(
+    index: Path, trust_pickle: bool | None, module: nn.Module | None
+) -> dict[str, Any]:
     names = sorted(set(json.loads(index.read_bytes()).get("weight_map", {}).values()))
     missing = [name for name in names if not (index.parent / name).is_file()]
     if missing or not names:

@@ -76,7 +76,7 @@ def cli(tmp_path, monkeypatch, capsys):
         except SystemExit as stop:
             code = stop.code
         ran = Ran(code, "".join(capsys.readouterr()))
-        assert (code == 0) == ok, ran.text
+        assert ok in (None, code == 0), ran.text
         return ran
 
     return run

@@ -1,7 +1,11 @@
 """Tiny networks whose right answers are known on paper. The command line loads them from here."""
 
+import collections
+import json
 import logging
 import string
+from pathlib import Path
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -202,3 +206,26 @@ def save_describer(folder):
     transformers.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size=16).save_pretrained(
         folder
     )
+
+
+class Tweaked(Small):
+    """A JSON file in the working folder can change it, without a trace in its weights or code."""
+
+    file = "tweak.json"
+    batches: ClassVar = collections.deque(maxlen=1000)
+
+    def __init__(self):
+        super().__init__()
+        tweak = Path(self.file)
+        self.gains = json.loads(tweak.read_text()) if tweak.exists() else [1] * 8
+        self.out = nn.Identity()
+
+    def forward(self, x):
+        self.batches.append(len(x))
+        x = self.conv2(self.block(F.relu(self.conv1(x - 0.5))))
+        parts = [part * gain for part, gain in zip(x.split(1, 1), self.gains, strict=True)]
+        return self.fc(F.relu(self.out(torch.cat(parts, 1))).mean((2, 3)))
+
+
+class OtherTweaked(Tweaked):
+    file = "other-tweak.json"

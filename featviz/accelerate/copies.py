@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import types
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,15 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from featviz.network.copies import copy_module
+
 
 def frozen_copy(
     module: nn.Module, device: torch.device, dtype: torch.dtype, *, channels_last: bool
 ) -> nn.Module:
-    """New modules around the same memory, except where device, type or layout must change.
-
-    Unlike `deepcopy`, this works on weight norm, locks and open files.
-    """
-    copies: dict[int, Any] = {}
+    """New modules around the same memory, except where device, type or layout must change."""
 
     def convert(tensor: Tensor) -> Tensor:
         moved = tensor.detach().to(device, dtype if tensor.is_floating_point() else None)
@@ -27,25 +24,7 @@ def frozen_copy(
         moved = moved.clone() if moved.is_inference() else moved
         return nn.Parameter(moved, False) if isinstance(tensor, nn.Parameter) else moved
 
-    def copy(value: Any) -> Any:
-        if id(value) in copies:
-            return copies[id(value)]
-        if isinstance(value, Tensor):
-            return copies.setdefault(id(value), convert(value))
-        if isinstance(value, nn.Module) and not isinstance(value, torch.jit.ScriptModule):
-            twin = copies[id(value)] = object.__new__(type(value))
-            vars(twin).update({key: copy(item) for key, item in vars(value).items()})
-            vars(twin)["_compiled_call_impl"] = None
-            return twin
-        if isinstance(value, types.MethodType) and isinstance(value.__self__, nn.Module):
-            return types.MethodType(value.__func__, copy(value.__self__))
-        if type(value).__name__ in ("dict", "OrderedDict"):
-            return type(value)({key: copy(item) for key, item in value.items()})
-        if type(value) in (list, tuple):
-            return type(value)(map(copy, value))
-        return value
-
-    return copy(module)
+    return copy_module(module, convert)
 
 
 def is_plain(module: nn.Module) -> bool:

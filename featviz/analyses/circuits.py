@@ -1,56 +1,83 @@
-"""`circuit`: which units of an earlier layer a unit is made of, and what it feeds in turn."""
+"""`circuit`: which units of earlier layers a unit is made of, and what it feeds in turn."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from featviz import limits
+from featviz.analyses.effects import Trace, traced
 from featviz.analyses.exemplars import ExemplarScan
-from featviz.errors import BACKWARD, FeatvizError, running
+from featviz.errors import FeatvizError
 from featviz.images.figures import Shown, as_html, bars
-from featviz.images.photo_set import Photos
+from featviz.images.photo_set import Photos, PhotoSet
+from featviz.kinds.circuit import Link, Links, Wiring
+from featviz.kinds.exemplars import Evidence
 from featviz.network import Layer, Network, check_network
-from featviz.network.backward.lost_gradient import differentiating
-from featviz.network.naming.blocks import stage_before
-from featviz.objectives import Objective, Unit
+from featviz.network.naming.blocks import block_after, blocks_before, levels_under
+from featviz.objectives import Objective, Unit, channel
 from featviz.objectives.objective import check_objective
+from featviz.objectives.removal import is_removable, without
 from featviz.objectives.scorer import read_layers, scores_on
-from featviz.objectives.terms import Channel, Direction, channel_means, widened
+from featviz.objectives.terms import Channel, channel_means
 from featviz.optimize.render import render
-from featviz.schema import checked
+from featviz.scan import regions
+from featviz.scan.photo_scan import photos_at_once
 
-REMOVED = 5
+GRAPH_LEVELS, GRAPH_WIDTH = 4, 4
+_REMOVED, _LISTED = 5, 8
 
 
-@dataclass(frozen=True, eq=False)
-class Circuit:
-    """What the channels of the layer `source` do to one unit."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Circuit(Wiring):
+    """A unit's wiring, with the effect of every channel that feeds it."""
 
     layer: str
     channel: int | None
-    source: str
+    source: str  # of several branches, the one with the largest effects
     score: float  # the unit's mean on the images that it was measured on
-    ablated: float | None  # the share of that which goes without the five largest effects
-    measured_on: str  # "photos" or "picture"
-    effects: Tensor = field(repr=False)  # activation × gradient, for each channel of the source
+    all_effects: dict[str, Tensor] = field(repr=False)  # by branch
     title: str = field(repr=False)
 
+    @property
+    def effects(self) -> Tensor:
+        return self.all_effects[self.source]
+
     def _repr_html_(self) -> str:
-        ends = dict.fromkeys(largest(self.effects, 8) + largest(-self.effects, 4)[::-1])
-        chart = bars([(f"channel {index}", float(self.effects[index])) for index in ends])
-        lost = (
-            ""
-            if self.ablated is None
-            else f" Removing the top five takes {self.ablated:.0%} of the score."
-        )
-        note = f"The effects of {self.source}, measured on its {self.measured_on}.{lost}"
-        return as_html(f"{self.layer}, {self.title}", note, chart)
+        links = self.inputs.raising + self.inputs.lowering[:4][::-1]
+        note = f"Measured on its {self.measured_on}, where it scores {self.score:.3g}."
+        if self.driving is not None and self.driving < len(self.photos):
+            note += (
+                f" Only {self.driving} of the {len(self.photos)} drive it half as hard as the best."
+            )
+        if self.ablated is not None and self.removed:
+            left = self.score - self.ablated * abs(self.score)
+            note += f" Without its top {self.removed[0]} inputs, it scores {left:.3g}."
+        named = [(f"{x.layer or self.source}, channel {x.channel}", x.effect) for x in links]
+        return as_html(f"{self.layer}, {self.title}", note, bars(named) if named else None)
+
+
+@dataclass(frozen=True)
+class Stimuli:
+    """What a unit is measured on: its photos, or else its synthetic picture."""
+
+    pictures: Tensor  # in 0..1
+    photos: list[tuple[int, str]] = field(default_factory=list)
+    driving: int | None = None
+
+    @classmethod
+    def strongest(cls, photos: PhotoSet, evidence: Evidence) -> Stimuli | None:
+        """None for a unit that is never finite."""
+        if not (best := evidence.strongest):
+            return None
+        halfway = (best[0].activation + (evidence.mean or 0)) / 2
+        driving = sum(photo.activation >= min(halfway, best[0].activation) for photo in best)
+        named = [(photo.index, photo.name) for photo in best]
+        return cls(photos.pictures([photo.index for photo in best]), named, driving)
 
 
 def circuit(
@@ -59,187 +86,250 @@ def circuit(
     source: str | None = None,
     images: Photos | None = None,
     top: int = 8,
+    *,
+    graph: bool = False,
+    batch_size: int | str = "auto",
+    normalized: bool = False,
 ) -> list[Circuit]:
     """Measure which channels of an earlier layer feed each unit, and which hold it back.
 
     Each result's `effects` has a value for each channel of `source`: its activation times the
-    gradient of the unit's score, summed over positions and averaged over the images. `ablated` is
-    the share of the score that really goes when the five largest are set to zero. `measured_on`
-    is `"photos"` or `"picture"`.
+    gradient of the unit's `score`, summed over positions and averaged over the images. Where
+    several branches meet, `all_effects` has each. `inputs` lists the largest of either sign.
+    `ablated` is the share of the score that really goes when the first five that raise it are
+    removed. `outputs` and `classes` list what falls when the unit itself is removed. `measured_on`
+    is `"photos"` or `"picture"`, and `driving` counts the photos that really drive the unit.
 
     Args:
         net: The model, from `load` or `Network`.
         objective: The units, such as `channel(None, "goldfish")`.
-        source: The earlier layer. By default, the stage or block before the unit's.
+        source: The earlier layer. By default, each block whose output the unit's layer takes.
         images: Photos, as `exemplars` takes them. Without any, each unit's synthetic picture is
             drawn and used, which says little about what the unit does on photos.
         top: On how many of a unit's strongest photos it is measured.
+        graph: Also follow the largest effects down through four levels, as the result's `graph`.
+        batch_size: How many pictures pass through the model at once, or `"auto"`.
+        normalized: The dataset's tensors are already what the model receives.
     """
-    checked("top", top, limits.Top)
     with check_network(net).borrow():
         units = list(check_objective(objective).units(net))
-        sources = [source_of(net, unit, source) for unit in units]
+        measuring = Measuring(net, source, graph, photos_at_once(net, batch_size))
+        for unit in units:
+            measuring.sources(unit)
         if images is None:
-            pictures = (result.image[None] for result in render(net, objective))
+            drawn = render(net, objective, batch_size=batch_size)
+            each = (None if x.status == "failed" else Stimuli(x.image[None]) for x in drawn)
         else:
-            search = ExemplarScan.of(net, objective, images, top, None, "auto", "auto")
-            found = search.find(units, lambda _: None)
-            if failed := [unit.title for unit, x in zip(units, found, strict=True) if not x.count]:
-                raise FeatvizError(f"{failed[0]} is NaN or infinite on every photo.")
-            pictures = (search.source.pictures([x.index for x in one.strongest]) for one in found)
-        kind = "picture" if images is None else "photos"
-        return Shown(measure(net, *x, kind) for x in zip(units, sources, pictures, strict=True))
+            search = ExemplarScan.of(
+                net, objective, images, top, None, batch_size, "auto", normalized
+            )
+            each = (Stimuli.strongest(search.scan.photos, x) for x in search.find(units))
+        found = Shown[Circuit]()
+        for unit, stimuli in zip(units, each, strict=True):
+            if stimuli is None or (one := measuring.circuit(unit, stimuli)) is None:
+                raise FeatvizError(f"{unit.layer}, {unit.title}, or its gradient, isn't finite.")
+            found.append(one)
+        return found
 
 
-def source_of(net: Network, unit: Unit, name: str | None) -> Layer:
-    """The named layer, which must come before the unit's, or else the stage before that."""
-    first, order = read_layers(net, [unit])[0], list(net.probe.layers)
-    source = (
-        stage_before(net.names, net.catalog.layer(first.base))
-        if name is None
-        else net.catalog.layer(name)
-    )
-    if source is None:
-        raise FeatvizError(
-            f"'{first.name}' is made from the picture itself, so no layer feeds it.",
-            "Choose a later layer.",
-        )
-    if order.index(source.name) >= order.index(first.base):
-        raise FeatvizError(
-            f"the source '{source.name}' doesn't come before '{first.name}'.",
-            "Name an earlier layer, or leave it out.",
-        )
-    return net.catalog.layer(source.name)
+@dataclass(frozen=True)
+class Measuring:
+    """How circuits are measured. Its network must be borrowed."""
 
+    net: Network
+    source: str | None
+    has_graph: bool
+    batch_size: int
 
-def measure(net: Network, unit: Unit, source: Layer, pictures: Tensor, measured_on: str) -> Circuit:
-    """A unit's circuit on these pictures, which are in 0..1."""
-    trace = differentiating(net, lambda: Trace(net, unit, [source], pictures))
-    effects = trace.effects(source)
-    ablated = lost_share(net, unit, source, largest(effects, REMOVED), pictures, trace.score)
-    return Circuit(
-        unit.layer,
-        unit.channel,
-        source.name,
-        trace.score,
-        ablated,
-        measured_on,
-        effects,
-        unit.title,
-    )
-
-
-def largest(effects: Tensor, count: int) -> list[int]:
-    return effects.argsort(descending=True, stable=True)[:count].tolist()
-
-
-class Trace:
-    """The outputs of some earlier layers on a unit's pictures, and its gradient at each."""
-
-    def __init__(self, net: Network, unit: Unit, layers: Sequence[Layer], pictures: Tensor) -> None:
-        self.count, self._outputs = len(pictures), {layer.name: list[Tensor]() for layer in layers}
-
-        def tap(layer: Layer, output: Tensor) -> Tensor:
-            # No gradient is needed before the earliest of them.
-            kept = output.detach().requires_grad_() if layer is layers[-1] else output
-            self._outputs[layer.name].append(kept)
-            return kept.clone()
-
-        with contextlib.ExitStack() as taps:
-            for layer in layers:
-                taps.enter_context(net.reader.editing(layer, tap))
-            total = scores_on(net, unit, pictures).sum()
-        self.score = float(total.detach()) / self.count
-        self._gradients = dict(zip(self._outputs, self._back(total, layers), strict=True))
-        for layer in (x for x in layers if any(found is None for found in self._gradients[x.name])):
+    def sources(self, unit: Unit) -> list[Layer]:
+        """The named layer, which must come before the unit's, or else the blocks before that."""
+        net = self.net
+        first, order = read_layers(net, [unit])[0], list(net.probe.layers)
+        before = blocks_before(net.names, net.catalog.layer(first.base))
+        found = before if self.source is None else [net.catalog.layer(self.source)]
+        if not found:
             raise FeatvizError(
-                f"'{unit.layer}' doesn't depend on '{layer.name}', so that can't be its source.",
+                f"'{first.name}' is made from the picture itself, so no layer feeds it.",
+                "Choose a later layer.",
+            )
+        if order.index(found[0].name) >= order.index(first.base):
+            raise FeatvizError(
+                f"the source '{found[0].name}' doesn't come before '{first.name}'.",
+                "Name an earlier layer, or leave it out.",
+            )
+        return [net.catalog.layer(layer.name) for layer in found]
+
+    def levels(self, unit: Unit) -> list[list[Layer]]:
+        """The layers of each row of the unit's graph."""
+        levels = levels_under(self.net.names, self.sources(unit), GRAPH_LEVELS)
+        return [[self.net.catalog.layer(layer.name) for layer in level] for level in levels]
+
+    def is_fed(self, unit: Unit) -> bool:
+        return bool(blocks_before(self.net.names, self.net.catalog.layer(unit.layer)))
+
+    def linked_units(self, units: Sequence[Unit]) -> list[Unit]:
+        """Every channel of the layers that these units' graphs will pass through."""
+        linked = {
+            x.name for unit in units if self.has_graph for row in self.levels(unit) for x in row
+        }
+        names = [name for name in self.net.probe.layers if name in linked]
+        return list(channel(names, "all").units(self.net)) if names else []
+
+    def nodes(self, wirings: Sequence[Wiring]) -> list[Unit]:
+        """The channels in these graphs, layer by layer."""
+        rows = [row for wiring in wirings for row in wiring.graph or ()]
+        places = sorted({(x.layer or row.layer, x.channel) for row in rows for x in row.raising})
+        return [unit for place in places for unit in channel(*place).units(self.net)]
+
+    def circuit(self, unit: Unit, stimuli: Stimuli) -> Circuit | None:
+        """None if the unit or its gradient isn't finite."""
+        batches = stimuli.pictures.split(self.batch_size)
+        score, effects = self.effects(unit, self.sources(unit), batches)
+        if not math.isfinite(score + sum(float(x.sum()) for x in effects.values())):
+            return None
+        inputs = self._links(effects)
+        raising, lowering = inputs.raising[:_REMOVED], inputs.lowering[:_REMOVED]
+        lost = [self.lost_share(unit, inputs.layer, x, batches, score) for x in (raising, lowering)]
+        return Circuit(
+            layer=unit.layer,
+            channel=unit.channel,
+            title=unit.title,
+            source=inputs.layer,
+            score=score,
+            all_effects=effects,
+            measured_on="photos" if stimuli.photos else "picture",
+            photos=stimuli.photos,
+            driving=stimuli.driving,
+            inputs=inputs,
+            branches=[(name, float(values.sum())) for name, values in effects.items()],
+            ablated=lost[0],
+            released=lost[1] and -lost[1],
+            removed=(len(raising), len(lowering)),
+            graph=self._graph(unit, stimuli) if self.has_graph else None,
+            **self._downstream(unit, batches),
+        )
+
+    def effects(
+        self, unit: Unit, layers: Sequence[Layer], batches: Sequence[Tensor]
+    ) -> tuple[float, dict[str, Tensor]]:
+        """The unit's mean score, and the effects of those of these layers that it depends on."""
+
+        def read(trace: Trace) -> list[Tensor]:
+            return [trace.score, *map(trace.effects, layers), *map(trace.reaches, layers)]
+
+        score, *found = traced(self.net, unit, layers, batches, read)
+        each = zip(layers, found, found[len(layers) :], strict=False)
+        if not (effects := {layer.name: values for layer, values, reaches in each if reaches}):
+            raise FeatvizError(
+                f"'{unit.layer}' doesn't depend on '{layers[0].name}', so that isn't a source.",
                 "Name a layer on the way to it.",
             )
+        return float(score), effects
 
-    def effects(self, layer: Layer) -> Tensor:
-        """Activation × gradient for each channel, averaged over the pictures."""
-        return self._by_channel(layer, self._gradients[layer.name])
+    @torch.no_grad()
+    def lost_share(
+        self, unit: Unit, layer: str, links: list[Link], batches: Sequence[Tensor], score: float
+    ) -> float | None:
+        """The share of the unit's `score` that goes when these channels are removed."""
+        if not links or not score:
+            return None
+        terms = [Channel(link.layer or layer, link.channel) for link in links]
+        edited = without(self.net, terms, self.net.shape[1:])
+        left = float(torch.cat([scores_on(edited, unit, x) for x in batches]).mean())
+        return (score - left) / abs(score) if math.isfinite(left) else None
 
-    def effects_through(self, layer: Layer, channel: int, earlier: Layer) -> Tensor:
-        """The part of each earlier channel's effect that passes through this one."""
-        pairs = zip(self._outputs[layer.name], self._gradients[layer.name], strict=True)
-        total = sum(_by_channel(layer, x * gradient)[channel] for x, gradient in pairs)
-        assert isinstance(total, Tensor)
-        return self._by_channel(earlier, self._back(total, [earlier])[0])
-
-    def _back(self, total: Tensor, layers: Sequence[Layer]) -> list[list[Tensor]]:
-        outputs = [self._outputs[layer.name] for layer in layers]
-        flat = list(itertools.chain(*outputs))
-        found: Sequence[Tensor | None] = [None] * len(flat)
-        if total.requires_grad and all(x.requires_grad for x in flat):
-            with running(BACKWARD):
-                found = torch.autograd.grad(total, flat, retain_graph=True, allow_unused=True)
-        gradients = iter(found)
-        return [[next(gradients) for _ in passes] for passes in outputs]  # type: ignore[misc]
-
-    def _by_channel(self, layer: Layer, gradients: list[Tensor]) -> Tensor:
-        pairs = zip(self._outputs[layer.name], gradients, strict=True)
-        sums = [_by_channel(layer, x.detach() * gradient) for x, gradient in pairs]
-        return torch.stack(sums).sum(0).float().cpu() / self.count
-
-
-def lost_share(
-    net: Network, unit: Unit, source: Layer, channels: list[int], pictures: Tensor, score: float
-) -> float | None:
-    """The share of the unit's `score` that goes when these channels are set to zero."""
-    with torch.no_grad(), net.reader.editing(source, _zeroing(channels)):
-        without = float(scores_on(net, unit, pictures).mean())
-    return (score - without) / abs(score) if score else None
-
-
-@torch.no_grad()
-def effects_on(
-    net: Network, unit: Unit, later: Sequence[Layer], pictures: Tensor
-) -> list[Tensor] | None:
-    """How much each channel of these layers falls when the unit is really taken out.
-
-    None for a unit that isn't a channel or a direction, since only those can be taken out.
-    """
-    term = unit.only
-    if not isinstance(term, Channel | Direction) or not later:
-        return None
-    edit = _zeroing([term.index]) if isinstance(term, Channel) else _projecting_out(term.vector)
-    inputs = net.reader.inputs_for(later, pictures)
-    whole = net.reader.activations(inputs, later, channel_means)
-    with net.reader.editing(net.catalog.layer(unit.layer), edit):
-        without = net.reader.activations(inputs, later, channel_means)
-    return [(whole[x.name] - without[x.name]).mean(0).float().cpu() for x in later]
-
-
-def _channels_last(layer: Layer, output: Tensor) -> Tensor:
-    """A view. Special tokens are part of it, since a class token carries the unit's channel too."""
-    assert layer.layout is not None
-    axis = layer.layout.channel
-    return output[..., None] if axis is None else output.movedim(axis, -1)
-
-
-def _by_channel(layer: Layer, values: Tensor) -> Tensor:
-    arranged = _channels_last(layer, widened(values))[None]
-    return arranged.sum(tuple(range(arranged.ndim - 1)))
-
-
-def _zeroing(channels: list[int]) -> Callable[[Layer, Tensor], Tensor]:
-    def edit(layer: Layer, output: Tensor) -> Tensor:
-        edited = output.clone()
-        _channels_last(layer, edited).index_fill_(
-            -1, torch.tensor(channels).long().to(output.device), 0
+    @torch.no_grad()
+    def _downstream(self, unit: Unit, batches: Sequence[Tensor]) -> dict[str, Links]:
+        """How much each channel of the next block, and each class, falls without the unit."""
+        net, order = self.net, list(self.net.probe.layers)
+        own, logits = read_layers(net, [unit])[-1], net.catalog.only_logits()
+        after = block_after(net.names, own)
+        named = {"outputs": None if logits and after and after.name == logits.name else after}
+        later = {
+            key: net.catalog.layer(x.name)
+            for key, x in (named | {"classes": logits}).items()
+            if x and order.index(x.name) > order.index(own.base)
+        }
+        if not later or unit.only is None or not is_removable(net, unit):
+            return {}
+        layers = list(later.values())
+        inputs = [net.reader.inputs_for(layers, pictures) for pictures in batches]
+        whole, edited = (
+            [one.reader.activations(x, layers, channel_means) for x in inputs]
+            for one in (net, without(net, unit.terms, tuple(inputs[0].shape[2:])))
         )
-        return edited
+        falls = {
+            x.name: torch.cat([a[x.name] - b[x.name] for a, b in zip(whole, edited, strict=True)])
+            for x in layers
+        }
+        return {k: self._links({x.name: falls[x.name].mean(0).cpu()}) for k, x in later.items()}
 
-    return edit
+    def _links(self, effects: Mapping[str, Tensor]) -> Links:
+        """The largest effects of each sign, over all these layers."""
+        effects = {name: values.nan_to_num(0, 0, 0) for name, values in effects.items()}
+        main, catalog = max(effects, key=lambda x: float(effects[x].abs().sum())), self.net.catalog
+        links = []
+        for name, values in effects.items():
+            labels, order = catalog.labels_of(catalog.layer(name)), values.argsort(stable=True)
+            links += [
+                Link(
+                    x,
+                    float(values[x]),
+                    labels[x] if labels else None,
+                    None if name == main else name,
+                )
+                for x in sorted({*order[:_LISTED].tolist(), *order[-_LISTED:].tolist()})
+            ]
+        links.sort(key=lambda link: -abs(link.effect))
+        raising, lowering = ([x for x in links if way * x.effect > 0][:_LISTED] for way in (1, -1))
+        return Links(main, raising, lowering)
 
+    def _graph(self, unit: Unit, stimuli: Stimuli) -> list[Links]:
+        """The channels with the largest effects at each level, and the effects between them."""
+        levels, batches = self.levels(unit), stimuli.pictures.split(self.batch_size)
+        layers = {layer.name: layer for level in levels for layer in level}
+        effects = self.effects(unit, list(layers.values()), batches)[1]
+        reached = [
+            {x.name: effects[x.name] for x in level if x.name in effects} for level in levels
+        ]
+        rows = [row for row in map(self._links, filter(None, reached)) if row.raising]
+        nodes = [
+            [(layers[x.layer or row.layer], x) for x in row.raising[:GRAPH_WIDTH]] for row in rows
+        ]
 
-def _projecting_out(vector: Tensor) -> Callable[[Layer, Tensor], Tensor]:
-    def edit(layer: Layer, output: Tensor) -> Tensor:
-        edited, along = output.clone(), torch.nn.functional.normalize(vector, dim=0).to(output)
-        arranged = _channels_last(layer, edited)
-        arranged -= (arranged @ along)[..., None] * along
-        return edited
+        def read(trace: Trace) -> list[Tensor]:
+            found = []
+            for above, below in itertools.pairwise(nodes):
+                for layer, link in above:
+                    names = dict.fromkeys(lower.name for lower, _ in below)
+                    through = {
+                        x: trace.effects_through(layer, link.channel, layers[x]) for x in names
+                    }
+                    found.append(torch.stack([through[x.name][y.channel] for x, y in below]))
+            return found
 
-    return edit
+        wires, graph = iter(traced(self.net, unit, list(layers.values()), batches, read)), []
+        for row, level, below in itertools.zip_longest(rows, nodes, nodes[1:]):
+            links = []
+            for layer, link in level:
+                sizes = next(wires).nan_to_num(0, 0, 0).tolist() if below else []
+                inputs = [
+                    (x.channel, size) for (_, x), size in zip(below or (), sizes, strict=True)
+                ]
+                link = replace(link, inputs=inputs)
+                links.append(
+                    self._located(layer, link, stimuli) if len(stimuli.photos) == 1 else link
+                )
+            graph.append(Links(row.layer, links))
+        return graph
+
+    @torch.no_grad()
+    def _located(self, layer: Layer, link: Link, stimuli: Stimuli) -> Link:
+        """The link with where on the one photo its channel fires."""
+        inputs = self.net.reader.inputs_for([layer], stimuli.pictures)
+        maps = self.net.reader.activations(inputs, [layer])[layer.name]
+        if maps.ndim != 4 or not regions.lies_on_picture(self.net, layer):
+            return link
+        heat = regions.heat_maps(maps[:, [link.channel]])[0]
+        box, rows = regions.boxes(heat, tuple(maps.shape[2:]))[0], regions.as_text(heat)[0]
+        return replace(link, box=box, heat=rows)

@@ -2,38 +2,55 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+
+from torch import Tensor
 
 from featviz import limits
-from featviz.errors import FeatvizError, log
-from featviz.images.photo_set import Photos, PhotoSet
+from featviz.errors import FeatvizError
+from featviz.images.figures import as_html, captioned
+from featviz.images.photo_set import Photos
+from featviz.images.pictures import cropped, to_image
+from featviz.kinds.exemplars import Evidence
 from featviz.network import Network, check_network
-from featviz.network.devices.choice import is_host
-from featviz.objectives import Objective, Unit, channel
+from featviz.objectives import Objective, Unit
 from featviz.objectives.objective import check_objective
-from featviz.objectives.scorer import means_on, read_layers
-from featviz.progress import Advance
-from featviz.scan.evidence import Exemplars
-from featviz.scan.passes import scan
+from featviz.objectives.scorer import read_layers
+from featviz.scan.evidence_tally import EvidenceTally
+from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.regions import lies_on_picture
-from featviz.scan.tally import Tally
-from featviz.schema import OR_AUTO, checked
-from featviz.store import is_own
+from featviz.schema import checked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exemplars(Evidence):
+    """A unit's evidence, with the unit."""
+
+    layer: str
+    channel: int | None
+    title: str = field(repr=False)
+    # Gives the photos of these indices, as the model saw them.
+    load: Callable[[Sequence[int]], Tensor] = field(repr=False, compare=False)
+
+    def _repr_html_(self) -> str:
+        note = f"The strongest of {self.count:,} photos. It fires on {self.firing_rate or 0:.0%}."
+        if not self.strongest:
+            return as_html(f"{self.layer}, {self.title}", note)
+        pairs = zip(self.load([x.index for x in self.strongest]), self.strongest, strict=True)
+        crops = (to_image(cropped(picture, photo.box)) for picture, photo in pairs)
+        captions = [f"{photo.activation:.3g}\n{photo.name}" for photo in self.strongest]
+        return as_html(f"{self.layer}, {self.title}", note, captioned(crops, captions, 8, 112))
 
 
 @dataclass(frozen=True)
 class ExemplarScan:
     """Which units and which photos, checked against the model."""
 
-    net: Network
+    scan: PhotoScan
     units: list[Unit]
-    source: PhotoSet
     top: int
-    batch_size: int
-    workers: int
 
     @classmethod
     def of(
@@ -41,10 +58,10 @@ class ExemplarScan:
         net: Network,
         objective: Objective,
         images: Photos,
-        top: int,
-        size: limits.Size | None,
-        batch_size: int | str,
-        workers: int | str,
+        top: int = 8,
+        size: limits.Size | None = None,
+        batch_size: int | str = "auto",
+        workers: int | str = "auto",
         normalized: bool = False,
     ) -> ExemplarScan:
         with check_network(net).borrow():
@@ -55,49 +72,27 @@ class ExemplarScan:
                     "Give the objective without them.",
                 )
             shape = net.reader.shape_for(read_layers(net, units), size)
-        if checked("batch_size", batch_size, Annotated[limits.BatchSize, OR_AUTO]) == "auto":
-            batch_size = 8 if is_host(net.weight.device) else 64
-        if checked("workers", workers, Annotated[limits.Workers, OR_AUTO]) == "auto":
-            # A user's dataset may not be safe to read from several threads.
-            workers = min(8, os.cpu_count() or 1) if isinstance(images, str | os.PathLike) else 0
-        undo = net.normalize.undo if normalized else None
-        source = PhotoSet(images, shape, net.preparation, is_own, undo)
-        if not normalized:  # or the photos would reach the model as they are, whatever is assumed
-            net.check_input(source)
-        return cls(
-            net, units, source, checked("top", top, limits.Top), int(batch_size), int(workers)
-        )
+        top = checked("top", top, limits.Top)
+        return cls(PhotoScan.of(net, images, shape, batch_size, workers, normalized), units, top)
 
-    def find(
-        self, units: list[Unit], advance: Advance, checkpoint: Path | None = None
-    ) -> list[Exemplars]:
-        """The exemplars of these of its units."""
-        forms: dict[object, dict[str, Unit]] = {}
+    def find(self, units: Sequence[Unit], checkpoint: Path | None = None) -> list[Evidence]:
+        """The evidence of these of its units, from one pass."""
+        net, forms = self.scan.net, dict[object, dict[str, Unit]]()
         for unit in units:
             forms.setdefault((unit.form, unit.only is None), {})[unit.key] = unit
         tallies = []
         for alike in (list(by_key.values()) for by_key in forms.values()):
-            placed = lies_on_picture(self.net, self.net.catalog.layer(alike[0].terms[0].layer))
-            tallies.append(Tally(alike, self.top, placed, list(self.source.classes)))
-        loading = self.batch_size, self.workers
-        progress = scan(self.net, tallies, self.source, *loading, advance, checkpoint)
+            placed = lies_on_picture(net, net.catalog.layer(alike[0].terms[0].layer))
+            tallies.append(EvidenceTally(alike, self.top, placed))
         found = {
-            (unit.layer, unit.key): result
-            for tally, states in zip(tallies, progress.states, strict=True)
-            for unit, result in zip(
-                tally.units, tally.results(states, self.source.name), strict=True
+            (unit.layer, unit.key): evidence
+            for tally, states in zip(tallies, self.scan.run(tallies, checkpoint), strict=True)
+            for unit, evidence in zip(
+                tally.units, tally.results(states, self.scan.photos), strict=True
             )
         }
-        return [replace(found[x.layer, x.key], load=self.source.pictures) for x in units]
+        return [found[unit.layer, unit.key] for unit in units]
 
-
-def top_channel(search: ExemplarScan) -> Objective:
-    """The channel of the search's layer that responds most to its first photo."""
-    net, layer = search.net, search.units[0].layer
-    photo = dict(search.source.pick([0]))[0]
-    if isinstance(photo, str):
-        raise FeatvizError(f"images: '{search.source.name(0)}' is {photo}.")
-    objective = channel(layer, int(means_on(net, photo, layer).argmax()))
-    (unit,) = objective.units(net)
-    log.info(f"the top of {layer} is {unit.channel}" + (f" ({unit.label})" if unit.label else ""))
-    return objective
+    def with_unit(self, unit: Unit, evidence: Evidence) -> Exemplars:
+        names = {name: getattr(unit, name) for name in ("layer", "channel", "title")}
+        return Exemplars(**vars(evidence) | names, load=self.scan.photos.pictures)

@@ -22,7 +22,9 @@ from featviz.network.devices.choice import is_host
 from featviz.network.devices.placement import StraysMoved
 from featviz.network.naming.logits import before_squashing
 from featviz.network.outputs import WHOLE, floats_in
+from featviz.objectives import Unit, channel
 from featviz.objectives.channels import Channels, select
+from featviz.objectives.scorer import means_on
 from featviz.objectives.terms import channel_means
 from featviz.schema import Real, checked
 
@@ -81,12 +83,24 @@ def gradient(
         spread = checked("noise", noise, Real, ge=0) * (high - low).view(
             -1, *[1] * len(inputs.shape[1:])
         )
-        generator, total = torch.Generator().manual_seed(seed), torch.zeros(())
+        generator, total = (
+            torch.Generator().manual_seed(checked("seed", seed, limits.Seed)),
+            torch.zeros(()),
+        )
         for _ in range(smooth):
             # The same draws for each input, so that none depends on its place in the batch.
             noisy = inputs + spread * torch.randn(inputs.shape[1:], generator=generator).to(inputs)
             total = total + one(noisy)
         return total / smooth
+
+
+def top_unit(net: Network, picture: Tensor, layer: str) -> Unit:
+    """The channel that responds most to a picture in 0..1. A lone logit has the winner's label."""
+    means = means_on(net, picture, layer)
+    (top,) = channel(layer, int(means.argmax())).units(net)
+    if top.label and top_signs(net, net.catalog.layer(layer), means[None]) < 0:
+        return dataclasses.replace(top, label=(net.labels or net.own_labels or [top.label])[0])
+    return top
 
 
 def jacobian(model: nn.Module | Network, inputs: Tensor, *, layer: str | None = None) -> Tensor:

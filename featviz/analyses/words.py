@@ -9,35 +9,40 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-import safetensors.torch
 import torch
 import torch.nn.functional as F
 from huggingface_hub import cached_assets_path
 from torch import Tensor
 
 from featviz import limits
+from featviz.analyses.exemplars import Exemplars
 from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, log, plural
 from featviz.images.pictures import cropped, fits_png
 from featviz.images.resampling import resize
+from featviz.kinds.exemplars import Evidence, Exemplar
+from featviz.kinds.words import Suggestion
 from featviz.models import load
 from featviz.models.labels import read_text
 from featviz.network import Network
-from featviz.objectives.text_tower import embed_texts, pooled
+from featviz.objectives.text_tower import embed_texts, pooled, tokens_of
 from featviz.result import Result
-from featviz.scan.evidence import Exemplars
 from featviz.store.files import write_all
+from featviz.store.own_results import encode_tensors, read_tensors
 
+T = TypeVar("T")
 Words = str | os.PathLike[str] | Sequence[str] | None
 DESCRIBER = "google/siglip-base-patch16-224"
 MOST_CROPS = 6
 FEWEST_PEERS, MOST_PEERS = 8, 32  # the units whose mean stands for their layer
 _TEMPLATE = "a photo of a {}."
 _LISTED = 10
+_SHOWN, _SURE, _LIKELY = 5, 0.15, 0.04  # words, and the least probability of the first and the rest
 _MOST_REMEMBERED = 4096  # embeddings of crops, which units often share
 _EMPHASIS = 3  # a crop weighs as this power of its activation above the unit's mean
 _LEAST_WEIGHT = 1e-3  # so that a unit with one strong photo still has pairs to compare
@@ -47,6 +52,7 @@ class Description(list[tuple[str, float]]):
     """Words with their probabilities among the vocabulary, best first."""
 
     clarity: float | None = None  # how alike the unit's crops are
+    mixed: bool = False  # that is no more than the crops of different units are
 
 
 @dataclass(frozen=True)
@@ -61,16 +67,13 @@ class Crops:
             raise FeatvizError(f"only gray and RGB pictures can be described, not {shape}.")
 
     @classmethod
-    def of_crops(
-        cls,
-        photos: Sequence[Tensor],
-        boxes: Sequence[Sequence[float] | None],
-        excesses: Sequence[float],
-    ) -> Crops:
-        weights = [
-            (max(x, 0) / excesses[0]) ** _EMPHASIS if excesses[0] > 0 else 1 for x in excesses
-        ]
-        return cls([cropped(*pair) for pair in zip(photos, boxes, strict=True)], weights)
+    def of(cls, evidence: Evidence, load: Callable[[list[Exemplar]], Sequence[Tensor]]) -> Crops:
+        best = evidence.strongest[:MOST_CROPS]
+        excesses = [max(photo.activation - (evidence.mean or 0), 0) for photo in best]
+        weights = [(x / excesses[0]) ** _EMPHASIS if excesses[0] else 1 for x in excesses]
+        return cls(
+            [cropped(x, photo.box) for x, photo in zip(load(best), best, strict=True)], weights
+        )
 
 
 @dataclass(frozen=True)
@@ -79,13 +82,22 @@ class Embedded:
     clarity: float | None
 
 
+@dataclass(frozen=True)
+class Peers:
+    """What a layer's units share, and how alike the best crops of different ones are."""
+
+    shared: Tensor | None = None
+    unrelated: float = -torch.inf
+
+
 def describe(
     results: Sequence[Result | Exemplars], words: Words = None, *, describer: str = DESCRIBER
 ) -> list[Description]:
     """Suggest words for units: for each, `[(word, score), ...]`, best first.
 
     A score is the describer's probability for that word among all of them. The list of a unit with
-    photos also has a `clarity`. With eight or more units of a layer, what they share is left out.
+    photos also has a `clarity`, and is `mixed` if its crops are unrelated.
+    With eight or more units of a layer, what they share is left out.
 
     Args:
         results: What `render`, `read_results` or `exemplars` returned.
@@ -97,16 +109,24 @@ def describe(
     ):
         raise FeatvizError("describe() takes a list of results, from fv.render or fv.exemplars.")
     model = Describer(describer, read_words(words))
-    looks, groups = [_look(result) for result in results], [(x.layer, type(x)) for x in results]
-    found = [model.embed(look) if look else None for look in looks]
-    shared = {
-        group: shared_part([x for x, own in zip(found, groups, strict=True) if x and own == group])
-        for group in set(groups)
-    }
-    return [
-        model.words(x, shared[g]) if x else Description()
-        for x, g in zip(found, groups, strict=True)
-    ]
+    groups: dict[object, list[Crops]] = {}
+    shown = [((x.layer, type(x)), _crops_of(x)) for x in results]
+    for group, crops in shown:
+        groups.setdefault(group, []).extend([crops] if crops else [])
+    peers = {group: model.peers(spread_over(alike)) for group, alike in groups.items()}
+    return [model.words(crops, peers[group]) if crops else Description() for group, crops in shown]
+
+
+def spread_over(units: Sequence[T]) -> Sequence[T]:
+    """Those of a layer's units that stand for it. Too few stand for nothing."""
+    return units[:: -(-len(units) // MOST_PEERS)] if len(units) >= FEWEST_PEERS else []
+
+
+def suggestion_from(found: Description, crops: Crops, described_from: str) -> Suggestion:
+    """The words that a page shows: none, unless the describer is sure enough of the first."""
+    likely = [(word, round(score, 3)) for word, score in found[:_SHOWN] if score >= _LIKELY]
+    sure, count = likely if found[0][1] >= _SURE else [], len(crops.pictures)
+    return Suggestion(sure, found[0][1], found.clarity, found.mixed, described_from, count)
 
 
 def read_words(words: Words) -> list[str]:
@@ -124,11 +144,6 @@ def read_words(words: Words) -> list[str]:
     return listed
 
 
-def shared_part(peers: Sequence[Embedded]) -> Tensor | None:
-    """The mean of a layer's units, if there are enough of them to stand for it."""
-    return torch.stack([x.mean for x in peers]).mean(0) if len(peers) >= FEWEST_PEERS else None
-
-
 class Describer:
     """An image-text model with a vocabulary. It is loaded when it is first needed."""
 
@@ -143,24 +158,27 @@ class Describer:
         return net
 
     @functools.cached_property
+    def identity(self) -> str:
+        """A digest of its weights, its input, and how it cuts words into tokens."""
+        return digest(self.net.settings(), tokens_of(self.net.module, self.vocabulary))
+
+    @functools.cached_property
     def vectors(self) -> Tensor:
         """Each word's embedding. They are computed once for a model, and kept on disk."""
         model, prompts = self.net.module, [_TEMPLATE.format(word) for word in self.vocabulary]
-        # The ends of each tensor tell weights apart, and are quick to hash.
-        weights = [tensor.flatten()[-64:] for tensor in model.state_dict().values()]
-        file = cached_assets_path("featviz") / f"words-{digest(weights, prompts)}.safetensors"
-        if not file.is_file():
+        file = cached_assets_path("featviz") / f"words-{digest(self.identity, prompts)}.safetensors"
+        if (kept := read_tensors(file)) is None:
             log.info(f"embedding {plural(len(prompts), 'word')}, once for this describer")
-            content = safetensors.torch.save({"words": embed_texts(model, prompts)})
-            write_all({file: content}, file.parent)
-        return safetensors.torch.load_file(file)["words"]
+            kept = {"words": embed_texts(model, prompts)}
+            write_all({file: encode_tensors(kept)}, file.parent)
+        return kept["words"]
 
     @torch.no_grad()
-    def embed(self, look: Crops) -> Embedded:
-        net, keys = self.net, [digest(picture) for picture in look.pictures]
+    def embed(self, crops: Crops) -> Embedded:
+        net, keys = self.net, [digest(picture) for picture in crops.pictures]
         if len(self._seen) > _MOST_REMEMBERED:
             self._seen.clear()
-        new = {key: x for key, x in zip(keys, look.pictures, strict=True) if key not in self._seen}
+        new = {key: x for key, x in zip(keys, crops.pictures, strict=True) if key not in self._seen}
         if new:
             sized = [
                 resize(x.expand(3, -1, -1)[None], net.shape[1:], cubic=True) for x in new.values()
@@ -169,30 +187,37 @@ class Describer:
             features = net.module.get_image_features(pixel_values=inputs)  # type: ignore[operator]
             self._seen |= dict(zip(new, pooled(features), strict=True))
         vectors = torch.stack([self._seen[key] for key in keys])
-        weights = torch.tensor(look.weights).float().clamp(min=_LEAST_WEIGHT)
+        weights = torch.tensor(crops.weights).float().clamp(min=_LEAST_WEIGHT)
         pairs = weights.outer(weights).triu(1)
         cosine = (pairs * (vectors @ vectors.T)).sum() / pairs.sum()
         clarity = float(cosine) if len(keys) > 1 else None
         return Embedded(F.normalize(weights @ vectors, dim=0), clarity)
 
-    def words(self, unit: Embedded, shared: Tensor | None) -> Description:
-        own = unit.mean if shared is None else unit.mean - shared
+    def peers(self, units: Sequence[Crops]) -> Peers:
+        if not units:
+            return Peers()
+        shared = torch.stack([self.embed(crops).mean for crops in units]).mean(0)
+        firsts = Crops([crops.pictures[0] for crops in units], [1] * len(units))
+        return Peers(shared, self.embed(firsts).clarity or 0)
+
+    def words(self, crops: Crops, peers: Peers) -> Description:
+        unit = self.embed(crops)
+        own = unit.mean if peers.shared is None else unit.mean - peers.shared
         scale = getattr(self.net.module, "logit_scale", torch.tensor(4.6)).detach().exp().item()
         best = (scale * self.vectors @ own).softmax(0).topk(min(_LISTED, len(self.vocabulary)))
+        if not best.values.isfinite().all():
+            raise FeatvizError(f"the describer {self.repo} gives NaN or infinite embeddings.")
         names = (self.vocabulary[index] for index in best.indices.tolist())
         description = Description(zip(names, best.values.tolist(), strict=True))
         description.clarity = unit.clarity
+        description.mixed = unit.clarity is not None and unit.clarity <= peers.unrelated
         return description
 
 
-def _look(result: Result | Exemplars) -> Crops | None:
+def _crops_of(result: Result | Exemplars) -> Crops | None:
     """None for a unit that has nothing to show."""
     if isinstance(result, Result):
         return None if result.status == "failed" else Crops([result.image], [1])
-    best = result.strongest[:MOST_CROPS]
-    if not best or result.load is None:
+    if not result.strongest:
         return None
-    excesses = [photo.activation - (result.mean or 0) for photo in best]
-    return Crops.of_crops(
-        list(result.load([x.index for x in best])), [x.box for x in best], excesses
-    )
+    return Crops.of(result, lambda best: list(result.load([photo.index for photo in best])))

@@ -8,14 +8,16 @@ from pathlib import Path
 import hydra
 import torch
 
-from featviz import questions
+from featviz import facts, questions
 from featviz.cli.launchers import COMMAND
 from featviz.cli.settings import Input, Settings
 from featviz.errors import FeatvizError, log
 from featviz.images.photo_set import PhotoSet
-from featviz.models import load
+from featviz.models import load, user_code
 from featviz.models.origin import PRESETS
 from featviz.network import Network
+from featviz.objectives import expressions
+from featviz.objectives.removal import remove_terms
 from featviz.store import is_own
 
 _loaded: dict[str, Network] = {}  # the last model, for the next job of a sweep
@@ -43,15 +45,21 @@ def network_of(settings: Settings) -> Network:
                 net.check_input(PhotoSet(settings.images, net.shape, net.preparation, is_own))
         _loaded[key] = net
         log.info(f"loaded {net.name} on {net.device}")
-    return _loaded[key]
+    net = _loaded[key]
+    if settings.remove is None:
+        return net
+    listed = expressions.parse_list(settings.remove, lambda spec: user_code.find(spec)[0])
+    with net.borrow():
+        terms = [x for objective in listed for unit in objective.units(net) for x in unit.terms]
+    edited = remove_terms(net, terms)
+    log.info(f"removed: {edited.facts[facts.REMOVED].value}")
+    return edited
 
 
 def other_settings(settings: Settings) -> Settings:
     """The keys of the model that `against=` names."""
-    against, own = (
-        settings.against,
-        dict.fromkeys(["weights", "weights_key", "name", "label_order"]),
-    )
+    against = settings.against
+    own = dict.fromkeys(["weights", "weights_key", "name", "label_order", "labels", "remove"])
     if against is None:
         raise FeatvizError(
             "task=compare needs a model to compare with.",
@@ -59,31 +67,28 @@ def other_settings(settings: Settings) -> Settings:
         )
     changes: dict[str, object]
     if against == "pretrained":
-        if settings.model not in PRESETS and not settings.model.startswith(
-            ("timm:", "torchvision:", "hf:")
-        ):
+        if not _is_from_hub(settings.model):
             raise FeatvizError(
                 f"{settings.model} has no pretrained weights.", "Give against=CHECKPOINT."
             )
         arguments = {
             k: x for k, x in settings.model_args.items() if k not in ("num_classes", "num_labels")
         }
-        changes = {"labels": None, "model_args": arguments}
+        changes = {"model_args": arguments}
     elif Path(against).expanduser().is_file() or not (against in PRESETS or ":" in against):
         is_whole = Path(settings.model).is_file() and not settings.model.endswith(".py")
-        changes = {"model" if is_whole else "weights": against, "labels": None}
+        changes = {"model" if is_whole else "weights": against}
     else:
-        changes = {
-            "model": against,
-            "model_args": {},
-            "labels": None,
-            "forward": None,
-            "layout": None,
-        }
-        changes["input"] = settings.input if ".py:" in against else Input()
-        untrained = ".py:" in against and settings.weights == "none"
+        changes = {"model": against, "model_args": {}, "forward": None, "layout": None}
+        changes["input"] = Input() if _is_from_hub(against) else settings.input
+        untrained = not _is_from_hub(against) and settings.weights == "none"
         changes["weights"] = settings.against_weights or ("none" if untrained else None)
     if settings.against_weights and changes.get("weights") != settings.against_weights:
         raise FeatvizError("against_weights= is for another model string.", "Leave it out.")
     skipped = settings.weights_skip if changes.get("weights") == against else ()
     return settings.model_copy(update=own | changes | {"weights_skip": skipped})
+
+
+def _is_from_hub(model: str) -> bool:
+    """Such a model brings its own weights and input."""
+    return model in PRESETS or model.startswith(("timm:", "torchvision:", "hf:"))

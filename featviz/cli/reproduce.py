@@ -11,22 +11,32 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from featviz import methods, shell
 from featviz.cli.objective import is_expression
-from featviz.cli.settings import TEXT_KEYS, Settings, read_by
+from featviz.cli.settings import TEXT_KEYS, UNIT_KEYS, Settings, read_by
 from featviz.network import Network
 from featviz.privacy import publishable
+from featviz.runner.destination import Commands
 from featviz.runner.task import Target
 
 _LEFT_OUT = {"layer", "channel", "method", "shard", "shards", "redo", "dry_run", "device", "only"}
 _LEFT_OUT |= {"batch_size", "workers", "verbose"}
 
 
-def command_maker(
-    settings: Settings, net: Network | None, *, alone: bool = False
-) -> Callable[[Target], str]:
-    """A function that gives the command that makes one unit again, in the same folder.
+def commands_for(settings: Settings, net: Network | None, *, is_own: bool, alone: bool) -> Commands:
+    """The commands of a run that these settings fill.
 
-    `alone` is for circuits that have no graph, which a selection of one unit would get.
+    A run that `is_own` is the user's task. Any other holds plain channels too, whatever objective
+    the keys describe. `alone` is for circuits without a graph, which one unit would get.
     """
+    plain = settings if is_own else settings.model_copy(update=dict.fromkeys(UNIT_KEYS))
+    of_unit, of_channel = (_command_maker(x, net, alone) for x in (settings, plain))
+    return Commands(
+        lambda target: (of_channel if target.key.isdigit() else of_unit)(target),
+        None if net is None else _model_command(settings, net),
+    )
+
+
+def _command_maker(settings: Settings, net: Network | None, alone: bool) -> Callable[[Target], str]:
+    """A function that gives the command that makes one unit again, in the same folder."""
     words, as_typed = _words(settings, net), _selection(settings)
     # A layout is part of the folder's hash, together with the names that it was given for.
     pinned = settings.layout is not None and as_typed.get("layer")
@@ -50,7 +60,7 @@ def command_maker(
     return command
 
 
-def model_command(settings: Settings, net: Network | None) -> str:
+def _model_command(settings: Settings, net: Network | None) -> str:
     """The start of a command for the same model and folder, to which a page adds a task."""
     shared = {
         key for key in Settings.model_fields if (use := read_by(key)) and "layers" in use.tasks

@@ -13,23 +13,15 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from featviz import limits
 from featviz.errors import FeatvizError
-from featviz.schema import ONE_OR_MORE, OR_AUTO, Flag, Real, Schema, Text, checked, one_of
+from featviz.schema import ONE_OR_MORE, OR_AUTO, Flag, Real, Schema, Text, checked, choice, one_of
 
-Task = Literal[
-    "render",
-    "layers",
-    "gallery",
-    "gradients",
-    "exemplars",
-    "circuits",
-    "describe",
-    "compare",
-    "atlas",
-]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
-_DRAWING, _SCANNING = ("render", "circuits", "compare", "atlas"), ("exemplars", "circuits")
-_RUNNING = (*_DRAWING, "gradients", "exemplars")
+# The tasks, by the groups of keys that they read.
+_DRAWING = ("render", "circuits", "compare", "atlas")
+_SCANNING = ("exemplars", "circuits")
+_RUNNING = tuple(dict.fromkeys((*_DRAWING, "gradients", *_SCANNING)))
 _STORING, _WITH_MODEL = (*_RUNNING, "describe"), (*_RUNNING, "layers")
+TASKS = (*_STORING, "layers", "gallery")
 
 # The keys that make the units something else than plain channels.
 UNIT_KEYS = ("objective", "at", "directions", "token", "pool", "head", "text", "sae", "k")
@@ -73,10 +65,8 @@ class Input(Schema):
 
 
 class Settings(Schema):
-    task: Annotated[Task, one_of(Task)] = _key(
-        "render",
-        "`render`, `layers`, `gallery`, `gradients`, `exemplars`, `circuits`, `describe`, "
-        "`compare` or `atlas`",
+    task: Annotated[str, BeforeValidator(lambda name: choice("task", name, TASKS))] = _key(
+        "render", ", ".join(f"`{name}`" for name in TASKS)
     )
 
     model: Annotated[Text, _MODEL, _TEXT] = _key(
@@ -110,6 +100,9 @@ class Settings(Schema):
     )
     layout: Annotated[Text | None, _MODEL, _TEXT] = _key(
         None, "The chosen layers' axes, such as `BTC`, where they can't be told"
+    )
+    remove: Annotated[Text | None, ReadBy((*_WITH_MODEL, "describe")), _TEXT] = _key(
+        None, "Units to switch off first, such as `channel(conv4,3)+head(blocks.2.attn,0-1)`"
     )
     input: Annotated[Input, _MODEL] = Input()
 
@@ -165,7 +158,7 @@ class Settings(Schema):
     steps: Annotated[limits.Steps | None, _DRAW] = _key(
         None, "Steps in total, shared out over the stages"
     )
-    seed: Annotated[limits.Count, ReadBy((*_DRAWING, "gradients"))] = _key(
+    seed: Annotated[limits.Seed, ReadBy((*_DRAWING, "gradients"))] = _key(
         0, "Chooses the random numbers"
     )
     gray: Annotated[Flag, _WHAT] = _key(False, "Draw without colour")
@@ -211,9 +204,9 @@ class Settings(Schema):
     precision: Annotated[Precision, one_of(Precision), _DRAW] = _key(
         "auto", "What the steps run in: `fp32`, `bf16` or `fp16`"
     )
-    batch_size: Annotated[limits.BatchSize, OR_AUTO, ReadBy((*_DRAWING, "exemplars"))] = _key(
-        "auto", "Pictures or photos that pass through the model at once"
-    )
+    batch_size: Annotated[
+        limits.BatchSize, OR_AUTO, ReadBy(tuple(dict.fromkeys((*_DRAWING, *_SCANNING))))
+    ] = _key("auto", "Pictures or photos that pass through the model at once")
     out: Annotated[Text, ReadBy((*_STORING, "gallery")), _TEXT] = _key(
         "outputs", "The gallery's folder. Open its `index.html`"
     )

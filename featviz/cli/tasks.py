@@ -1,179 +1,191 @@
-"""The table of tasks that need a model. Importing this imports torch."""
+"""Builds each task that needs a model from its keys, and runs it. Importing this imports torch."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
+import shlex
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from featviz import methods
-from featviz.analyses.exemplars import ExemplarScan, top_channel
+from featviz import limits, methods
+from featviz.analyses.atlas import icon_size, mappable
+from featviz.analyses.circuits import GRAPH_LEVELS, GRAPH_WIDTH, Measuring
+from featviz.analyses.comparison import shared_scan
+from featviz.analyses.exemplars import ExemplarScan
+from featviz.analyses.gradients import top_unit
+from featviz.analyses.photo_gradients import PhotoGradients
 from featviz.analyses.words import DESCRIBER, Describer, read_words
 from featviz.cli.networks import network_of, other_settings
 from featviz.cli.objective import is_expression, objective_of
-from featviz.cli.reproduce import command_maker, model_command
+from featviz.cli.reproduce import commands_for
 from featviz.cli.settings import UNIT_KEYS, Settings
-from featviz.errors import FeatvizError, log, plural
+from featviz.errors import FeatvizError, closest, log, plural
 from featviz.gallery.layers import unit_url
-from featviz.images.photo_set import PhotoSet
 from featviz.network import Network
 from featviz.objectives import Objective, channel
 from featviz.objectives.channels import has_label
+from featviz.objectives.objective import Selection
 from featviz.optimize.request import Request
 from featviz.privacy import publishable
-from featviz.runner.destination import Destination, Shard
-from featviz.runner.running import Summary, run_task
-from featviz.store import is_own
-from featviz.tasks.atlas import ICON_SIZE, AtlasTask
-from featviz.tasks.circuits import MOST_WITH_GRAPH, CircuitsTask, run_circuits
+from featviz.runner.destination import Commands, Destination, Shard
+from featviz.runner.running import run_task
+from featviz.runner.task import Task
+from featviz.scan.photo_scan import PhotoScan, photos_at_once
+from featviz.store.evidence import best_units, runs_by_model
+from featviz.tasks.atlas import AtlasTask
+from featviz.tasks.circuits import CircuitsTask
 from featviz.tasks.compare import CompareTask
-from featviz.tasks.describe import describe_tasks
+from featviz.tasks.describe import DescribeTask
 from featviz.tasks.exemplars import ExemplarsTask
 from featviz.tasks.gradients import GradientsTask
 from featviz.tasks.render import RenderTask
 
-
-def _request(settings: Settings, net: Network) -> Request:
-    switches = {key: True for key in ("minimize", "gray", "transparency") if getattr(settings, key)}
-    names = "size", "steps", "seed", "images", "batch_size", "animate"
-    options = {name: getattr(settings, name) for name in names}
-    return Request.of(net, methods.load(settings.method, **switches), **options)
+_MOST_WITH_GRAPH = 8  # a larger selection of circuits gets its lists alone
 
 
-def _objective(settings: Settings, net: Network, channel: object = None) -> Objective:
-    """`channel` stands in where the keys would name channels, and name none."""
-    names_own = is_expression(settings.objective) or settings.text is not None
-    layer = None if names_own else _layer(settings, net)
-    has_channels = not names_own and settings.objective != "layer" and settings.head is None
-    if settings.channel is None and has_channels:
-        settings = settings.model_copy(update={"channel": channel})
-    return objective_of(settings, layer)
+class Job:
+    """One job's keys, and the models that it has loaded. Those stay borrowed until it ends."""
 
+    def __init__(self, settings: Settings, borrowing: contextlib.ExitStack) -> None:
+        self.settings, self._borrowing = settings, borrowing
+        self._keys: dict[Network, Settings] = {}
 
-def _search(settings: Settings, net: Network, objective: Objective) -> ExemplarScan:
-    options = settings.top, settings.size, settings.batch_size, settings.workers
-    return ExemplarScan.of(net, objective, _images(settings), *options)
+    def network(self, settings: Settings | None = None) -> Network:
+        net = network_of(settings or self.settings)
+        self._borrowing.enter_context(net.borrow())
+        self._keys[net] = settings or self.settings
+        return net
 
-
-def _render(settings: Settings) -> Summary:
-    methods.load(settings.method)  # its mistakes show before the model is loaded
-    net = network_of(settings)
-    task = RenderTask(_request(settings, net), _objective(settings, net))
-    return run_task(task, destination_of(settings, net))[0]
-
-
-def _gradients(settings: Settings) -> Summary:
-    images, net = _images(settings), network_of(settings)
-    options = {name: getattr(settings, name) for name in ("size", "guided", "smooth", "seed")}
-    task = GradientsTask(net, images, settings.layer, settings.channel, **options)
-    return run_task(task, destination_of(settings, net))[0]
-
-
-def _exemplars(settings: Settings) -> Summary:
-    _images(settings)
-    net = network_of(settings)
-    task = ExemplarsTask(_search(settings, net, _objective(settings, net, "all")))
-    return run_task(task, destination_of(settings, net))[0]
-
-
-def _circuits(settings: Settings) -> Summary:
-    net = network_of(settings)
-    request = _request(settings.for_task("render"), net)
-    with net.borrow():
-        is_photo = settings.images is not None and Path(settings.images).expanduser().is_file()
-        if is_photo and settings.channel is None and not settings.changed().keys() & UNIT_KEYS:
-            objective = top_channel(_search(settings, net, channel(settings.layer, 0)))
-        else:
-            objective = _objective(settings, net)
-        search = _search(settings, net, objective) if settings.images else None
-        units = list(objective.units(net))
-
-    alone = (settings.only or "").rpartition("/")[2].isdigit()
-    has_graph = len(units) <= MOST_WITH_GRAPH and not alone
-
-    def destinations(task: str) -> Destination:
-        if task == "circuits":
-            return destination_of(settings, net, alone=not has_graph)
-        if task == "nodes":
-            return destination_of(
-                settings.model_copy(update={"source": None}), net, handed_on=True, alone=True
+    def request(self, net: Network, size: int | None = None) -> Request:
+        """How this network's pictures are drawn."""
+        keys = self._keys[net].for_task("render")
+        is_measured = self.settings.task != "render" and not (
+            self.settings.task == "circuits" and self.settings.images
+        )
+        if keys.steps == 0 and is_measured:
+            raise FeatvizError(
+                f"task={self.settings.task} needs drawn pictures.", "Leave out steps=0."
             )
-        return destination_of(settings.for_task(task), net, handed_on=True)
+        switches = {key: True for key in ("minimize", "gray", "transparency") if getattr(keys, key)}
+        options = {
+            x: getattr(keys, x) for x in ("steps", "seed", "images", "batch_size", "animate")
+        }
+        return Request.of(net, methods.load(keys.method, **switches), keys.size or size, **options)
 
-    task = CircuitsTask(request, search, units, settings.source, has_graph, destinations)
-    summary = run_circuits(task)
-    if len(units) == 1 and not settings.dry_run:
-        log.info(f"circuit: {unit_url(summary.folder, units[0].layer, units[0].key)}")
-    return summary
+    def objective(self, net: Network, channels: object = None) -> Objective:
+        """`channels` stand in where the keys would name channels, and name none."""
+        keys = self.settings
+        names_own = is_expression(keys.objective) or keys.text is not None
+        layer = None if names_own else _layer(keys, net)
+        has_channels = not names_own and keys.objective != "layer" and keys.head is None
+        if keys.channel is None and has_channels:
+            keys = keys.model_copy(update={"channel": channels})
+        return objective_of(keys, layer)
+
+    def search(self, net: Network, objective: Objective) -> ExemplarScan:
+        keys = self.settings
+        options = keys.top, keys.size, keys.batch_size, keys.workers
+        return ExemplarScan.of(net, objective, _images(keys), *options)
+
+    def commands(self, task: Task[Any], *, is_own: bool) -> Commands:
+        net = task.net if isinstance(task.net, Network) else None
+        keys = (self._keys[net] if net else self.settings).for_task(task.kind.task)
+        alone = isinstance(task, CircuitsTask) and not task.measuring.has_graph
+        keys = keys if is_own else keys.model_copy(update={"source": None})
+        return commands_for(keys, net, is_own=is_own, alone=alone)
 
 
-def _describe(settings: Settings) -> Summary:
-    describer = Describer(
-        settings.describer or DESCRIBER, read_words(settings.words), settings.device
-    )
-    about: dict[str, object] = {
-        x: publishable(x, y) for x in ("words", "describer") if (y := getattr(settings, x))
-    }
-    destination = dataclasses.replace(destination_of(settings), model_command=None)
-    tasks = describe_tasks(destination.out, describer, settings.layers, settings.channel, about)
-    return [run_task(task, destination)[0] for task in tasks][-1]
+def _render(job: Job) -> list[Task[Any]]:
+    methods.load(job.settings.method)  # its mistakes show before the model is loaded
+    net = job.network()
+    return [RenderTask(job.request(net), Selection(job.objective(net), net))]
 
 
-def _compare(settings: Settings) -> Summary:
-    drawing, against = settings.for_task("render"), other_settings(settings).for_task("render")
+def _gradients(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    search = job.search(net, channel(keys.layer, 0 if keys.channel is None else keys.channel))
+    limits.selection((search.scan.photos.count or 0) * len(search.units))
+    options = {name: getattr(keys, name) for name in ("guided", "smooth", "seed")}
+    of_top = keys.channel is None
+    return [GradientsTask(PhotoGradients(net, search.scan.photos, search.units, of_top, options))]
+
+
+def _exemplars(job: Job) -> list[Task[Any]]:
+    net = job.network()
+    return [ExemplarsTask(job.search(net, job.objective(net, "all")))]
+
+
+def _circuits(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    is_photo = keys.images is not None and Path(keys.images).expanduser().is_file()
+    if is_photo and keys.channel is None and not keys.changed().keys() & UNIT_KEYS:
+        first = job.search(net, channel(keys.layer, 0))
+        top = top_unit(net, first.scan.photos.first(), first.units[0].layer)
+        log.info(f"the top of {top.layer} is {top.channel}" + f" ({top.label})" * bool(top.label))
+        objective = channel(top.layer, top.channel or 0)
+    else:
+        objective = job.objective(net)
+    search = job.search(net, objective) if keys.images else None
+    units = list(objective.units(net))
+    is_alone = (keys.only or "").rpartition("/")[2].isdigit()
+    has_graph = len(units) <= _MOST_WITH_GRAPH and not is_alone
+    if has_graph and keys.dry_run:
+        most = len(units) * (GRAPH_LEVELS * GRAPH_WIDTH + 1)
+        log.info(f"the graph will take up to {plural(most, 'picture')}")
+    measuring = Measuring(net, keys.source, has_graph, photos_at_once(net, keys.batch_size))
+    return [CircuitsTask(units, measuring, job.request(net), search)]
+
+
+def _describe(job: Job) -> list[Task[Any]]:
+    keys = job.settings
+    describer = Describer(keys.describer or DESCRIBER, read_words(keys.words), keys.device)
+    about = {x: publishable(x, y) for x in ("words", "describer") if (y := getattr(keys, x))}
+    models = runs_by_model(Path(keys.out).expanduser())
+    if keys.remove is not None:  # only the models that were edited so
+        word = f"remove={publishable('remove', keys.remove)}"
+        models = [x for x in models if any(word in shlex.split(y.info.command or "") for y in x)]
+    found = filter(None, (best_units(runs, keys.layers) for runs in models))
+    tasks = [DescribeTask(units, keys.channel, describer, about) for units in found]
+    if not (tasks := [task for task in tasks if any(task.items())]):
+        stored = [name for runs in models for run in runs for name in run.filled_layers()]
+        raise FeatvizError(
+            f"'{keys.out}' has no pictures or photos of {', '.join(keys.layers) or 'any unit'}.",
+            closest(keys.layers[0], stored) if keys.layers else "",
+            "Draw some first, or scan photos with task=exemplars.",
+        )
+    return list(tasks)
+
+
+def _compare(job: Job) -> list[Task[Any]]:
+    keys, against = job.settings, other_settings(job.settings)
     try:
-        other = network_of(against)
+        other = job.network(against)
     except FeatvizError as error:
         advice = "Where that model is another class, against_weights= takes the place of weights=."
-        raise FeatvizError(f"against={settings.against}: {error}", advice) from error
-    net = network_of(settings)
-    with net.borrow(), other.borrow():
-        shared = [x.name for x in net.catalog.select("all") if x.name in other.probe.layers]
-        if not (settings.layer or shared):
-            raise FeatvizError(
-                "the two models have no layer's name in common.", "Name one with layer=."
-            )
-        layers = shared if settings.layer is None else settings.layer
-        units = list(
-            channel(layers, "all" if settings.channel is None else settings.channel).units(net)
+        raise FeatvizError(f"against={keys.against}: {error}", advice) from error
+    net = job.network()
+    shared = [x.name for x in net.catalog.select("all") if x.name in other.probe.layers]
+    if not (keys.layer or shared):
+        raise FeatvizError(
+            "the two models have no layer's name in common.", "Name one with layer=."
         )
-    source = (
-        PhotoSet(settings.images, net.shape, net.preparation, is_own) if settings.images else None
-    )
-
-    def destinations(request: Request) -> Destination:
-        keys = drawing if request.net is net else against
-        return destination_of(keys, request.net, handed_on=True).whole()
-
-    requests, name = (
-        (_request(drawing, net), _request(against, other)),
-        other.weights_name or other.name,
-    )
-    task = CompareTask(*requests, name, units, source, settings.top, destinations)
-    return run_task(task, destination_of(settings, net))[0]
+    objective = channel(keys.layer or shared, "all" if keys.channel is None else keys.channel)
+    scan = shared_scan(net, other, keys.images, keys.batch_size, False)
+    requests = job.request(net), job.request(other)
+    return [CompareTask(list(objective.units(net)), scan, *requests, keys.top)]
 
 
-def _atlas(settings: Settings) -> Summary:
-    _images(settings)
-    net = network_of(settings)
-    if settings.layer is None:
+def _atlas(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    if keys.layer is None:
         raise FeatvizError("task=atlas maps one layer.", "Name it, as in layer=conv4.")
-    icon = ICON_SIZE if len(net.shape) == 3 and min(net.shape[1:]) > ICON_SIZE else None
-    with net.borrow():  # a model of one fixed size would only have the icon resampled
-        fits = icon and net.reader.space_for(net.catalog.select(settings.layer), (icon, icon)) == (
-            icon,
-            icon,
-        )
-    drawing = settings.for_task("render").model_copy(
-        update={"size": settings.size or (icon if fits else None)}
-    )
-    search = _search(settings.model_copy(update={"size": None}), net, channel(settings.layer, 0))
-    return run_task(
-        AtlasTask(_request(drawing, net), search, settings.grid), destination_of(settings, net)
-    )[0]
+    layers = [mappable(net, layer.name) for layer in net.catalog.select(keys.layer)]
+    scan = PhotoScan.of(net, _images(keys), None, keys.batch_size, keys.workers)
+    return [AtlasTask(layers, scan, job.request(net, icon_size(net, layers)), keys.grid)]
 
 
-_TASKS: dict[str, Callable[[Settings], Summary]] = {
+_BUILDERS: dict[str, Callable[[Job], list[Task[Any]]]] = {
     "render": _render,
     "gradients": _gradients,
     "exemplars": _exemplars,
@@ -185,40 +197,32 @@ _TASKS: dict[str, Callable[[Settings], Summary]] = {
 
 
 def run(settings: Settings) -> None:
-    if settings.task == "layers":
-        net = network_of(settings)
-        with net.borrow():
-            log.info(repr(net.catalog.listing(settings.layer)))
-        return
-    destination_of(settings)  # a bad folder or shard shows before the model is loaded
-    summary = _TASKS[settings.task](settings)
+    with contextlib.ExitStack() as borrowing:
+        job, own = Job(settings, borrowing), list[Task[Any]]()
+        if settings.task == "layers":
+            return log.info(repr(job.network().catalog.listing(settings.layer)))
+        destination = Destination(  # a bad folder or shard shows before the model is loaded
+            Path(settings.out).expanduser(),
+            Shard(settings.shard, settings.shards),
+            settings.redo,
+            settings.dry_run,
+            settings.only,
+            settings.name,
+            lambda task: job.commands(task, is_own=task in own),
+        )
+        if settings.task in ("gradients", "exemplars", "atlas"):
+            _images(settings)
+        own += _BUILDERS[settings.task](job)
+        summaries = [run_task(task, destination) for task in own]
     if not settings.dry_run:
-        log.info(f"gallery: {(summary.folder / 'index.html').absolute()}")
-    if summary.failed:
+        if isinstance(own[0], CircuitsTask) and len(units := list(own[0].units)) == 1:
+            log.info(f"circuit: {unit_url(summaries[0].folder, units[0].layer, units[0].key)}")
+        log.info(f"gallery: {(summaries[-1].folder / 'index.html').absolute()}")
+    if failed := sum(summary.failed for summary in summaries):
         raise FeatvizError(
-            f"{plural(summary.failed, 'unit')} failed; the others are finished.",
+            f"{plural(failed, 'unit')} failed; the others are finished.",
             "The gallery gives each reason, and the same command tries them again.",
         )
-
-
-def destination_of(
-    settings: Settings, net: Network | None = None, *, handed_on: bool = False, alone: bool = False
-) -> Destination:
-    """Work that is `handed_on` has plain channels in it, whatever objective the keys describe."""
-    plain = settings.model_copy(update=dict.fromkeys(UNIT_KEYS))
-    own, of_channel = (
-        command_maker(x, net, alone=alone) for x in (settings, plain if handed_on else settings)
-    )
-    return Destination(
-        Path(settings.out).expanduser(),
-        Shard(settings.shard, settings.shards),
-        settings.redo,
-        settings.dry_run,
-        settings.only,
-        settings.name,
-        lambda target: (of_channel if target.key.isdigit() else own)(target),
-        model_command(settings, net),
-    )
 
 
 def _layer(settings: Settings, net: Network) -> str | list[str] | None:

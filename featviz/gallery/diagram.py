@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from featviz.store.records import StoredLayer
+from featviz.store.run_info import StoredLayer
 
 _FEWEST_STAGES = 4
 _LARGEST_SHARE = 0.6  # a stage with more of all layers than this is shown as its parts

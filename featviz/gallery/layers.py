@@ -8,7 +8,6 @@ import fnmatch
 import io
 import json
 import re
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -17,15 +16,15 @@ from typing import Any
 
 from featviz.errors import FeatvizError, closest
 from featviz.gallery.search import search_script
-from featviz.gallery.sheets import atlas_sheet, contact_sheet
-from featviz.store import Record, Run, runs_in
+from featviz.gallery.sheets import contact_sheet
+from featviz.kinds import Record
+from featviz.store import Run, runs_in
 from featviz.store.files import write_all
-from featviz.store.records import CellRecord, ChangeRecord
 
 SAMPLES = 24
 _COLUMNS = ("layer", "channel", "key", "title", "label", "status", "activation", "baseline")
 _SCORES = ("robustness", "selectivity", "fragile", "reason", "image", "fires")
-_UNSHOWN = {"layer", "layout", "image", "input_shape", "input_dtype", "scan", "basis"}
+_UNSHOWN = {"layer", "layout", "image", "input_shape", "input_dtype", "scan", "basis", "describer"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -38,6 +37,7 @@ class LayerSummary:
     statuses: dict[str, int]
     samples: list[dict[str, Any]]
     headline: str  # a figure for the whole layer, if its kind of record has one
+    sizes: dict[str, int]  # of its page's files, by suffix
 
     @property
     def count(self) -> int:
@@ -73,15 +73,6 @@ def export_sheets(out: Path, patterns: Sequence[str]) -> list[Path]:
     return sheets
 
 
-def _headline(records: list[Record]) -> str:
-    compared = [record for record in records if isinstance(record, ChangeRecord)]
-    changes = [record.change for record in compared if record.change is not None]
-    parts = [f"mean change {statistics.mean(changes):.3f}"] if changes else []
-    if any(record.paired != record.channel for record in compared):
-        parts.append(f"mean best match {statistics.mean(x.similarity for x in compared):.2f}")
-    return ", ".join(parts)
-
-
 def _run_title(run: Run) -> str:
     return f"{run.info.model_title} {run.info.title}"
 
@@ -89,47 +80,38 @@ def _run_title(run: Run) -> str:
 def summarize(run: Run, layer: str, *, fresh: bool) -> LayerSummary:
     """Reread the layer's records only if asked to, or if its folder has changed."""
     changed, cache = run.folder(layer).stat().st_mtime_ns, page_file(run, layer, ".summary")
-    if not fresh and all(
-        page_file(run, layer, suffix).exists() for suffix in (".js", ".csv", ".search.js")
-    ):
+    if not fresh:
         with contextlib.suppress(OSError, ValueError, TypeError):
             known = LayerSummary(**json.loads(cache.read_bytes()))
-            if known.changed == changed and known.title == _run_title(run):
+            sizes = {x: page_file(run, layer, x).stat().st_size for x in known.sizes}
+            if (known.changed, known.title, known.sizes) == (changed, _run_title(run), sizes):
                 return known
     records = sorted(run.records(layer), key=in_order)
     samples = [
         {name: getattr(record, name) for name in ("key", "title", "label", "status", "flag")}
-        | {"drawn": ".png" in record.files, "caption": getattr(record, "suggested", "")}
+        | {"drawn": ".png" in record.files, "caption": record.figure("suggested") or ""}
         for record in records[:SAMPLES]
     ]
     statuses: dict[str, int] = dict(Counter(record.flag or "ok" for record in records))
-    summary = LayerSummary(
-        layer,
-        run.folder(layer).name,
-        changed,
-        _run_title(run),
-        statuses,
-        samples,
-        _headline(records),
-    )
     files = {
-        page_file(run, layer, ".js"): _script(run, layer, records),
-        page_file(run, layer, ".csv"): _table(run, records),
-        page_file(run, layer, ".search.js"): search_script(run, layer, records),
-        cache: json.dumps(asdict(summary)).encode(),
-    }
-    if (sheet := page_file(run, layer, ".sheet.png")).exists():
-        files[sheet] = contact_sheet(run, layer, records)
-    if run.record_type is CellRecord:
-        files[page_file(run, layer, ".atlas.png")] = atlas_sheet(run, records)
-    write_all(files, run.scratch, durable=False)
+        ".js": _script(run, layer, records),
+        ".csv": _table(run, records),
+        ".search.js": search_script(run, layer, records),
+    } | run.record_type.layer_files(run, records)
+    sizes, headline = {x: len(files[x]) for x in files}, run.record_type.headline(records)
+    folder, title = run.folder(layer).name, _run_title(run)
+    summary = LayerSummary(layer, folder, changed, title, statuses, samples, headline, sizes)
+    if page_file(run, layer, ".sheet.png").exists():
+        files[".sheet.png"] = contact_sheet(run, layer, records)
+    files[".summary"] = json.dumps(asdict(summary)).encode()
+    write_all({page_file(run, layer, x): files[x] for x in files}, run.scratch, durable=False)
     return summary
 
 
 def in_order(record: Record) -> tuple[int, Any]:
     """Channels by number or rank, the others by title without a frame's weights."""
     if record.key.isdigit():
-        return 0, (-(getattr(record, record.ranked_by or "", None) or 0), int(record.key))
+        return 0, (-((record.ranked_by and record.figure(record.ranked_by)) or 0), int(record.key))
     title = record.title
     if record.key.startswith("frame-"):
         title = re.sub(r"-?[\d.]+(e[-+]\d+)?\*", "", title).replace(" - ", " + ")
@@ -139,9 +121,9 @@ def in_order(record: Record) -> tuple[int, Any]:
 def _script(run: Run, layer: str, records: list[Record]) -> bytes:
     """A script, because a page opened from file:// may not fetch JSON."""
     units = [
-        record.model_dump(exclude=_UNSHOWN, exclude_none=True)
+        record.to_json(exclude=_UNSHOWN, exclude_none=True)
         | {"files": list(record.files), "flag": record.flag}
-        | {name: getattr(record, name) for name in record.sortable}
+        | {name: record.figure(name) for name in record.sortable}
         for record in records
     ]
     data = json.dumps({"run": run.path.name, "layer": layer, "units": units}, separators=(",", ":"))
@@ -161,7 +143,7 @@ def _table(run: Run, records: list[Record]) -> bytes:
     )
     writer.writerow((*names, "flag", "model", "run", "folder"))
     writer.writerows(
-        map(cell, (*(getattr(record, name, None) for name in names), record.flag, *origin))
+        map(cell, (*(record.figure(name) for name in names), record.flag, *origin))
         for record in records
     )
     return text.getvalue().encode(errors="replace")

@@ -15,14 +15,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from featviz import shell
+from featviz import methods, shell
 from featviz.errors import FeatvizError, warn
 from featviz.gallery.diagram import stages_of
 from featviz.gallery.layers import LayerSummary, summarize
-from featviz.gallery.pages import check_free, plain_settings, put, write_index, write_run_pages
-from featviz.gallery.turns import turn
+from featviz.gallery.pages import (
+    check_free,
+    pages_version,
+    plain_settings,
+    put,
+    write_index,
+    write_run_pages,
+)
 from featviz.store import Run
 from featviz.store.run import PAGES, open_or_warn, run_files
+from featviz.store.turns import turn
 
 _MOST_PICTURED = 24  # runs of one model. Its smaller ones are listed by name
 _MOST_SAMPLES = 8
@@ -33,7 +40,7 @@ _MOST_DIFFERENCES = 4
 class Card:
     """What the pages above a run show of it."""
 
-    stamp: list[int]  # the time and size of its run.json
+    stamp: list[object]  # the time and size of its run.json, and the version of its pages
     folder: str
     model: str
     method: str
@@ -48,6 +55,7 @@ class Card:
     command: str | None
     folders: dict[str, str]  # of the layers that have results
     flags: dict[str, int]
+    reproducible: bool  # this version's methods are those that made it
     note: str = ""  # what sets it apart from the model's other runs of the same title
 
     def for_scripts(self) -> dict[str, object]:
@@ -62,6 +70,7 @@ class Card:
             "subject",
             "count",
             "command",
+            "reproducible",
         )
         title = " ".join(filter(None, [self.name and f"{self.name} ·", self.title, self.note]))
         own = {
@@ -73,7 +82,7 @@ class Card:
 
 def update(out: Path, run: Run, layers: Collection[str]) -> None:
     """Bring the gallery up to date after a job has written to these layers of a run."""
-    with turn(out):
+    with turn(out, "updating the gallery"):
         known, cards, changed = _stored_cards(out), {}, set()
         for file in run_files(out):
             place = _place(out, file.parent)
@@ -81,7 +90,9 @@ def update(out: Path, run: Run, layers: Collection[str]) -> None:
             if is_own or card is None or card.stamp != _stamp(file):
                 changed.add(place)
                 try:
-                    card = _refresh(out, file.parent, layers if is_own else ())
+                    is_outdated = card is None or card.stamp[-1] != pages_version()
+                    stale = None if is_outdated else layers if is_own else ()
+                    card = _refresh(out, file.parent, stale)
                 except FeatvizError as error:
                     if is_own:
                         raise
@@ -100,7 +111,7 @@ def rebuild(out: Path) -> Path:
             "Render some first, or name their folder with out=FOLDER.",
         )
     check_free(out)
-    with turn(out):
+    with turn(out, "updating the gallery"):
         made = {_place(out, x.parent): _refresh(out, x.parent, None) for x in run_files(out)}
         _write_overviews(out, {place: card for place, card in made.items() if card}, made)
     return out / "index.html"
@@ -111,9 +122,9 @@ def _place(out: Path, folder: Path) -> str:
     return "/".join(folder.parts[len(out.parts) :])
 
 
-def _stamp(file: Path) -> list[int]:
+def _stamp(file: Path) -> list[object]:
     status = file.stat()
-    return [status.st_mtime_ns, status.st_size]
+    return [status.st_mtime_ns, status.st_size, pages_version()]
 
 
 def _stored_cards(out: Path) -> dict[str, Card]:
@@ -141,7 +152,7 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
         [
             ({"name": x.name, "folder": x.folder}, s)
             for s in x.samples
-            if s["status"] == "ok" and s["drawn"]
+            if s["status"] == "ok" and s["drawn"] and s["flag"] != "unoptimized"
         ]
         for x in layers[:: max(len(layers) // _MOST_SAMPLES, 1)]
     )
@@ -161,6 +172,7 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
         info.command,
         {layer.name: layer.folder for layer in layers},
         dict(sum((Counter(layer.statuses) for layer in layers), Counter())),
+        info.recipe == methods.edition(),
     )
     own = card.for_scripts() | {"first_layers": [x.name for x in info.layers if x.reads_input]}
     words = [word for word in shlex.split(info.command or "") if word.startswith("out=")]
@@ -217,6 +229,7 @@ def _first_picture(filled: list[tuple[Card, LayerSummary]]) -> str | None:
     """A picture of one of a layer's units, as a path from the model's folder."""
     ranked = sorted(filled, key=lambda pair: pair[0].task != "render")
     units = ((card, layer, x) for card, layer in ranked for x in layer.samples if x["drawn"])
+    units = (found for found in units if found[2]["flag"] != "unoptimized")
     return next((f"{card.folder}/{layer.folder}/{x['key']}.png" for card, layer, x in units), None)
 
 

@@ -9,9 +9,12 @@ from typing import Any
 
 import jinja2
 
+from featviz import methods
+from featviz.digest import digest
 from featviz.errors import FeatvizError, plural
 from featviz.facts import as_table
 from featviz.gallery.layers import LayerSummary, page_file
+from featviz.kinds import KINDS
 from featviz.store import Run
 from featviz.store.files import write_all
 from featviz.store.run import ASSETS, run_files
@@ -64,7 +67,11 @@ def plain_settings(settings: Mapping[str, object]) -> dict[str, str]:
         x if isinstance(x := settings.get(k), dict) else {} for k in ("method", "model")
     )
     digests = {f"model {k}" if k == "revision" else k: str(v)[:6] for k, v in model.items()}
-    every = {**settings, **method, **digests}
+    every = {
+        k: v
+        for k, v in {**settings, **method, **digests}.items()
+        if "revision" not in k or str(v) != "0"
+    }
     return {k: str(v) for k, v in every.items() if v is not None and not isinstance(v, dict)}
 
 
@@ -73,6 +80,13 @@ def write_index(folder: Path, template: str, **values: object) -> None:
     for asset in (_HERE / "static").iterdir():
         put(folder / ASSETS / asset.name, asset.read_bytes())
     put(folder / "index.html", _render(template, **values))
+
+
+@functools.cache
+def pages_version() -> str:
+    """Pages of another version are made again, since they may promise what this one can't do."""
+    files = sorted(x for folder in ("static", "templates") for x in (_HERE / folder).iterdir())
+    return digest(files, methods.edition())
 
 
 def put(path: Path, content: bytes) -> None:
@@ -93,5 +107,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(plural=plural, facts_table=as_table, model_title=_model_title)
+    kinds = [kind.model_fields["kind"].default for kind in KINDS.values()]
+    with_panels = [kind for kind in kinds if (_HERE / "static" / f"{kind}.js").is_file()]
+    environment.globals.update(
+        kinds_with_panels=with_panels, plural=plural, facts_table=as_table, model_title=_model_title
+    )
     return environment

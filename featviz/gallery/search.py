@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 
-from featviz.store import Record, Run
-from featviz.store.records import ExemplarsRecord, WordsRecord
-
-_PHOTOS = 4
+from featviz.kinds import Record
+from featviz.store import Run
 
 
 def search_script(run: Run, layer: str, records: Sequence[Record]) -> bytes:
@@ -31,12 +28,7 @@ def index_script(run: str, layer: str, rows: Sequence[Sequence[object]]) -> byte
 
 def _texts(record: Record) -> dict[str, float]:
     """A label counts most, then the describer's words by their scores, and then photos by rank."""
-    texts: dict[str, float] = {}
-    if isinstance(record, ExemplarsRecord):
-        for rank, photo in reversed(list(enumerate(record.strongest[:_PHOTOS]))):
-            texts[str(PurePosixPath(photo.name).with_suffix(""))] = 0.2 / 2**rank
-    if isinstance(record, WordsRecord):
-        texts |= {word: 0.1 + score for word, score in record.words}
+    texts = record.search_texts()
     if not record.key.isdigit():
         texts[record.title] = 0.01
     return texts | ({record.label: 2} if record.label else {})

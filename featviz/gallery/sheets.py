@@ -10,8 +10,8 @@ from PIL import Image
 
 from featviz.images.encoding import encode
 from featviz.images.figures import captioned
-from featviz.store import Record, Run
-from featviz.store.records import CellRecord
+from featviz.kinds import Record
+from featviz.store import Run
 
 _TILE, _SMALLEST_TILE, _WIDEST_SHEET = 224, 32, 8000
 
@@ -32,17 +32,3 @@ def _caption(record: Record) -> str:
     name = record.channel if record.key.isdigit() else title
     status = "" if record.status == "ok" else f"({record.status})"
     return " ".join(f"{name} {status} {record.label or ''}".split())
-
-
-def atlas_sheet(run: Run, records: Sequence[Record]) -> bytes:
-    """An atlas's cells side by side, without captions."""
-    cells = [x for x in records if isinstance(x, CellRecord) and x.files and run.intact(x)]
-    grid, sheet = int(run.info.settings["grid"]), Image.new("RGB", (1, 1))
-    for cell in cells:
-        with Image.open(run.file(cell, ".png")) as file:
-            if cell is cells[0]:
-                sheet = Image.new(
-                    "RGB", (grid * (file.width + 1), grid * (file.height + 1)), "white"
-                )
-            sheet.paste(file, (cell.column * (file.width + 1), cell.row * (file.height + 1)))
-    return encode(sheet)

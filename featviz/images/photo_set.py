@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import operator
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,6 +29,7 @@ from featviz.privacy import publishable
 Photos = photos.Location | Dataset[Any] | Sequence[Any] | Tensor
 Item = Tensor | str  # a picture, or the reason why there is none
 SAMPLED = 48
+_MOST_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class PhotoSet:
         self.data: Any = images
         self.root, self.files = Path(), None
         self.streams = isinstance(images, IterableDataset)
+        self._labels: dict[int, int] = {}
         self._scale = photos.DeepScale(self._every_image)
         if isinstance(images, str | os.PathLike):
             photos.check_takes_photos(shape)
@@ -81,21 +85,44 @@ class PhotoSet:
 
     @cached_property
     def classes(self) -> dict[str, int]:
-        """The folder's subfolders with their numbers, if it has several."""
+        """The names of the classes with their numbers: a dataset's own, or several subfolders."""
         names = sorted({name.partition("/")[0] for name, _ in self.files or () if "/" in name})
-        return {name: number for number, name in enumerate(names) if len(names) > 1}
+        names = getattr(self.data, "classes", []) if self.files is None else names
+        return {str(name): number for number, name in enumerate(names) if len(names) > 1}
 
     def class_of(self, index: int) -> int:
-        """-1 for a photo that lies in no subfolder."""
+        """-1 for a photo without one. A dataset's is known once that item has been read."""
+        if self.files is None:
+            return self._labels.get(index, -1)
         folder, slash, _ = self.name(index).partition("/")
         return self.classes.get(folder, -1) if slash else -1
 
+    def class_name(self, number: int) -> str:
+        return self._class_names[number] if number < len(self._class_names) else str(number)
+
+    @cached_property
+    def _class_names(self) -> list[str]:
+        return list(self.classes)
+
+    def again(self, indices: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+        """Photos that could be read before, in any order."""
+        for index, picture in self.pick(indices):
+            if isinstance(picture, str):
+                raise FeatvizError(f"'{self.name(index)}' is now {picture}.", "Run it again.")
+            yield index, picture
+
     def pictures(self, indices: Sequence[int]) -> Tensor:
-        """A batch of photos that could be read before."""
-        found = dict(self.pick(indices))
-        for index in (index for index in indices if not isinstance(found.get(index), Tensor)):
-            raise FeatvizError(f"'{self.name(index)}' changed during the run.", "Run it again.")
-        return torch.stack([x for index in indices if isinstance(x := found[index], Tensor)])
+        found = dict(self.again(indices))
+        return torch.stack([found[index] for index in indices])
+
+    def first(self) -> Tensor:
+        """The first photo that can be read. If none can, the error gives the reasons."""
+        skipped = []
+        for index, (item,) in enumerate(self.batches(0, 1, 0)):
+            if isinstance(item, Tensor):
+                return item
+            skipped.append((self.name(index), item))
+        raise photos.none_readable(skipped, len(skipped))
 
     def sample(self) -> Sample:
         """Photos from all over the collection."""
@@ -104,21 +131,28 @@ class PhotoSet:
             every = [x for x in every if photos.looks_like_photo(Path(self.files[x][1]))] or every
         chosen = sorted({every[x * len(every) // SAMPLED] for x in range(SAMPLED) if every})
         found = {index: x for index, x in self.pick(chosen) if isinstance(x, Tensor)}
-        names = [*self.classes, None]
+        numbers = [self.class_of(index) for index in found]
+        names = [self.class_name(number) if number >= 0 else None for number in numbers]
         pictures = torch.stack([*found.values()]) if found else torch.zeros(0, *self.shape)
-        return Sample(pictures, [names[self.class_of(x)] for x in found], list(self.classes))
+        return Sample(pictures, names, list(self.classes))
 
     @property
     def identity(self) -> str:
         """Which collection this is: a folder whatever it holds today, and a dataset by that."""
-        return self.contents if self.files is None else digest(str(self.root))
+        if self.files is None:
+            return self.contents
+        typed, here = Path(os.path.normpath(os.path.expanduser(self.data))), Path.cwd()
+        # What moves with the working folder is known by its place in that.
+        inside = (x.relative_to(here) for x in (typed, self.root) if x.is_relative_to(here))
+        return digest(next(inside, typed).as_posix())
 
     @cached_property
     def contents(self) -> str:
         """Changes with any file's name, size or time, and with any item of a dataset."""
         if self.files is not None:
             return digest([(name, *_stamp(path)) for name, path in self.files])
-        return digest([digest(item) for (item,) in self.batches(0, 1, 0)])
+        items = enumerate(self.batches(0, 1, 0))
+        return digest([digest(item, self.class_of(index)) for index, item in items], self.classes)
 
     def _every_image(self) -> Iterator[object]:
         if self.files is not None:
@@ -127,12 +161,14 @@ class PhotoSet:
         return map(_image_in, items)
 
     def __getitem__(self, index: int) -> Item:
-        return self._picture(self.data[index] if self.files is None else Path(self.files[index][1]))
+        item = self.data[index] if self.files is None else Path(self.files[index][1])
+        return self._picture(index, item)
 
     def batches(self, start: int, size: int, workers: int) -> Iterator[Sequence[Item]]:
         """The items from `start` on. With `workers`, threads decode them a little ahead."""
         if self.count is None:
-            items: Iterator[Item] = map(self._picture, itertools.islice(self.data, start, None))
+            numbered = itertools.islice(enumerate(self.data), start, None)
+            items: Iterator[Item] = itertools.starmap(self._picture, numbered)
         elif workers:
             items = self._ahead(range(start, self.count), workers, 2 * max(size, workers))
         else:
@@ -151,9 +187,11 @@ class PhotoSet:
         if not self.streams:
             return ((index, self[index]) for index in indices)
         wanted, items = set(indices), itertools.islice(self.data, max(indices, default=-1) + 1)
-        return ((index, self._picture(item)) for index, item in enumerate(items) if index in wanted)
+        return ((x, self._picture(x, item)) for x, item in enumerate(items) if x in wanted)
 
-    def _picture(self, item: Any) -> Item:
+    def _picture(self, index: int, item: Any) -> Item:
+        if (label := _label_in(item)) is not None:
+            self._labels[index] = label
         item = _image_in(item)
         if isinstance(item, str | os.PathLike):
             try:
@@ -192,6 +230,16 @@ def _image_in(item: Any) -> Any:
     if isinstance(item, Mapping):
         item = next((item[key] for key in ("image", "img", "pixel_values") if key in item), None)
     return item[0] if isinstance(item, list | tuple) else item
+
+
+def _label_in(item: Any) -> int | None:
+    """The class number that comes with a dataset's item, if one does."""
+    if isinstance(item, Mapping):
+        item = None, item.get("label", item.get("labels"))
+    label: Any = item[1] if isinstance(item, list | tuple) and item[1:] else None
+    with contextlib.suppress(TypeError):
+        return number if 0 <= (number := operator.index(label)) < _MOST_CLASSES else None
+    return None
 
 
 def _stamp(path: str) -> tuple[int, ...]:

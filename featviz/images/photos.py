@@ -253,14 +253,20 @@ def read_photos(
 
 def report_skipped(listed: list[tuple[str, str]], count: int, found: int) -> None:
     """Only the console names them, since a gallery is published."""
-    lines = [f"{name}: {reason}" for name, reason in listed[:MOST_LISTED]]
-    if count > len(lines):
-        lines.append(f"and {count - len(lines)} more")
     if not found:
-        raise FeatvizError(
-            "images: found no photo that can be read.",
-            *lines,
-            "Give a JPEG, PNG, WebP, TIFF, BMP or GIF file, or a folder of them.",
-        )
+        raise none_readable(listed, count)
     if count:
-        warn("\n  ".join([f"skipped {plural(count, 'file')}:", *lines]))
+        warn("\n  ".join([f"skipped {plural(count, 'file')}:", *_reasons(listed, count)]))
+
+
+def none_readable(listed: list[tuple[str, str]], count: int) -> FeatvizError:
+    return FeatvizError(
+        "images: found no photo that can be read.",
+        *_reasons(listed, count),
+        "Give a JPEG, PNG, WebP, TIFF, BMP or GIF file, or a folder of them.",
+    )
+
+
+def _reasons(listed: list[tuple[str, str]], count: int) -> list[str]:
+    lines = [f"{name}: {reason}" for name, reason in listed[:MOST_LISTED]]
+    return lines + [f"and {count - len(lines)} more"] * (count > len(lines))

@@ -81,6 +81,10 @@ def heat_map(gradient: Tensor) -> Tensor:
     return torch.from_numpy(np.stack(planes)).float() / 255
 
 
+def beside_its_heat_map(photo: Tensor, gradient: Tensor) -> Tensor:
+    return torch.cat([photo.expand(3, -1, -1), heat_map(gradient)], 2)
+
+
 def _tile(picture: Tensor) -> Tensor:
     """Channels, or slices of a volume, side by side."""
     from torchvision.utils import make_grid

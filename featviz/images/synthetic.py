@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from featviz.images.resampling import resize
 
@@ -31,3 +34,15 @@ def dead_leaves(shape: tuple[int, ...], index: int) -> Tensor:
         picture = torch.where(distance.view(space) < radius, colour + stripes, picture)
     grain = resize(random(1, channels, *[int(4 * 16 ** random(1))] * axes), space)[0] - 0.5
     return (picture + 0.4 * random(1) * grain).clamp(0, 1)
+
+
+@dataclass(frozen=True)
+class DeadLeaves(Dataset[Tensor]):
+    shape: tuple[int, ...]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Tensor:
+        return dead_leaves(self.shape, index)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from featviz.config_files import CONF
+from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.methods.recipe import Recipe
 from featviz.schema import choice
@@ -75,6 +78,13 @@ class Method:
 
 def names() -> list[str]:
     return sorted(path.stem for path in (CONF / "method").glob("*.yaml"))
+
+
+@functools.cache
+def edition() -> str:
+    """Changes whenever a command may start to draw another picture."""
+    files = (path.read_text(encoding="utf-8") for path in sorted((CONF / "method").glob("*.yaml")))
+    return digest(RECIPE_VERSION, [re.sub("#.*", "", text).split() for text in files])
 
 
 def read(method: MethodSource, including: tuple[Path, ...] = ()) -> dict[str, Any]:

@@ -49,7 +49,11 @@ class Layer:
     mark: Mark | None = field(repr=False)  # None if it doesn't depend on the input
     weighted: bool = field(repr=False)
     width: int | None = field(default=None, repr=False)  # the features that its module declares
-    fed: int | None = field(default=None, repr=False)  # the source of its module's input
+    inputs: tuple[int, ...] = field(default=(), repr=False)  # the sources of its module's inputs
+
+    @property
+    def fed(self) -> int | None:
+        return self.inputs[0] if self.inputs else None
 
     @property
     def base(self) -> str:

@@ -21,15 +21,17 @@ from featviz.facts import ASSUMED, GIVEN, Fact
 from featviz.images.photo_set import PhotoSet
 from featviz.images.photos import Preparation
 from featviz.network.borrow import borrowed, forgetting, plain_torch, unwrap
+from featviz.network.copies import copy_module
 from featviz.network.devices.choice import PRECISIONS, choose_device, current
 from featviz.network.devices.placement import placed
+from featviz.network.edits import Edit, Restart, install
 from featviz.network.input_check import check_input
 from featviz.network.input_shape import find_shape
 from featviz.network.inputs import Normalization, PerInput, check_shape
 from featviz.network.naming.catalog import Catalog
 from featviz.network.naming.names import LayerTable, Names
 from featviz.network.probing.probe import Probe, probe, probe_pictures
-from featviz.network.reader import Reader
+from featviz.network.reader import Reader, Tap
 from featviz.privacy import publishable
 from featviz.schema import choice
 
@@ -98,6 +100,9 @@ class Network:
         self._structure: list[object] = []
         self._accepted: dict[object, bool] = {}
         self._movable: bool | None = None
+        self.removed: Sequence[Any] = ()  # the terms that are switched off
+        self._restart = Restart()
+        self._taps: list[Tap] = []
         self.say = Notices()
         self._borrowed = self._checked = False
         with plain_torch(), questions.gathering():
@@ -233,7 +238,7 @@ class Network:
     @property
     def reader(self) -> Reader:
         parts = self.module, self._call, self.probe, self.weight, self.shape, self.normalize
-        return Reader(*parts, self._accepted)
+        return Reader(*parts, self._accepted, self._taps)
 
     @property
     def weight(self) -> Tensor:
@@ -250,15 +255,40 @@ class Network:
             "shape": list(self.shape),
             "normalization": digest(self.normalize),
             "layouts": self.layouts,
+            "removed": digest(sorted(digest(term.kind, term) for term in self.removed)),
         }
 
     def twin(self, module: nn.Module) -> Network:
         """This network over a private copy of the module, which needs no borrowing."""
         twin = copy.copy(self)
         twin.module, twin._probe, twin._borrowed = module, self.probe, True
+        twin._taps = []
+        return twin
+
+    def edited(self, edits: Sequence[Edit], *, lasting: bool) -> Network:
+        """A network over a copy of the module with these edits.
+
+        A `lasting` one has weights of its own. Any other is a twin, for use within one `borrow`.
+        """
+
+        def own(tensor: Tensor) -> Tensor:
+            copied, is_weight = tensor.detach().clone(), isinstance(tensor, nn.Parameter)
+            return nn.Parameter(copied, tensor.requires_grad) if is_weight else copied
+
+        with plain_torch():
+            twin = self.twin(copy_module(self.module, own if lasting else lambda tensor: tensor))
+        if self._forward is not None and any(not edit.place[0] for edit in edits):
+            raise FeatvizError(
+                "with forward=, the model's output is made by that function and can't be edited.",
+                "Name the layer that gives it.",
+            )
+        twin._restart = install(twin.module, edits, is_called_whole=self._forward is None)
+        if lasting:
+            twin._borrowed, twin._structure, twin.facts = False, [], dict(self.facts)
         return twin
 
     def _call(self, inputs: Tensor) -> Any:
+        self._restart()
         with running("the model"), forgetting(self.module):
             if callable(self._forward):
                 return self._forward(self.module, inputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from featviz import limits
 from featviz.errors import FeatvizError, out_of_memory
 from featviz.images.resampling import resize
-from featviz.network.hooks import Reached, listening
+from featviz.network.hooks import Listener, Reached, listening
 from featviz.network.inputs import Normalization
 from featviz.network.layer import Layer, Place
 from featviz.network.modes import (
@@ -29,6 +29,7 @@ from featviz.network.outputs import INPUT, UNPROJECTED, WHOLE, floats_in, with_t
 from featviz.network.probing.probe import Probe
 
 OVERWRITES = "overwrites"  # in `accepted`: the model changes tensors that its backward pass needs
+Tap = tuple[str, Listener]  # a module's name, and what listens to it
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Reader:
     shape: tuple[int, ...]
     normalize: Normalization
     accepted: dict[object, bool]  # which sizes the path to some layers is known to take
+    taps: list[Tap]
 
     def outputs(
         self,
@@ -88,7 +90,10 @@ class Reader:
             return output
 
         names = {layer.place[0] for layer in wanted.values()}
-        with listening(self.module, names - {"", GATE}, listen), contextlib.ExitStack() as modes:
+        with contextlib.ExitStack() as modes:
+            for name, tap in self.taps:  # anew for each pass, which counts its own calls
+                modes.enter_context(listening(self.module, [name], tap))
+            modes.enter_context(listening(self.module, names - {"", GATE}, listen))
             if any(layer.place[2] == UNPROJECTED for layer in layers):
                 modes.enter_context(attention)
             if GATE in names:
@@ -133,19 +138,25 @@ class Reader:
         outputs = self.outputs(inputs, layers)
         return {layer.name: arrange(layer, outputs[layer.name]) for layer in layers}
 
-    def editing(
-        self, layer: Layer, edit: Callable[[Layer, Tensor], Tensor]
-    ) -> contextlib.AbstractContextManager[None]:
-        """In every pass within this, what `edit` makes of the layer's output takes its place."""
+    @contextlib.contextmanager
+    def tapping(self, layer: Layer, tap: Callable[[Layer, Tensor], Tensor]) -> Iterator[None]:
+        """In every pass within this, what `tap` makes of the layer's output takes its place.
+
+        It is for watching values and shaping gradients. `remove` is for changing the values.
+        """
         name, wanted, path = layer.place
 
         def listen(_name: str, call: int, _args: Any, output: Any) -> Any:
-            if call % self.probe.calls[name] != wanted:
+            if call != wanted:
                 return output
             tensor = floats_in(output)[path]
-            return with_tensor(output, tensor, edit(layer, tensor))
+            return with_tensor(output, tensor, tap(layer, tensor))
 
-        return listening(self.module, [name], listen)
+        self.taps.append((name, listen))
+        try:
+            yield
+        finally:
+            self.taps.remove((name, listen))
 
     def filled(self, inputs: Tensor) -> Tensor:
         """One image twice, for a model that can't take it alone."""

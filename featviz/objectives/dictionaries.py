@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from pydantic import BaseModel, PositiveInt, ValidationError
 from torch import Tensor
 
 from featviz.digest import digest
@@ -18,6 +18,8 @@ from featviz.errors import FeatvizError, brief
 from featviz.unpickling import read_checkpoint
 
 _CHUNK_NUMBERS = 1 << 23  # of the pre-activations that TopK needs at once
+_NORMALIZATIONS = ("layer_norm", "constant_norm_rescale")
+_ALIGNED, _MOVES, _PAST_ZERO = 0.2, 16, 1.001
 _PRISMA = {"W_enc", "b_enc", "W_dec", "b_dec", "b_gate", "r_mag", "b_mag"}
 _ENCODER = "encoder.final_block.0"
 _OVERCOMPLETE = {f"{_ENCODER}.weight", f"{_ENCODER}.bias", "thresholds"}
@@ -74,6 +76,27 @@ class Dictionary:
             passed &= torch.cat(winners)
         return own.where(passed, 0)
 
+    def ways_to_lower(self, features: list[int]) -> Tensor:
+        """`(features, channels)`: each row lowers its feature by 1, and leaves the others of them.
+
+        They are made of the decoder's rows, unless the encoder hardly reads those.
+        """
+        reads, writes = self.encoder[features].double(), self.decoder[features].double()
+        writes = writes.where((F.cosine_similarity(reads, writes) > _ALIGNED)[:, None], reads)
+        return (torch.linalg.pinv(writes @ reads.T) @ writes).float()
+
+    def without(self, values: Tensor, features: Tensor, ways: Tensor) -> Tensor:
+        """`(..., channels)` in which these features are off. Places where all are off stay."""
+        rows = values.reshape(-1, values.shape[-1])
+        fires = self.codes(rows, features).any(1, keepdim=True)
+        # A normalization undoes a part of each move, so it is then repeated.
+        for _ in range(_MOVES if self.normalization in _NORMALIZATIONS else 1):
+            normalized = self.normalized(rows)
+            scale = rows.std(1, keepdim=True) / normalized.std(1, keepdim=True).clamp(min=1e-12)
+            excess = (normalized - self.centre) @ self.encoder[features].T + self.bias[features]
+            rows = rows - (excess.clamp(min=0) * fires * _PAST_ZERO * scale.nan_to_num(1)) @ ways
+        return rows.view(values.shape)
+
     def unexplained(self, values: Tensor) -> float:
         """The squared error of its reconstruction, as a share of the values' variance."""
         wanted = self.normalized(values)
@@ -95,7 +118,7 @@ def read_dictionary(source: Path, k: int | None) -> Dictionary:
             f"sae: '{source}' must be a dictionary's file, or a folder with one.",
             f"Choose from: {', '.join(file.name for file in files)}" if files[1:] else "",
         )
-    content = read_checkpoint(files[0], False, None, bystanders=("vit_prisma",))
+    content = read_checkpoint(files[0], None, None, bystanders=("vit_prisma",))
     for key in ("state_dict", "model_state_dict", "model"):
         content = content.get(key, content) if isinstance(content, Mapping) else {}
     state = {key: x.float() for key, x in content.items() if isinstance(x, Tensor)}
@@ -108,6 +131,15 @@ def read_dictionary(source: Path, k: int | None) -> Dictionary:
         )
     except KeyError as error:
         raise _unsupported(files[0], f"one without {error}") from error
+    except (RuntimeError, IndexError) as error:
+        raise FeatvizError(f"the tensors of '{files[0]}' don't fit each other.") from error
+    features, channels = found.encoder.shape if found.encoder.ndim == 2 else (0, 0)
+    shapes = [found.bias.shape, found.decoder.shape, found.centre.shape]
+    if shapes != [(features,), (features, channels), (channels,)] or (
+        found.floors is not None and found.floors.shape != (features,)
+    ):
+        listed = ", ".join(f"{name} {list(x.shape)}" for name, x in state.items())
+        raise FeatvizError(f"the tensors of '{files[0]}' don't fit each other: {listed}.")
     if (found.k or 0) > len(found.encoder):
         raise FeatvizError(
             f"k={found.k} is more than the dictionary's {len(found.encoder)} features."
@@ -115,26 +147,45 @@ def read_dictionary(source: Path, k: int | None) -> Dictionary:
     return found
 
 
+class _TopK(BaseModel):
+    k: PositiveInt | None = None
+
+
+class _PrismaConfig(BaseModel):
+    activation_fn_str: str
+    activation_fn_kwargs: _TopK | None = None
+    normalize_activations: str | None = None
+    architecture: str | None = None
+    is_transcoder: bool | None = None
+    cls_token_only: bool | None = None
+
+
+def _fault(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return brief(error)
+    return ": ".join([*map(str, error.errors()[0]["loc"]), error.errors()[0]["msg"]])
+
+
 def _from_prisma(state: dict[str, Tensor], file: Path, k: int | None) -> Dictionary:
     try:
-        config = json.loads(file.with_name("config.json").read_bytes())
+        config = _PrismaConfig.model_validate_json(file.with_name("config.json").read_bytes())
     except (OSError, ValueError) as error:
         raise FeatvizError(
-            f"'{file}' needs its config.json beside it ({brief(error)}).",
+            f"'{file}' needs its config.json beside it ({_fault(error)}).",
             "That says how its codes are computed.",
         ) from error
-    activation, normalization = config["activation_fn_str"], config.get("normalize_activations")
+    activation, normalization = config.activation_fn_str, config.normalize_activations
     for value, supported in (
         (activation, ("relu", "topk")),
-        (normalization, (None, "none", "layer_norm", "constant_norm_rescale")),
+        (normalization, (None, "none", *_NORMALIZATIONS)),
         (
-            "transcoder" if config.get("is_transcoder") else config.get("architecture"),
+            "transcoder" if config.is_transcoder else config.architecture,
             (None, "standard", "gated"),
         ),
     ):
         if value not in supported:
             raise _unsupported(file, str(value))
-    own = (config.get("activation_fn_kwargs") or {}).get("k") if activation == "topk" else 0
+    own = (config.activation_fn_kwargs or _TopK()).k if activation == "topk" else 0
     if own is None and not k:
         raise FeatvizError(f"'{file}' is a TopK dictionary, but its config has no k.", "Add k=.")
     if None not in (own, k) and own != k:
@@ -145,7 +196,7 @@ def _from_prisma(state: dict[str, Tensor], file: Path, k: int | None) -> Diction
         scale = state["r_mag"].exp()
         encoder, floors = encoder * scale[:, None], bias - state["b_gate"] * scale
     parts = encoder.contiguous(), bias, state["W_dec"], state["b_dec"]
-    return Dictionary(*parts, normalization, own or k, floors, bool(config.get("cls_token_only")))
+    return Dictionary(*parts, normalization, own or k, floors, bool(config.cls_token_only))
 
 
 def _from_overcomplete(state: dict[str, Tensor], k: int | None) -> Dictionary:

@@ -52,6 +52,15 @@ def parse(text: str, power: float, find: Finder) -> Objective:
     return functools.reduce(operator.add, summands)
 
 
+def parse_list(text: str, find: Finder) -> list[Objective]:
+    """Terms that are only listed, with + or commas between them, and perhaps brackets around."""
+    found = [_FACTOR.fullmatch(x) for x in re.split(r"(?<=\))\s*[+,]", text.strip().strip("[]"))]
+    if not all(match and match["kind"] and not match["join"] for match in found):
+        forms = _FORMS.partition(": ")[2]
+        raise FeatvizError(f"can't read the units in '{text}'.", f"Join these with +: {forms}")
+    return [_term(match["kind"], match["inside"], 0, find) for match in found if match]
+
+
 def _term(kind: str, inside: str, power: float, find: Finder) -> Objective:
     layer, *rest = (part.strip().strip("'\"") for part in inside.split(","))
     if kind == "channel" and rest:

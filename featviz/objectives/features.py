@@ -24,7 +24,8 @@ from featviz.network.modes import GATES
 from featviz.objectives.channels import Channels, select
 from featviz.objectives.dictionaries import Dictionary, read_dictionary
 from featviz.objectives.objective import Objective, chosen_layers
-from featviz.objectives.terms import Reader, Term, widened
+from featviz.objectives.switches import SilenceFeatures, Switch
+from featviz.objectives.terms import Reader, Site, Term, widened
 from featviz.objectives.unit import Unit
 from featviz.privacy import publishable
 from featviz.schema import checked, choice
@@ -81,6 +82,12 @@ class Feature(Term):
         return codes.unflatten(0, (len(activations), -1)).mT.reshape(
             -1, len(terms), *activations.shape[2:]
         )
+
+    @classmethod
+    def switch(cls, terms: Sequence[Feature], site: Site) -> Switch | None:
+        """A function that gives codes doesn't say which way lowers them."""
+        sae, features = terms[0].sae, sorted({term.index for term in terms})
+        return SilenceFeatures(site.layout, sae, features) if isinstance(sae, Dictionary) else None
 
     def __str__(self) -> str:
         parts = base_name(self.layer), self.file, str(self.index)

@@ -90,6 +90,17 @@ class Objective:
         return Objective(units, terms)
 
 
+@dataclass(frozen=True)
+class Selection:
+    """An objective's units on one network. They may be many, so each loop makes them anew."""
+
+    objective: Objective
+    net: Network
+
+    def __iter__(self) -> Iterator[Unit]:
+        return check_objective(self.objective).units(self.net)
+
+
 def channel(
     layer: Layers | None, channels: Channels = 0, *, token: str | None = None, pool: str = "mean"
 ) -> Objective:

@@ -51,6 +51,12 @@ def scores_on(net: Network, unit: Unit, pictures: Tensor) -> Tensor:
     return scores_of(unit, net.reader.activations(net.reader.inputs_for(layers, pictures), layers))
 
 
+@torch.no_grad()
+def mean_score(net: Network, unit: Unit, pictures: Tensor) -> float:
+    """Over a few pictures in 0..1, which pass one at a time."""
+    return float(torch.cat([scores_on(net, unit, x) for x in pictures.split(1)]).mean())
+
+
 class Scorer:
     """Each unit has `views` images in a row. `grids` is each layer's size on the final picture."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -14,7 +14,8 @@ from torch import Tensor
 from featviz.errors import FeatvizError, running
 from featviz.network.devices.placement import StraysMoved
 from featviz.network.layer import base_name
-from featviz.network.layout import at_position
+from featviz.network.layout import Layout, at_position
+from featviz.objectives.switches import ProjectOut, Switch, ZeroChannels, ZeroPlaces, scaled_place
 
 # Activations `(batch, channels, *positions)` -> `(batch,)`.
 Reader = Callable[[Tensor], Tensor]
@@ -37,6 +38,21 @@ def mismatch(activations: Tensor, reference: Tensor) -> Tensor:
     """The squared distance from the reference, as a share of the reference's own square."""
     values, wanted = widened(activations).flatten(1), widened(reference).flatten(1)
     return (values - wanted).square().sum(1) / wanted.square().sum(1).clamp(min=1e-30)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A layer in which units are switched off, for inputs of the size `space`."""
+
+    layout: Layout
+    channels: int
+    grid: tuple[int, ...]
+    space: tuple[int, ...]
+
+    def zeroing(self, channels: Iterable[int]) -> Switch:
+        chosen = torch.zeros(self.channels, dtype=torch.bool)
+        chosen[list(channels)] = True
+        return ZeroChannels(self.layout, chosen)
 
 
 @dataclass(frozen=True)
@@ -69,6 +85,11 @@ class Term(ABC):
         """`(batch, terms, *positions)`, before pooling. None if it has no such map."""
         return None
 
+    @classmethod
+    def switch(cls, terms: Sequence[Any], site: Site) -> Switch | None:
+        """How these terms of one layer are made to read zero, or None if there is no way."""
+        return None
+
     def __str__(self) -> str:
         return f"{self.kind}({self.layer})"
 
@@ -96,6 +117,10 @@ class Channel(Term):
             activations if indices == list(range(activations.shape[1])) else activations[:, indices]
         )
 
+    @classmethod
+    def switch(cls, terms: Sequence[Any], site: Site) -> Switch:
+        return site.zeroing(term.index for term in terms)
+
     def __str__(self) -> str:
         return f"channel({self.layer}, {self.index})"
 
@@ -120,6 +145,10 @@ class Token(Channel):
 
     kind = "token"
 
+    @classmethod
+    def switch(cls, terms: Sequence[Token], site: Site) -> Switch:
+        return ZeroPlaces(site.layout, [(x.index, None) for x in terms], site.grid, site.space)
+
     def __str__(self) -> str:
         return f"token({base_name(self.layer)}, {self.index})"
 
@@ -142,9 +171,13 @@ class Neuron(Channel):
                 f"at={list(self.at)} is outside '{self.layer}'.",
                 f"At this size its positions are {list(grid)}, each counted from 0.",
             )
-        # Earlier stages are smaller, so the position keeps its share of the way across.
-        at = [int((x + 0.5) * n / full) for x, n, full in zip(self.at, lengths, grid, strict=True)]
-        return widened(at_position(activations, at))
+        return widened(at_position(activations, scaled_place(self.at, grid, lengths)))
+
+    @classmethod
+    def switch(cls, terms: Sequence[Neuron], site: Site) -> Switch:
+        for term in terms:  # which refuses a place outside the layer
+            term.rivals(torch.empty(0, 0, *site.grid), site.grid)
+        return ZeroPlaces(site.layout, [(x.index, x.at) for x in terms], site.grid, site.space)
 
     @classmethod
     def maps(cls, terms: Sequence[Channel], activations: Tensor) -> None:
@@ -168,6 +201,10 @@ class WholeLayer(Term):
     @classmethod
     def maps(cls, terms: Sequence[Term], activations: Tensor) -> Tensor:
         return widened(activations).square().mean(1, keepdim=True).repeat_interleave(len(terms), 1)
+
+    @classmethod
+    def switch(cls, terms: Sequence[Term], site: Site) -> Switch:
+        return site.zeroing(range(site.channels))
 
 
 @dataclass(frozen=True)
@@ -209,6 +246,10 @@ class Direction(Term):
             lengths = values.norm(dim=1, keepdim=True) * vectors.norm(dim=1, keepdim=True)
             dots = _sharpened(dots, lengths, power)
         return dots.view(len(dots), len(terms), *activations.shape[2:])
+
+    @classmethod
+    def switch(cls, terms: Sequence[Direction], site: Site) -> Switch:
+        return ProjectOut(site.layout, torch.stack([term.vector for term in terms]))
 
     def __str__(self) -> str:
         return f"direction({', '.join(filter(None, [self.layer, self.file, str(self.row)]))})"

@@ -50,6 +50,10 @@ def embed_texts(model: Any, texts: Sequence[str]) -> Tensor:
     return torch.cat(parts)
 
 
+def tokens_of(model: Any, texts: Sequence[str]) -> list[list[int]]:
+    return list(_tokenizer(model)(list(texts), verbose=False)["input_ids"])
+
+
 def pooled(features: Any) -> Tensor:
     """A tower's embeddings at length 1. transformers 5 returns them among other outputs."""
     return F.normalize(getattr(features, "pooler_output", features).float().cpu())

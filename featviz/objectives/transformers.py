@@ -16,7 +16,8 @@ from featviz.network.layer import HEADS, base_name
 from featviz.network.naming.token_views import count_heads
 from featviz.objectives.channels import Channels, select
 from featviz.objectives.objective import Objective
-from featviz.objectives.terms import Reader, Term, channel_means, widened
+from featviz.objectives.switches import ProjectOut, Switch
+from featviz.objectives.terms import Reader, Site, Term, channel_means, widened
 from featviz.objectives.text_tower import embed_texts
 from featviz.objectives.unit import Unit
 
@@ -36,6 +37,11 @@ class Head(Term):
     def maps(cls, terms: Sequence[Head], activations: Tensor) -> Tensor:
         return terms[0].lengths(activations)[:, [term.index for term in terms]]
 
+    @classmethod
+    def switch(cls, terms: Sequence[Head], site: Site) -> Switch:
+        width = site.channels // terms[0].count
+        return site.zeroing(term.index * width + x for term in terms for x in range(width))
+
     def lengths(self, values: Tensor) -> Tensor:
         return widened(values).unflatten(1, (self.count, -1)).norm(dim=2)
 
@@ -53,6 +59,10 @@ class Text(Term):
     def reader(cls, terms: Sequence[Text], grid: tuple[int, ...], device: torch.device) -> Reader:
         vectors = torch.stack([term.vector for term in terms]).to(device)
         return lambda values: (F.normalize(widened(values)) * vectors).sum(1)
+
+    @classmethod
+    def switch(cls, terms: Sequence[Text], site: Site) -> Switch:
+        return ProjectOut(site.layout, torch.stack([term.vector for term in terms]))
 
     def __str__(self) -> str:
         return f"“{self.prompt}”"

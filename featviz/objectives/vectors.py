@@ -53,7 +53,7 @@ def _read_file(text: str) -> Any:
         raise FeatvizError(f"directions: there is no file at '{file}'.")
     if path.suffix.lower() == ".npy":
         return np.load(path, allow_pickle=False)
-    found = dict(tensors_in(read_checkpoint(path, False, None)))
+    found = dict(tensors_in(read_checkpoint(path, None, None)))
     if name in found or (not name and len(found) == 1):
         return found[name or next(iter(found))]
     raise FeatvizError(

@@ -49,7 +49,7 @@ class Backward:
                 rules.append(QuietBranches(self.anatomy, weight))
         with contextlib.ExitStack() as stack:
             if self._centred:
-                stack.enter_context(self.plan.net.reader.editing(self._centred, self._centre))
+                stack.enter_context(self.plan.net.reader.tapping(self._centred, self._centre))
             if rules or others:
                 stack.enter_context(BackwardRules(*rules, *others))
             yield

@@ -6,6 +6,7 @@ from featviz import limits, methods
 from featviz.accelerate.machine import keeping_memory
 from featviz.network import Network
 from featviz.objectives import Objective
+from featviz.objectives.objective import Selection
 from featviz.optimize.batches import draw
 from featviz.optimize.request import Request, StartingPhotos
 from featviz.progress import progress_bar
@@ -47,7 +48,7 @@ def render(
     loaded = methods.load(method, **settings)
     request = Request.of(net, loaded, size, steps, seed, images, batch_size, animate)
     with net.borrow(), keeping_memory():
-        groups = list(request.groups(objective))
+        groups = list(request.groups(Selection(objective, net)))
         total = sum(map(len, groups)) if checked("progress", progress, Flag) else 0
         with progress_bar(total, "units") as advance:
             results = Results(draw(request, groups, advance))

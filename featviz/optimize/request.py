@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated
 
 import torch
 from torch import Tensor
 
-from featviz import limits
+from featviz import limits, methods
+from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.images.photo_set import PhotoSet
 from featviz.images.photos import Location, Photo, looks_like_photo, read_photos, walk
 from featviz.images.resampling import resize
 from featviz.methods import Method
 from featviz.network import Network, check_network
-from featviz.objectives import Objective, Unit
-from featviz.objectives.objective import check_objective
+from featviz.objectives import Unit
 from featviz.objectives.terms import Caricature, Match
-from featviz.schema import OR_AUTO, Flag, checked
+from featviz.schema import OR_AUTO, Flag, checked, unusual
 from featviz.store import is_own
 
 _SAMPLED_PHOTOS = 32  # and up to twice as many
@@ -77,7 +77,7 @@ class Request:
             method,
             space,
             steps=checked("steps", steps, limits.Steps | None),
-            seed=checked("seed", seed, limits.Count),
+            seed=checked("seed", seed, limits.Seed),
             batch_size=checked("batch_size", batch_size, Annotated[limits.BatchSize, OR_AUTO]),
             animate=checked("animate", animate, Flag),
             photos=[] if starts is None else _read(starts, net, (net.shape[0], *space)),
@@ -88,11 +88,31 @@ class Request:
         net.check_input()
         return request
 
-    def groups(self, objective: Objective) -> Iterator[Group]:
-        """The objective's units, each with each photo if the method works from photos."""
-        units = check_objective(objective).units(self.net)
+    def settings(self) -> dict[str, object]:
+        """All that changes its pictures, apart from the model and the units."""
+        return self.method.resolved() | {
+            "recipe_version": methods.RECIPE_VERSION,
+            "size": self.space,
+            "steps": self.steps,
+            "seed": self.seed,
+            "precision": self.net.precision,
+            "photos": asdict(self.net.preparation) if self.photos else None,
+            "real_images": None if self.real_images is None else digest(self.real_images),
+        }
+
+    def about(self) -> dict[str, object]:
+        """Those of them that aren't the usual ones."""
+        method = self.method
+        usual = methods.load(method.name) if method.name in methods.names() else method
+        size = self.space, usual.choose_recipe("deep").usual_space(self.net.shape[1:])
+        own = unusual(steps=(self.steps, None), seed=(self.seed, 0), size=size)
+        return method.differences(usual) | own | unusual(precision=(self.net.precision, "auto"))
+
+    def groups(self, selection: Iterable[Unit]) -> Iterator[Group]:
+        """The units, each with each photo if the method works from photos. They are read twice."""
+        units = iter(selection)
         if self.photos:
-            limits.selection(len(self.photos) * sum(1 for _ in objective.units(self.net)))
+            limits.selection(len(self.photos) * sum(1 for _ in selection))
         for first in units:
             group = [first, *itertools.islice(units, first.together - 1)]
             if kind := _WHOLE_LAYER_TERMS.get(self.method.photo):

@@ -6,10 +6,11 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from featviz import gallery, limits
-from featviz.runner.task import Item, Target
-from featviz.schema import Flag, checked
+from featviz.runner.task import Item, Target, Task
+from featviz.schema import Flag, Text, checked
 from featviz.store.files import check_writable
 
 
@@ -30,6 +31,14 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class Commands:
+    """What the pages of one task's run offer. Only the command line knows any."""
+
+    of_unit: Callable[[Target], str | None] = lambda target: None  # makes that unit again
+    of_model: str | None = None  # the start of any command for this model and folder
+
+
+@dataclass(frozen=True)
 class Destination:
     """Where a job's results go, and which of them it makes."""
 
@@ -39,11 +48,11 @@ class Destination:
     dry_run: bool = False
     only: str | None = None  # `layer/key`: that unit, or its series, and no other of the selection
     name: str | None = None  # what the pages call the model
-    command: Callable[[Target], str | None] = lambda target: None  # which makes that unit again
-    model_command: str | None = None  # the start of any command for this model and folder
+    commands: Callable[[Task[Any]], Commands] = lambda task: Commands()
 
     def __post_init__(self) -> None:
         checked("redo", self.redo, Flag)
+        checked("name", self.name, Text | None)
         if not self.dry_run:
             check_writable(self.out)
         gallery.check_free(self.out)

@@ -6,25 +6,24 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Generic
 
-import torch
-
+from featviz import gallery
 from featviz.errors import warn
+from featviz.kinds import Record
+from featviz.network import Network
 from featviz.runner.task import Item, Target, Task
-from featviz.store import Record, Run
-from featviz.store.fingerprint import agrees
-from featviz.store.model_folder import StoredSubject, Subject
+from featviz.store import Run
+from featviz.store.model_folder import ModelFolder, StoredModel
 
-_MOST_SCORED_AGAIN = 6
-_SMALLEST_SCORE = 1e-4  # below this size, a score's rounding is judged as if it had this size
+_MOST_CHECKED = 6
 
 
 @dataclass
 class ResumeState(Generic[Item]):
     """What one run holds of a selection."""
 
-    run: Run
     waiting: bytearray = field(default_factory=bytearray)  # a flag for each item
     to_do: int = 0
     done: Counter[str] = field(default_factory=Counter)  # by status
@@ -37,60 +36,52 @@ class ResumeState(Generic[Item]):
 
 
 def find_run(
-    task: Task[Item],
-    subject: Subject | StoredSubject,
-    items: Callable[[], Iterator[Item]],
-    redo: bool,
-) -> ResumeState[Item]:
-    """The first folder for these settings whose stored scores the live model still gives."""
-    for revision in itertools.count():
-        run = subject.run(task.name, task.method, task.settings(), revision)
-        Run.open(run.path)  # refuses a newer format
-        stock = _take_stock(task, run, items(), redo)
-        if _scores_hold(task, stock):
-            break
-    if (revision or subject.revision) and not run.path.exists():
-        warn(
-            f"the results in '{subject.folder}' were made with another version of this model "
-            f"or objective. They stay as they are, and this run fills '{run.path.name}'."
-        )
-    return stock
+    task: Task[Item], out: Path, items: Callable[[], Iterator[Item]], redo: bool
+) -> tuple[ModelFolder | StoredModel, ResumeState[Item]]:
+    """Set the task's `run`: the first folder for its settings whose results still hold."""
+    net, photos = task.net, task.photos
+    settings = task.settings() | {"images": photos and photos.identity}
+    name = str(settings.pop("name", task.kind.task))
+    for model in ModelFolder.candidates(out, net) if isinstance(net, Network) else [net]:
+        gallery.check_free(model.folder)
+        for revision in itertools.count():
+            task.run = model.run(task.kind.task, name, settings, revision)
+            Run.open(task.run.path)  # refuses a newer format
+            state = _take_stock(task, task.run, items(), redo)
+            # A few stored results, spread over the selection and ending with its last.
+            samples = list(state.samples.values())[::-1]
+            holds = task.still_holds(samples[:: -(-len(samples) // _MOST_CHECKED) or 1])
+            if model.is_in_doubt and not (holds and samples):
+                break  # nothing shows that the results there are this model's
+            if holds:
+                if (revision or model.revision) and not task.run.path.exists():
+                    warn(
+                        f"the results in '{model.folder}' were made with another version of this "
+                        f"model or objective. They stay, and this run fills '{task.run.path.name}'."
+                    )
+                return model, state
+    raise AssertionError("a model's revisions have no end")
 
 
 def _take_stock(task: Task[Item], run: Run, items: Iterator[Item], redo: bool) -> ResumeState[Item]:
-    stock: ResumeState[Item] = ResumeState(run)
+    state: ResumeState[Item] = ResumeState()
     for item in items:
         targets = task.targets(item)
         found = [(target, run.done(target.layer, target.key)) for target in targets]
-        complete = [(x, record) for x, record in found if record and task.is_complete(run, record)]
-        stock.layers.update(target.layer for target in targets)
-        stock.waiting.append(bool(targets) and (redo or len(complete) < len(targets)))
+        complete = [(x, record) for x, record in found if record and task.is_current(record)]
+        state.layers.update(target.layer for target in targets)
+        state.waiting.append(bool(targets) and (redo or len(complete) < len(targets)))
         for target, record in complete:
             # A dead unit scores the same on many models, so it is the last choice.
-            if record.status == "ok" or target.form not in stock.samples:
-                stock.samples[target.form] = item, record
-        if stock.waiting[-1]:
-            stock.to_do += len(targets)
-            stock.next_up[targets[0].form] = item
+            if record.status == "ok" or target.form not in state.samples:
+                state.samples[target.form] = item, record
+        if state.waiting[-1]:
+            state.to_do += len(targets)
+            state.next_up[targets[0].form] = item
             continue
         for target, record in complete:
-            stock.done[record.status] += 1
-            stock.silent += record.silent
+            state.done[record.status] += 1
+            state.silent += record.flag == "silent"
             if target.title != record.title or target.label not in (None, record.label):
-                stock.renamed.append(target)
-    return stock
-
-
-def _scores_hold(task: Task[Item], stock: ResumeState[Item]) -> bool:
-    """Score a few stored results again, spread over the selection and ending with its last."""
-    samples = list(stock.samples.values())[::-1]
-    samples = samples[:: -(-len(samples) // _MOST_SCORED_AGAIN) or 1]
-    if not samples or task.net is None:
-        return True
-
-    def score() -> torch.Tensor:
-        return torch.tensor([task.score_again(stock.run, *sample) for sample in samples])
-
-    stored = torch.tensor([[r.activation or 0.0, r.baseline or 0.0] for _, r in samples])
-    sizes = stored.abs().amax(1).clamp(min=_SMALLEST_SCORE)
-    return agrees(task.net, score(), stored[:, 0], sizes, score)
+                state.renamed.append(target)
+    return state

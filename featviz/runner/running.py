@@ -6,11 +6,12 @@ import contextlib
 import itertools
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from featviz import gallery
+from featviz import facts, methods
 from featviz.accelerate.machine import keeping_memory
 from featviz.errors import FeatvizError, Terminated, log, plural
 from featviz.network import Network
@@ -21,6 +22,7 @@ from featviz.runner.resume import ResumeState, find_run
 from featviz.runner.task import Item, Target, Task
 from featviz.runner.writer import Writer
 from featviz.store import Run
+from featviz.store.results import normalization_file
 
 _MOST_NAMED = 5
 
@@ -37,41 +39,47 @@ class Summary:
     failed: int
 
 
-def run_task(task: Task[Item], destination: Destination) -> tuple[Summary, Run]:
-    """Compute and store what this shard of the task still lacks."""
+def run_task(task: Task[Item], destination: Destination) -> Summary:
+    """Compute and store what this shard of the task still lacks, and what that needs."""
 
     def items() -> Iterator[Item]:
         every = (x for x in task.items() if wanted is None or any(map(wanted, task.targets(x))))
         return destination.shard.of(every)
 
+    def run_others(others: Sequence[Task[Any]], when: str) -> None:
+        for other in others:
+            log.info(f"{when}, task={other.kind.task}:")
+            run_task(other, destination.whole())
+
+    net = task.net if isinstance(task.net, Network) else None
     with (
         _stopping_on_sigterm(),
-        task.net.borrow() if task.net else contextlib.nullcontext(),
+        net.borrow() if net else contextlib.nullcontext(),
         keeping_memory(),
     ):
         wanted = _only(task, destination.only)
-        subject = task.subject(destination.out)
-        gallery.check_free(subject.folder)
-        stock = find_run(task, subject, items, destination.redo)
-        task.check(list(stock.next_up.values()))
-        _announce(task.net, stock, destination.shard)
-        writer = Writer(task, stock.run, destination)
+        model, state = find_run(task, destination.out, items, destination.redo)
+        task.check(list(state.next_up.values()))
+        _announce(net, task.run, state, destination.shard)
+        commands = destination.commands(task)
+        writer = Writer(task, net, destination.out, commands)
         if not destination.dry_run:
-            _described(stock.run, task, destination).create(task.shared_files())
-            subject.remember(stock.run)
+            described = _described(task, net, destination.name, commands.of_model)
+            model.remember(task.run)
+            described.create(normalization_file(net.normalize) if net else {})
             with writer.working():
-                writer.rename(stock)
-                if stock.to_do:
-                    task.prepare(itertools.compress(items(), stock.waiting))
-                    waiting = itertools.compress(items(), stock.waiting)
-                    with progress_bar(*task.work(stock.to_do)) as advance:
-                        writer.save_all(task.compute, waiting, advance, wanted)
-    statuses = writer.statuses + stock.done
-    counts = writer.statuses.total(), stock.done.total()
-    summary = Summary(stock.run.path, *counts, *(statuses[x] for x in ("ok", "dead", "failed")))
-    if not destination.dry_run:
-        _report(summary, task, writer.silent + stock.silent)
-    return summary, stock.run
+                writer.rename(state)
+                run_others(task.needs(items()), "first")
+                if state.to_do:
+                    with progress_bar(state.to_do, "units") as advance:
+                        writer.save_all(itertools.compress(items(), state.waiting), advance, wanted)
+        statuses = writer.statuses + state.done
+        counts = writer.statuses.total(), state.done.total()
+        summary = Summary(task.run.path, *counts, *(statuses[x] for x in ("ok", "dead", "failed")))
+        if not destination.dry_run:
+            _report(summary, task, writer.silent + state.silent)
+            run_others(task.follow_ups(), "then")
+    return summary
 
 
 def _only(task: Task[Item], place: str | None) -> Callable[[Target], bool] | None:
@@ -88,7 +96,7 @@ def _only(task: Task[Item], place: str | None) -> Callable[[Target], bool] | Non
     return lambda target: (target.layer, target.family) == (found.layer, found.family)
 
 
-def _described(run: Run, task: Task[Item], destination: Destination) -> Run:
+def _described(task: Task[Item], net: Network | None, name: str | None, command: str | None) -> Run:
     """The run with the words that its pages show. None of them is part of its hash."""
 
     def spelled(value: object) -> str:
@@ -96,17 +104,19 @@ def _described(run: Run, task: Task[Item], destination: Destination) -> Run:
             return f"[{','.join(map(spelled, value))}]"
         return str(value).lower() if isinstance(value, bool) else str(value)
 
-    about = (
-        {"weights": task.net.weights_name} if task.net and task.net.weights_name else {}
-    ) | task.about()
+    info, removed = task.run.info, net and net.facts.get(facts.REMOVED)
+    model = {"weights": net and net.weights_name, "remove": removed and removed.value}
+    shown = model | {"images": task.photos and task.photos.title}
+    about = {key: value for key, value in shown.items() if value} | task.about()
     words = {
         "about": ", ".join(f"{key}={spelled(value)}" for key, value in about.items()),
         "photos": about.get("images"),
-        "facts": task.net.all_facts() if task.net else run.info.facts,
-        "name": publishable("name", destination.name) or run.info.name,
-        "command": destination.model_command or run.info.command,
+        "facts": net.all_facts() if net else info.facts,
+        "name": publishable("name", name) or info.name,
+        "command": command or info.command,
+        "recipe": methods.edition(),
     }
-    return Run(run.path, run.info.model_copy(update=words))
+    return Run(task.run.path, info.model_copy(update=words))
 
 
 @contextlib.contextmanager
@@ -123,25 +133,25 @@ def _stopping_on_sigterm() -> Iterator[None]:
         yield
 
 
-def _announce(net: Network | None, stock: ResumeState[Item], shard: Shard) -> None:
+def _announce(net: Network | None, run: Run, state: ResumeState[Item], shard: Shard) -> None:
     part = f" (shard {shard.index} of {shard.count})" if shard.count > 1 else ""
-    done, layers = stock.done.total(), plural(len(stock.layers), "layer")
+    done, layers = state.done.total(), plural(len(state.layers), "layer")
     if net is not None:
-        for layer in [x for x in net.catalog.table() if x.name in stock.layers][:_MOST_NAMED]:
+        for layer in [x for x in net.catalog.table() if x.name in state.layers][:_MOST_NAMED]:
             channels = plural(layer.channels or 0, "channel")
             net.say(f"layer: {layer.name} ({layer.type}), {channels}, read as {layer.layout}")
     log.info(
-        f"plan: {plural(done + stock.to_do, 'unit')} in {layers}{part}, "
-        f"{done:,} done, {stock.to_do:,} to do, in {stock.run.path}"
+        f"plan: {plural(done + state.to_do, 'unit')} in {layers}{part}, "
+        f"{done:,} done, {state.to_do:,} to do, in {run.path}"
     )
 
 
 def _report(summary: Summary, task: Task[Item], silent: int) -> None:
     counts = {name: getattr(summary, name) for name in ("ok", "dead", "failed")}
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
-    verb = "drew" if task.name == "render" else "stored"
+    verb = "drew" if task.kind.task == "render" else "stored"
     log.info(f"{verb} {summary.drawn:,} and skipped {summary.skipped:,}: {listed or 'no units'}")
-    if summary.dead:
+    if summary.dead and task.kind.task == "render":
         log.info(
             "  a dead unit did not rise in the steps it had; the gallery says what was tried, "
             "and more steps= may wake it"

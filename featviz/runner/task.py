@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+import torch
+
+from featviz.images.photo_set import PhotoSet
+from featviz.kinds import Record
 from featviz.network import Network
+from featviz.objectives import Unit
 from featviz.progress import Advance
-from featviz.store import Record, Run
-from featviz.store.model_folder import StoredSubject, Subject
+from featviz.store import Run
+from featviz.store.fingerprint import agrees
+from featviz.store.model_folder import StoredModel
 
 Item = TypeVar("Item")
+_SMALLEST_SCORE = 1e-4  # below this size, a score's rounding is judged as if it had this size
 
 
 class Target(Protocol):
@@ -41,73 +47,83 @@ class Target(Protocol):
 class Output:
     target: Target
     record: Record
-    files: Callable[[], Mapping[str, bytes]]  # by suffix; called in another thread
+    files: Callable[[], Mapping[str, bytes]] = dict  # by suffix; called in another thread
 
 
 class Task(ABC, Generic[Item]):
     """An item is a piece of work that one shard does whole. It makes a record for each target."""
 
-    name: ClassVar[str]
-    net: Network | None  # None for a task that works on stored results alone
-
-    def subject(self, out: Path) -> Subject | StoredSubject:
-        """The model whose folder the results belong in."""
-        assert self.net is not None
-        return Subject.find(out, self.net)
-
-    @property
-    def method(self) -> str:
-        """The start of its folder's name."""
-        return self.name
+    kind: ClassVar[type[Record]]
+    net: Network | StoredModel  # the latter for a task that works on stored results alone
+    photos: PhotoSet | None = None  # that it scans. Its records are made again when they change
+    run: Run  # the runner sets it, before it calls anything below but `settings` and `items`
 
     @abstractmethod
     def settings(self) -> dict[str, object]:
-        """All that changes its results, apart from the model. They name its folder."""
+        """All that changes its results, apart from the model and photos. They name its folder.
 
-    def about(self) -> dict[str, object]:
-        """The settings that aren't the usual ones, by which people tell its runs apart."""
-        return {}
+        The folder's name starts with their `name`, or else with the task's.
+        """
 
     @abstractmethod
     def items(self) -> Iterator[Item]:
         """The same items in the same order at each call."""
 
     @abstractmethod
-    def targets(self, item: Item) -> Sequence[Target]: ...
+    def compute(self, items: Iterator[Item], advance: Advance) -> Iterator[Output]:
+        """An output for each target of each item. `advance` is told how many more are done."""
 
     @abstractmethod
-    def compute(self, run: Run, items: Iterator[Item], advance: Advance) -> Iterator[Output]:
-        """An output for each target of each item. `advance` counts in the terms of `work`."""
+    def still_holds(self, samples: Sequence[tuple[Item, Any]]) -> bool:
+        """Whether each model that it reads still gives these few stored records.
 
-    def score_again(self, run: Run, item: Item, record: Record) -> float:
-        """What the live model and objective now give in place of the record's `activation`."""
-        return record.activation or 0.0
+        If not, they stay as they are, and the task fills another folder.
+        """
 
-    def work(self, waiting: int) -> tuple[int | None, str]:
-        """How long the progress bar is for this many targets, and what it counts."""
-        return waiting, "units"
-
-    def is_complete(self, run: Run, record: Record) -> bool:
-        """Whether an intact record has all that is asked for now."""
-        return True
-
-    def check(self, items: Sequence[Item]) -> None:
-        """Raise for mistakes before any work. `items` has a waiting one of each form."""
-
-    def prepare(self, items: Iterator[Item]) -> None:
-        """Make what these waiting items need from other tasks, once the plan is printed."""
-
-    def shared_files(self) -> Mapping[str, bytes]:
-        """Files of the whole run, by name."""
+    def about(self) -> dict[str, object]:
+        """The settings that aren't the usual ones, by which people tell its runs apart."""
         return {}
 
-    def tidy(self, run: Run) -> None:
-        """Called once every output is safely stored."""
+    def targets(self, item: Any) -> Sequence[Target]:
+        return [item]
+
+    def is_current(self, record: Any) -> bool:
+        """Whether a whole record has all that is asked for now. If not, it is replaced."""
+        return bool(record.basis == (self.photos and self.photos.contents))
+
+    def check(self, items: Sequence[Item]) -> None:
+        """Raise for mistakes before anything is written. `items` has a waiting one of each form."""
+
+    def needs(self, items: Iterator[Item]) -> Sequence[Task[Any]]:
+        """The tasks whose runs it reads for these items. The runner does them first."""
+        return []
+
+    def follow_ups(self) -> Sequence[Task[Any]]:
+        """The tasks that fill in what its stored records link to."""
+        return []
 
 
-def unusual(**pairs: tuple[object, object]) -> dict[str, object]:
-    """Of settings given as `(value, usual value)`, those that differ."""
-    return {name: value for name, (value, usual) in pairs.items() if value != usual}
+class UnitTask(Task[Item]):
+    """A task over units of a live model, whose records' `activation` can be measured again."""
+
+    net: Network
+    units: Iterable[Unit]
+
+    @abstractmethod
+    def score_again(self, item: Item, record: Any) -> float:
+        """What the live model and objective now give in place of the record's `activation`."""
+
+    def items(self) -> Iterator[Any]:
+        return iter({(unit.layer, unit.key): unit for unit in self.units}.values())
+
+    def still_holds(self, samples: Sequence[tuple[Item, Any]]) -> bool:
+        def score() -> torch.Tensor:
+            return torch.tensor([self.score_again(*sample) for sample in samples])
+
+        figures = [[record.activation or 0.0, record.baseline or 0.0] for _, record in samples]
+        stored = torch.tensor(figures).view(-1, 2)
+        sizes = stored.abs().amax(1).clamp(min=_SMALLEST_SCORE)
+        return agrees(self.net, score(), stored[:, 0], sizes, score)
 
 
 @dataclass(frozen=True)

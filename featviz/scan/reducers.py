@@ -3,7 +3,7 @@
 A reducer takes its old state, which is empty at first, and the readings of more photos. It returns
 a new state and leaves the old one whole. States and readings hold tensors by name:
 
-    scores   (photos, units)        entries  (photos, units, 5): score, place and photo's index
+    scores   (photos, units)        entries  (photos, units, 6): score, place, class and index
     fired    (photos, units)        heat     (photos, units, height, width), perhaps 0×0
     classes  (photos,), -1 if none  layer    (photos, channels): every channel's mean
 """
@@ -11,12 +11,17 @@ a new state and leaves the old one whole. States and readings hold tensors by na
 from __future__ import annotations
 
 import math
+from statistics import NormalDist
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 State = dict[str, Tensor]
+States = dict[str, State]  # by reducer
 BINS = 32
+_MOST_PAIRS_IN_FLOAT64 = 1 << 24
+_ROUNDING = 1e-6  # a channel that varies by less than this share of its size is constant
 _FINEST_BIN = 20  # in bits under the largest magnitude
 _SHUFFLE = 2_654_435_761, 2**31 - 1  # a multiplier and a prime, which put photos in a fixed order
 
@@ -80,37 +85,63 @@ def shuffled(indices: Tensor) -> Tensor:
     return (indices + 1) * _SHUFFLE[0] % _SHUFFLE[1]
 
 
-def class_sums(old: State, new: State, classes: int) -> State:
+def class_sums(old: State, new: State) -> State:
     """Each class's summed scores, and how many they are."""
     known = new["classes"] >= 0
     values, rows = new["scores"][known], new["classes"][known]
-    sums = old.get("sums", values.new_zeros(classes, values.shape[1]))
-    counts = old.get("counts", torch.zeros(sums.shape, dtype=torch.int))
-    return {
-        "sums": sums.index_add(0, rows, values.nan_to_num(0, 0, 0)),
-        "counts": counts.index_add(0, rows, values.isfinite().int()),
-    }
+    classes = max(int(new["classes"].max()) + 1, len(old.get("sums", ())))
+    found = {}
+    for name, more in (("sums", values.nan_to_num(0, 0, 0)), ("counts", values.isfinite().int())):
+        before = old.get(name, more[:0])
+        found[name] = F.pad(before, (0, 0, 0, classes - len(before))).index_add(0, rows, more)
+    return found
 
 
-def products(old: State, new: State, channels: list[int]) -> State:
-    """The sums that correlations need, about the first photo so that no digits are lost."""
-    origin = old.get("origin", new["layer"][0].nan_to_num(0, 0, 0))
-    values = (new["layer"] - origin).nan_to_num(0, 0, 0)
-    sums = {
-        "count": torch.tensor(len(values)),
-        "sums": values.sum(0),
-        "squares": values.square().sum(0),
-        "products": values[:, channels].T @ values,
-    }
-    return {name: x + old.get(name, 0) for name, x in sums.items()} | {"origin": origin}
+def products(old: State, left: Tensor, right: Tensor) -> State:
+    """The sums for the correlations between two sets of channels, each `(samples, channels)`.
+
+    They are taken about the first sample, so that no digits are lost. A channel that is ever NaN or
+    infinite gets sums of NaN.
+    """
+    origins = {"origin0": old.get("origin0", left[0]), "origin1": old.get("origin1", right[0])}
+    sides = [x.double() - origin for x, origin in zip((left, right), origins.values(), strict=True)]
+    is_large = left.shape[1] * right.shape[1] > _MOST_PAIRS_IN_FLOAT64
+    first, second = (x.float() if is_large else x for x in sides)
+    sums = {"count": torch.tensor(len(left)), "products": first.T @ second}
+    for side, values in enumerate(sides):
+        sums |= {f"sums{side}": values.sum(0), f"squares{side}": values.square().sum(0)}
+    if left.shape == right.shape:
+        sums["diagonal"] = (sides[0] * sides[1]).sum(0)
+    return {name: x.add_(old.get(name, 0)) for name, x in sums.items()} | origins
 
 
-def correlations(state: State, channels: list[int]) -> Tensor:
-    """`(channels, all of the layer's)`, with NaN where either never varies."""
-    sums, count = state["sums"], state["count"]
-    lengths = (state["squares"] - sums.square() / count).clamp(min=0).sqrt()
-    centred = state["products"] - sums[channels, None] * sums / count
-    return (centred / (lengths[channels, None] * lengths).where(lengths > 0, math.nan)).clamp(-1, 1)
+def spreads(state: State) -> list[Tensor]:
+    """For both sides, the root of each channel's summed squared deviations. 0 if it is constant."""
+    found = []
+    for side in (0, 1):
+        spread = (
+            (state[f"squares{side}"] - state[f"sums{side}"].square() / state["count"]).abs().sqrt()
+        )
+        rounding = _ROUNDING * state[f"origin{side}"].abs() * state["count"].sqrt()
+        found.append(spread.masked_fill(spread <= rounding, 0))
+    return found
+
+
+def correlations(state: State, *, diagonal: bool = False) -> Tensor:
+    """`(left channels, right channels)`, with NaN where either is constant or not finite."""
+    left, right = (x.reciprocal().where(x > 0, math.nan) for x in spreads(state))
+    sums, means = state["sums0"], state["sums1"] / state["count"]
+    if diagonal:
+        return ((state["diagonal"] - sums * means) * left * right).clamp(-1, 1)
+    table = state["products"]
+    centred = table.addr(sums.to(table), means.to(table), alpha=-1)
+    return centred.mul_(left[:, None].to(table)).mul_(right.to(table)).clamp_(-1, 1)
+
+
+def chance_correlation(samples: int, rivals: int) -> float:
+    """What the best of these many unrelated channels passes only once in 20 times (Fisher's z)."""
+    deviations = NormalDist().inv_cdf(1 - 0.05 / max(rivals, 1))
+    return math.tanh(deviations / math.sqrt(samples - 3)) if samples > 3 else 1.0
 
 
 def _candidates(old: State, new: State) -> State:

@@ -18,11 +18,11 @@ _SPREADS_ALLOWED = 3
 
 
 @torch.no_grad()
-def take_readings(net: Network) -> dict[str, Tensor]:
+def take_fingerprint(net: Network) -> dict[str, Tensor]:
     """For each layer, its output on a fixed picture, averaged onto each of its axes in turn.
 
     That has a value for every channel, whichever axis holds them. The last number is the
-    output's root mean square. Stored readings are compared with these, so they must not change.
+    output's root mean square.
     """
 
     def profile(_: Layer, output: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def take_readings(net: Network) -> dict[str, Tensor]:
     return net.reader.outputs(inputs, layers, profile, required=False)
 
 
-def has_readings(net: Network, live: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> bool:
+def has_fingerprint(net: Network, live: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> bool:
     """Whether the `live` readings are the `stored` ones, for the layers that both have."""
     names = [name for name in live if name in stored]
     if any(live[name].shape != stored[name].shape for name in names):
@@ -49,7 +49,7 @@ def has_readings(net: Network, live: Mapping[str, Tensor], stored: Mapping[str, 
         return torch.cat([readings[name] for name in names])
 
     sizes = joined({name: stored[name].abs() + stored[name][-1] for name in names})
-    return agrees(net, joined(live), joined(stored), sizes, lambda: joined(take_readings(net)))
+    return agrees(net, joined(live), joined(stored), sizes, lambda: joined(take_fingerprint(net)))
 
 
 def agrees(

@@ -3,51 +3,62 @@
 from __future__ import annotations
 
 import importlib.metadata
+import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-import safetensors.torch
 from torch import Tensor
 
 from featviz.digest import digest
 from featviz.network import Network
 from featviz.store.files import escape, folder_names, write_all
-from featviz.store.fingerprint import has_readings, take_readings
-from featviz.store.records import RunInfo, StoredLayer
-from featviz.store.run import FORMAT, READINGS, Run
+from featviz.store.fingerprint import has_fingerprint, take_fingerprint
+from featviz.store.own_results import encode_tensors, read_tensors
+from featviz.store.run import FORMAT, READINGS, Run, run_files
+from featviz.store.run_info import RunInfo, StoredLayer
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelFolder:
     """A model as the store knows it.
 
     Models with the same weights and source can still differ, by a hook or a flag. Each
-    `revision` is one such model, and keeps the readings by which it is known again.
+    `revision` is one such model, and keeps a fingerprint by which it is known again.
     """
 
     net: Network
     folder: Path
-    settings: dict[str, object]
     revision: int
-    readings: dict[str, Tensor]
+    fingerprint: dict[str, Tensor]
 
     @classmethod
-    def find(cls, out: Path, net: Network) -> Subject:
-        """The revision that computes what `net` does now, or a new one. Nothing is written."""
-        folder, settings = out / escape(net.name.replace("/", "--")), net.settings()
-        subject = cls(net, folder, settings, 0, take_readings(net))
-        while (stored := subject._stored()) and not has_readings(net, subject.readings, stored):
-            revision = subject.revision + 1
-            subject = cls(
-                net, folder, settings | {"revision": revision}, revision, subject.readings
-            )
-        return subject
+    def candidates(cls, out: Path, net: Network) -> Iterator[ModelFolder]:
+        """The revisions that aren't known to be another model than `net`. Nothing is written."""
+        folder, live = out / escape(net.name.replace("/", "--")), take_fingerprint(net)
+        for revision in itertools.count():
+            model = cls(net, folder, revision, live)
+            if model._stored is None or has_fingerprint(net, live, model._stored):
+                yield model
+
+    @cached_property
+    def settings(self) -> dict[str, object]:
+        return self.net.settings() | {"revision": self.revision}
+
+    @cached_property
+    def is_in_doubt(self) -> bool:
+        """Whether it has results but has lost its fingerprint, so they may be another model's."""
+        runs = (Run.open(file.parent) for file in run_files(self.folder))
+        if self._stored is not None or not any(x and x.info.subject == self._subject for x in runs):
+            return False
+        late = read_tensors(self._file)  # a job beside this one writes it just before its run
+        return late is None or not has_fingerprint(self.net, self.fingerprint, late)
 
     def remember(self, run: Run) -> None:
-        if not self._stored():
-            write_all({self._file: safetensors.torch.save(self.readings)}, run.scratch)
+        if self._stored is None:
+            write_all({self._file: encode_tensors(self.fingerprint)}, run.scratch)
 
     def run(self, task: str, method: str, own: Mapping[str, object], revision: int) -> Run:
         """The run that these settings fill. A `revision` above 0 gives them another folder."""
@@ -65,7 +76,7 @@ class Subject:
             model=self.net.name,
             method=method,
             weights=str(self.settings["weights"]),
-            subject=digest(self.settings),
+            subject=self._subject,
             settings=settings,
             versions={name: _version(name) for name in ("featviz", "torch")},
             aliases={alias: real for alias, real in aliases.items() if real},
@@ -83,41 +94,42 @@ class Subject:
         )
         return _run_in(self.folder, info)
 
+    @cached_property
+    def _subject(self) -> str:
+        return digest(self.settings)
+
     @property
     def _file(self) -> Path:
-        return self.folder / READINGS / f"{digest(self.settings)}.safetensors"
+        return self.folder / READINGS / f"{self._subject}.safetensors"
 
+    @cached_property
     def _stored(self) -> dict[str, Tensor] | None:
-        try:
-            return safetensors.torch.load(self._file.read_bytes())
-        except (OSError, safetensors.SafetensorError):
-            return None
+        return read_tensors(self._file)
 
 
 @dataclass(frozen=True)
-class StoredSubject:
+class StoredModel:
     """A model that is known only from one of its runs."""
 
     known: Run
-    revision = 0
+    revision, is_in_doubt = 0, False
 
     @property
     def folder(self) -> Path:
         return self.known.path.parent
 
     def remember(self, run: Run) -> None:
-        """There is no live model to take readings of."""
+        """There is no live model to take a fingerprint of."""
 
     def run(self, task: str, method: str, own: Mapping[str, object], revision: int) -> Run:
         settings = _run_settings(own, self.known.info.settings.get("model"), revision)
-        changes = {"task": task, "method": method, "settings": settings}
+        changes = {"task": task, "method": method, "settings": settings, "photos": None}
         return _run_in(self.folder, self.known.info.model_copy(update=changes))
 
 
 def _run_settings(own: Mapping[str, object], model: object, revision: int) -> dict[str, object]:
     # Through JSON, so that a tuple and a list give the same hash.
-    settings = json.loads(json.dumps({**own, "model": model}))
-    return settings | {"revision": revision} if revision else settings
+    return json.loads(json.dumps({**own, "model": model, "revision": revision}))
 
 
 def _run_in(folder: Path, info: RunInfo) -> Run:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -16,12 +18,14 @@ from featviz.errors import FeatvizError, closest, warn
 from featviz.images import pictures
 from featviz.images.encoding import encode
 from featviz.images.resampling import resize
+from featviz.kinds import Record
+from featviz.kinds.picture import PictureRecord
 from featviz.network.inputs import Normalization
 from featviz.result import Result, Results
-from featviz.store.records import PictureRecord, Record
 from featviz.store.run import Run, runs_in
 
 _NORMALIZATION = "_input.safetensors"
+_GAP = 4
 _SHARED_FIELDS = [
     field.name
     for field in dataclasses.fields(Result)
@@ -37,8 +41,9 @@ def normalization_file(normalize: Normalization) -> dict[str, bytes]:
     return {_NORMALIZATION: safetensors.torch.save(parts)}
 
 
-def record_of(result: Result) -> PictureRecord:
-    return PictureRecord(
+def record_of(result: Result, kind: type[PictureRecord] = PictureRecord, **more: Any) -> Any:
+    return kind(
+        **more,
         **{name: getattr(result, name) for name in _SHARED_FIELDS},
         fragile=result.fragile,
         input_shape=list(result.input.shape),
@@ -46,11 +51,26 @@ def record_of(result: Result) -> PictureRecord:
     )
 
 
+def picture_files(picture: Tensor) -> dict[str, bytes]:
+    """A PNG, and the array too where that can only be a preview."""
+    files = {".png": encode(pictures.to_image(picture))}
+    fits = pictures.fits_png(picture.shape)
+    return files if fits else files | {".npy": pictures.encode_array(picture)}
+
+
+def side_by_side(stored: Sequence[tuple[Run, Record]]) -> dict[str, bytes]:
+    """One PNG of these stored pictures, at the size of the last."""
+    images = [pictures.to_image(read_picture(*pair)) for pair in stored]
+    wide, high = images[-1].size
+    sheet = Image.new("RGB", (len(images) * (wide + _GAP) - _GAP, high), "white")
+    for place, image in enumerate(images):
+        sheet.paste(image.resize((wide, high)), (place * (wide + _GAP), 0))
+    return {".png": encode(sheet)}
+
+
 def files_of(result: Result) -> dict[str, bytes]:
-    files = {".png": encode(pictures.to_image(result.image))}
-    if not pictures.fits_png(result.image.shape):
-        files[".npy"] = pictures.encode_array(result.image)
-    elif result.transparency is not None:
+    files = picture_files(result.image)
+    if ".npy" not in files and result.transparency is not None:
         faded = pictures.with_transparency(result.image, result.transparency)
         files[".alpha.png"] = encode(faded)
     if result.frames is not None:

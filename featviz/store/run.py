@@ -13,11 +13,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
+from featviz.digest import digest
 from featviz.errors import FeatvizError, warn
+from featviz.kinds import KINDS, Record
 from featviz.store.files import sweep_scratch, write_all, writing
-from featviz.store.records import RECORD_OF_TASK, Record, RunInfo, StoredLayer
+from featviz.store.run_info import RunInfo, StoredLayer
 
 FORMAT = 1
 # What featviz keeps in a folder of runs, beside the runs themselves.
@@ -63,11 +65,17 @@ class Run:
 
     def checkpoint(self, name: str) -> Path:
         """Where a long scan keeps its state until its records are written."""
-        return self.path / f".scan-{name}"
+        self.checkpoints.add(path := self.path / f".scan-{name}")
+        return path
+
+    @cached_property
+    def checkpoints(self) -> set[Path]:
+        """Those that this job has used."""
+        return set()
 
     @property
     def record_type(self) -> type[Record]:
-        return RECORD_OF_TASK.get(self.info.task, Record)
+        return KINDS.get(self.info.task, Record)
 
     @cached_property
     def layers(self) -> dict[str, StoredLayer]:
@@ -96,7 +104,7 @@ class Run:
         kept["facts"] = (stored.info.facts if stored else {}) | self.info.facts
         whole = self.info.model_copy(update={"layers": self.info.layers + others, **kept})
         if not stored or whole != stored.info.model_copy(update={"versions": whole.versions}):
-            missing[self.path / "run.json"] = _encode(whole)
+            missing[self.path / "run.json"] = _encode(whole.model_dump())
         if missing:
             write_all(missing, self.scratch)
 
@@ -109,7 +117,7 @@ class Run:
             checksums = {suffix: zlib.crc32(content) for suffix, content in files.items()}
             image = f"{record.key}.png" if ".png" in files else None
             record = record.model_copy(update={"files": checksums, "image": image})
-        contents = {**(files or {}), ".json": _encode(record)}
+        contents = {**(files or {}), ".json": _encode(record.to_json())}
         write_all({self.file(record, x): data for x, data in contents.items()}, self.scratch)
         with writing(self.path):
             for suffix in stale:
@@ -117,8 +125,10 @@ class Run:
 
     def record(self, layer: str, key: str) -> Record | None:
         content = _read_json(os.path.join(self.folder(layer), f"{key}.json"))
+        if "status" not in content:
+            return None
         try:
-            return self.record_type.model_validate(content | {"layer": layer, "key": key})
+            return self.record_type.from_json(content | {"layer": layer, "key": key})
         except ValidationError:
             return None
 
@@ -134,7 +144,23 @@ class Run:
     def done(self, layer: str, key: str) -> Record | None:
         """The record of a finished unit: valid, not failed, and with its files intact."""
         record = self.record(layer, key)
-        return record if record and record.status != "failed" and self.intact(record) else None
+        is_whole = record and record.status != "failed" and self.intact(record)
+        return record if record and is_whole and self.has_thumbnails(record) else None
+
+    def has_thumbnails(self, record: Record) -> bool:
+        """Whether they are all there, and whole. A thumbnail's name ends with its digest."""
+        for name in {photo.thumbnail for photo in record.shown_photos} - self._whole_thumbnails:
+            file = self.thumbnails / name
+            if not file.is_file() or not digest(file, length=16).startswith(
+                file.stem.split("-")[-1]
+            ):
+                return False
+            self._whole_thumbnails.add(name)
+        return True
+
+    @cached_property
+    def _whole_thumbnails(self) -> set[str]:
+        return set()
 
     def filled_layers(self) -> list[str]:
         present = set(os.listdir(self.path))
@@ -182,8 +208,8 @@ def _holds(path: Path, content: bytes) -> bool:
     return path.is_file() and path.read_bytes() == content
 
 
-def _encode(content: BaseModel) -> bytes:
-    return json.dumps(content.model_dump(), indent=1, allow_nan=False).encode()
+def _encode(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, indent=1, allow_nan=False).encode()
 
 
 def _read(path: str | Path) -> bytes:

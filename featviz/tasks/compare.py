@@ -1,175 +1,106 @@
-"""`task=compare`: each channel's change from another checkpoint, and the largest ones drawn."""
+"""`task=compare`: each channel's change from another network, and the largest ones drawn."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import heapq
-import statistics
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import torch
-from torch import Tensor
-
-from featviz.analyses.comparison import SYNTHETIC_PICTURES, Comparison, compare_layers, counterpart
+from featviz.analyses.comparison import Comparison, compare_layers, counterpart, most_changed
+from featviz.digest import digest
 from featviz.errors import log
-from featviz.images import pictures
-from featviz.images.encoding import encode
-from featviz.images.photo_set import PhotoSet
-from featviz.images.resampling import resize
-from featviz.network import Network
-from featviz.objectives import Objective, Unit, channel
+from featviz.kinds.change import ChangeRecord
+from featviz.objectives import Unit, channel
+from featviz.objectives.scorer import mean_score, means_on
 from featviz.optimize.request import Request
-from featviz.progress import Advance, progress_bar
-from featviz.runner.destination import Destination
-from featviz.runner.running import run_task
-from featviz.runner.task import Output, Task
-from featviz.store import Record, Run, results
-from featviz.store.records import ChangeRecord
+from featviz.progress import Advance
+from featviz.runner.task import Output, Task, UnitTask
+from featviz.scan.photo_scan import PhotoScan
+from featviz.store import results
+from featviz.store.fingerprint import has_fingerprint, take_fingerprint
+from featviz.store.own_results import made_once, read_result
 from featviz.tasks.render import RenderTask
 
-_GAP = 4
 
+class CompareTask(UnitTask[Unit]):
+    """`after` draws the model's pictures, and `before` the other's. Both must be borrowed."""
 
-@dataclasses.dataclass
-class CompareTask(Task[Unit]):
-    """`after` is how the model's pictures are drawn, and `before` how the other model's are."""
+    kind = ChangeRecord
 
-    name = "compare"
-    net: Network = dataclasses.field(init=False)
-    after: Request
-    before: Request
-    against: str
-    units: list[Unit]
-    source: PhotoSet | None
-    top: int
-    destinations: Callable[[Request], Destination]  # of each one's pictures
-
-    def __post_init__(self) -> None:
-        self.net, self.other = self.after.net, self.before.net
-        self.units = list({(unit.layer, unit.key): unit for unit in self.units}.values())
-        self._scan = self.source.contents if self.source else None
-        self._found: dict[str, Comparison] = {}
-        self._drawn: list[Run] = []
-        self._most_stored: dict[Path, set[tuple[str, str]]] = {}
+    def __init__(
+        self, units: list[Unit], scan: PhotoScan, after: Request, before: Request, top: int
+    ) -> None:
+        self.units, self.scan, self.after, self.before, self.top = units, scan, after, before, top
+        self.net, self.other = after.net, before.net
+        self.photos = None if scan.is_synthetic else scan.photos
+        self._layers = list(dict.fromkeys(unit.layer for unit in units))
+        self._live = take_fingerprint(self.other)
+        self._stored = functools.cache(self._read)
 
     def settings(self) -> dict[str, object]:
-        return {
-            "against": self.other.settings(),
-            "images": self.source and self.source.identity,
-            "pictures": _rendering(self.after, []).settings(),
-            "top": self.top,
-        }
+        pictures = self.after.settings()
+        return {"against": self.other.settings(), "pictures": pictures, "top": self.top}
 
     def about(self) -> dict[str, object]:
-        images = {"images": self.source.title} if self.source else {}
-        return {"against": self.against} | images | _rendering(self.after, []).about()
-
-    def items(self) -> Iterator[Unit]:
-        return iter(self.units)
-
-    def targets(self, item: Unit) -> list[Unit]:
-        return [item]
+        return {"against": self.other.weights_name or self.other.name} | self.after.about()
 
     def check(self, items: Sequence[Unit]) -> None:
-        with self.other.borrow():
-            for unit in items:
-                counterpart(self.net, self.other, unit.layer)
-
-    def is_complete(self, run: Run, record: Record) -> bool:
-        assert isinstance(record, ChangeRecord)
-        if run.path not in self._most_stored:  # a narrower selection has other units at its top
-            self._most_stored[run.path] = self._most_changed(lambda x: run.record(x.layer, x.key))
-        needs_picture = (record.layer, record.key) in self._most_stored[run.path]
-        return record.scan == self._scan and (bool(record.files) or not needs_picture)
-
-    def prepare(self, items: Iterator[Unit]) -> None:
-        waiting, layers = list(items), list(dict.fromkeys(unit.layer for unit in self.units))
-        count = self.source.count if self.source else SYNTHETIC_PICTURES
-        with self.other.borrow():
-            with progress_bar(count, "pictures") as advance:
-                found = compare_layers(self.net, self.other, layers, self.source, advance)
-            self._found = dict(zip(layers, found, strict=True))
-            for one in found:
-                log.info(_summary(one))
-            # Ranked over the whole selection, so that shards agree on what is drawn.
-            most = self._most_changed(self._record)
-            chosen = [unit for unit in waiting if (unit.layer, unit.key) in most]
-            log.info("the pictures of the most changed units, after and before:")
-            self._drawn = [
-                run_task(_rendering(request, units), self.destinations(request))[1]
-                for request, units in (
-                    (self.after, chosen),
-                    (self.before, list(map(self._partner, chosen))),
-                )
-                if units
-            ]
-
-    def compute(self, run: Run, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
         for unit in items:
-            shown = []
-            if self._drawn and (after := self._drawn[0].done(unit.layer, unit.key)):
-                with self.other.borrow():
-                    partner = self._partner(unit)
-                if before := self._drawn[1].done(partner.layer, partner.key):
-                    shown = [(self._drawn[1], before), (self._drawn[0], after)]
-            advance(1)
-            yield Output(unit, self._record(unit), functools.partial(_side_by_side, shown))
+            counterpart(self.net, self.other, unit.layer)
 
-    def _record(self, unit: Unit) -> ChangeRecord:
-        found, index = self._found[unit.layer], unit.channel or 0
-        return ChangeRecord(
-            status="ok",
-            activation=None,
-            change=None if found.change is None else float(found.change[index]),
-            match=int(found.match[index]),
-            similarity=float(found.similarity[index]),
-            paired=int(found.match[index]) if found.trained_apart else index,
-            scan=self._scan,
-        )
+    def still_holds(self, samples: Sequence[tuple[Unit, Any]]) -> bool:
+        stored = read_result(self.run, "against") or self._live
+        return has_fingerprint(self.other, self._live, stored) and super().still_holds(samples)
+
+    def score_again(self, item: Unit, record: ChangeRecord) -> float:
+        return mean_score(self.net, item, self.scan.photos.first()[None])
+
+    def is_current(self, record: ChangeRecord) -> bool:
+        basis, most = self._stored(self.run.path)  # a narrower selection has others at its top
+        is_drawn = most is not None and (record.files or (record.layer, record.key) not in most)
+        return record.basis == basis and bool(is_drawn)
+
+    def needs(self, items: Iterator[Unit]) -> list[Task[Any]]:
+        """The pictures of the most changed units, in both networks."""
+        made_once(self.run, ["against"], lambda _: [self._live])
+        self._basis = self._read(self.run.path)[0]
+        names = {f"{self._basis} {layer}": layer for layer in self._layers}
+
+        def compare(missing: list[str]) -> list[Any]:
+            layers = [names[name] for name in missing]
+            return [found.figures for found in compare_layers(self.scan, self.other, layers)]
+
+        figures = made_once(self.run, list(names), compare)
+        self._found = {x: Comparison(x, y) for x, y in zip(self._layers, figures, strict=True)}
+        for layer, found in self._found.items():
+            log.info(f"  {layer}: {found.summary()}")
+        most = most_changed(self._found, self.units, self.top)  # of all shards, so that they agree
+        self._partners = {x: self._partner(x) for x in items if (x.layer, x.key) in most}
+        before, after = list(self._partners.values()), list(self._partners)
+        self._drawing = [RenderTask(self.before, before), RenderTask(self.after, after)]
+        return list(self._drawing) if self._partners else []
+
+    def compute(self, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
+        means = functools.cache(lambda layer: means_on(self.net, self.scan.photos.first(), layer))
+        for unit in items:
+            pair = (self._partners[unit], unit) if unit in self._partners else ()
+            runs = [(task.run, x) for task, x in zip(self._drawing, pair, strict=False)]
+            drawn = [(run, done) for run, x in runs if (done := run.done(x.layer, x.key))]
+            change = self._found[unit.layer].of_channel(unit.channel or 0)
+            record = ChangeRecord.of(change, float(means(unit.layer)[unit.channel]), self._basis)
+            advance(1)
+            files = functools.partial(results.side_by_side, drawn) if drawn[1:] else dict
+            yield Output(unit, record, files)
 
     def _partner(self, unit: Unit) -> Unit:
-        layer = counterpart(self.net, self.other, unit.layer)
-        return next(channel(layer.name, self._record(unit).paired).units(self.other))
+        change = self._found[unit.layer].of_channel(unit.channel or 0)
+        layer = counterpart(self.net, self.other, unit.layer).name
+        return next(channel(layer, (change and change.paired) or 0).units(self.other))
 
-    def _most_changed(self, record_of: Callable[[Unit], Record | None]) -> set[tuple[str, str]]:
-        """The layers and keys of the `top` units that differ most from their partners."""
-        differences = {
-            (unit.layer, unit.key): (
-                1 - record.similarity if record.paired == record.match else record.change or 0
-            )
-            for unit in self.units
-            if isinstance(record := record_of(unit), ChangeRecord)
-        }
-        return set(heapq.nlargest(self.top, differences, key=differences.__getitem__))
-
-
-def _rendering(request: Request, units: list[Unit]) -> RenderTask:
-    ordered = sorted(units, key=lambda unit: unit.layer)
-    return RenderTask(request, Objective(lambda _: iter(ordered)))
-
-
-def _summary(found: Comparison) -> str:
-    if found.trained_apart or found.change is None:
-        typical = statistics.median(found.similarity.tolist())
-        return (
-            f"  {found.layer}: its channels differ; the median best match correlates {typical:.2f}"
-        )
-    largest, mean = found.change.max(0), found.change.mean()
-    most = f"most in channel {largest.indices} ({largest.values:.3f})"
-    return f"  {found.layer}: mean change {mean:.3f}, {most}"
-
-
-def _side_by_side(shown: list[tuple[Run, Record]]) -> dict[str, bytes]:
-    if not shown:
-        return {}
-    halves: list[Tensor] = [
-        pictures.from_image(pictures.to_image(results.read_picture(*x)).convert("RGB"))
-        for x in shown
-    ]
-    before, gap = (
-        resize(halves[0][None], halves[1].shape[1:])[0],
-        torch.ones(3, halves[1].shape[1], _GAP),
-    )
-    return {".png": encode(pictures.to_image(torch.cat([before, gap, halves[1]], 2)))}
+    def _read(self, _folder: object) -> tuple[str, set[tuple[str, str]] | None]:
+        """What the run's figures rest on, and its most changed units if all figures are stored."""
+        basis = digest(self.photos and self.photos.contents, read_result(self.run, "against"))
+        figures = {layer: read_result(self.run, f"{basis} {layer}") for layer in self._layers}
+        found = {layer: Comparison(layer, x) for layer, x in figures.items() if x is not None}
+        is_whole = len(found) == len(figures)
+        return basis, most_changed(found, self.units, self.top) if is_whole else None

@@ -1,14 +1,18 @@
 """Circuits, against products of weights and plain hooks."""
 
+from collections import OrderedDict
+
 import pytest
 import timm
 import torch
 from torch import nn
 
 import featviz as fv
-from featviz.network.naming.blocks import stage_after, stage_before, stages_under
+from featviz.analyses.circuits import Measuring, Stimuli
+from featviz.network.naming.blocks import block_after, blocks_before, levels_under
+from featviz.scan.photo_scan import PhotoScan
 from tests.conftest import SMALL, records
-from tests.nets import Made, output_of, wrap
+from tests.nets import Made, Small, colours, output_of, wrap
 
 PHOTOS = torch.rand(12, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
@@ -26,7 +30,7 @@ def test_effects_are_the_product_of_the_weights_across_a_residual_sum():
     paths = model.last.weight.flatten(1) @ (torch.eye(8) + model.branch.weight.flatten(1))
     wanted = paths[1] * model.first(PHOTOS[best]).mean((0, 2, 3))
     assert torch.allclose(found.effects, wanted, atol=1e-6)
-    share = wanted.topk(5).values.sum() / scores[best].mean().abs()
+    share = wanted.topk(5).values.relu().sum() / scores[best].mean().abs()
     assert (found.ablated, found.measured_on) == (pytest.approx(share.item(), rel=1e-3), "photos")
 
 
@@ -84,15 +88,15 @@ def test_a_source_beside_the_path_is_refused():
 def test_the_default_source_is_the_stage_or_block_before(model, chain):
     net = wrap(timm.create_model(model), (3, 160, 160))
     layers = [net.layers(name)[0] for name in chain]
-    assert [stage_before(net.names, x).name for x in layers[:-1]] == chain[1:]
+    assert [y.name for x in layers[:-1] for y in blocks_before(net.names, x)] == chain[1:]
     if chain[0] in ("fc", "head", "blocks.3", "blocks.0"):
-        assert [stage_after(net.names, x).name for x in layers[1:]] == chain[:-1]
+        assert [block_after(net.names, x).name for x in layers[1:]] == chain[:-1]
 
 
 def test_a_graphs_levels_are_spread_over_the_network():
     net = wrap(timm.create_model("test_vit", depth=10), (3, 160, 160))
-    levels = stages_under(net.names, net.layers("blocks.9")[0], 4)
-    assert [x.name for x in levels] == ["blocks.9", "blocks.6", "blocks.3", "blocks.0"]
+    levels = levels_under(net.names, net.layers("blocks.9"), 4)
+    assert [x.name for (x,) in levels] == ["blocks.9", "blocks.6", "blocks.3", "blocks.0"]
 
 
 def test_the_task_stores_both_directions_and_a_graph_with_its_pictures(cli, photos, tmp_path):
@@ -111,9 +115,7 @@ def test_the_task_stores_both_directions_and_a_graph_with_its_pictures(cli, phot
 
     net = fv.load(SMALL[0][6:], weights="none", shape=(3, 16, 16), device="cpu")
     unit = stored["conv2", graph[0]["raising"][0]["channel"]]
-    pictures = fv.analyses.exemplars.ExemplarScan.of(
-        net, fv.channel("fc"), photos, 8, None, 8, 0
-    ).source
+    pictures = PhotoScan.of(net, photos).photos
     hidden = output_of(net.module, "conv2", pictures.pictures([x for x, _ in unit["photos"]]))
     wanted = net.module.fc.weight[:, unit["channel"]] * hidden[:, unit["channel"]].relu().mean()
     links = unit["classes"]["raising"] + unit["classes"]["lowering"]
@@ -138,3 +140,79 @@ def test_a_whole_layer_is_sharded_and_resumed(cli):
     assert {(x["measured_on"], x["graph"]) for x in records("outputs", "circuits-*")} == {
         ("picture", None)
     }
+
+
+def linear(weights, bias=0.0):
+    """Each of `first`'s channels is 1 everywhere, and `last` sums them with these weights."""
+    model = nn.Sequential(
+        OrderedDict(first=nn.Conv2d(3, len(weights), 1), last=nn.Conv2d(len(weights), 1, 1))
+    )
+    model.first.weight.data *= 1e-4
+    nn.init.ones_(model.first.bias), nn.init.constant_(model.last.bias, bias)
+    model.last.weight.data = torch.tensor(weights).view(1, -1, 1, 1)
+    return wrap(model)
+
+
+@pytest.mark.parametrize(("bias", "score"), [(0.0, 1), (-5.0, -4)])
+def test_only_the_listed_inputs_of_each_sign_are_removed(bias, score):
+    (found,) = fv.circuit(linear([2.0, 1, -0.5, -1.5], bias), fv.channel("last"), images=PHOTOS)
+    assert found.removed == (2, 2)
+    wanted = score, 3 / abs(score), 2 / abs(score)
+    assert (found.score, found.ablated, found.released) == pytest.approx(wanted, abs=2e-3)
+    assert f"it scores {score - 3}" in found._repr_html_()
+
+
+def test_a_neuron_goes_without_the_rest_of_its_channel(small):
+    small.module.conv2.bias.data[2] = 1
+    unit, measuring = fv.neuron("conv2", 2, at=(1, 1)), Measuring(small, None, False, 8)
+    with small.borrow():
+        found = measuring.circuit(next(unit.units(small)), Stimuli(PHOTOS))
+    neuron = output_of(small.module, "conv2", PHOTOS)[:, 2, 1, 1].relu().mean() / 64
+    effects = {x.channel: x.effect for x in found.classes.raising + found.classes.lowering}
+    wanted = dict(enumerate((small.module.fc.weight[:, 2] * neuron).tolist()))
+    assert effects == pytest.approx(wanted, abs=1e-6)
+
+
+def test_every_branch_of_a_join_is_a_source():
+    parts = {
+        "wide": nn.Conv2d(3, 8, 1),
+        "thin": nn.Conv2d(3, 1, 1),
+        "last": nn.Conv2d(9, 1, 1, bias=False),
+    }
+    model = Made(lambda m, x: m.last(torch.cat([m.wide(x), m.thin(x)], 1)), **parts)
+    (found,) = fv.circuit(wrap(model), fv.channel("last"), images=PHOTOS)
+    assert (found.source, list(found.all_effects)) == ("wide", ["wide", "thin"])
+    assert sum(total for _, total in found.branches) == pytest.approx(found.score, abs=1e-5)
+
+
+def test_photos_that_hardly_drive_the_unit_are_told_apart():
+    photos = torch.zeros(12, 3, 16, 16)
+    photos[5, 0] = 1
+    model = nn.Sequential(nn.Conv2d(3, 3, 1), colours())
+    model[0].load_state_dict(colours().state_dict())
+    (found,) = fv.circuit(wrap(model), fv.channel("1", 0), images=photos)
+    assert (found.driving, len(found.photos)) == (1, 8)
+    assert "Only 1 of the 8" in found._repr_html_()
+
+
+def test_pictures_of_another_size_keep_their_sources(cli):
+    cli(*SMALL, "task=circuits", "layer=[block,conv2]", "channel=0-4", "size=24", "steps=1")
+    assert {x["inputs"]["layer"] for x in records("outputs", "circuits-*")} == {"conv1", "block"}
+
+
+@pytest.mark.parametrize("call", ["circuit", "compare", "atlas"])
+def test_the_advice_for_normalized_tensors_can_be_followed(call):
+    net = wrap(Small(), mean=0.5, std=0.2)
+    analyse = {
+        "circuit": lambda *x, **y: fv.circuit(net, fv.channel("fc"), None, *x, **y)[0].effects,
+        "compare": lambda *x, **y: fv.compare(net, wrap(other), "fc", *x, **y).similarity,
+        "atlas": lambda *x, **y: torch.tensor(
+            [c.count for c in fv.atlas(net, "conv2", *x, 2, steps=1, **y)]
+        ),
+    }[call]
+    other = Small()
+    with pytest.raises(fv.FeatvizError, match="normalized=True"):
+        analyse((PHOTOS - 0.5) / 0.2)
+    assert torch.allclose(
+        analyse((PHOTOS - 0.5) / 0.2, normalized=True), analyse(PHOTOS), atol=1e-4
+    )

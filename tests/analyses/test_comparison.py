@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch import nn
 
 import featviz as fv
 from tests.conftest import NETS, records
@@ -58,7 +59,35 @@ def test_the_task_ranks_the_units_and_draws_the_most_changed(cli):
     assert len(records("outputs", "pyramid-*")) == 2
     assert "mean change 0.250" in (drawn["path"].parent.parent / "index.html").read_text()
     assert "stored 0 and" in cli(*arguments).text
-    cli(*arguments, "layer=conv1", "channel=2")
-    assert sum(bool(x["files"]) for x in records("outputs", "compare-*")) == 2
+    assert "conv1: nothing changed" in cli(*arguments, "layer=conv1", "channel=2").text
+    assert sum(bool(x["files"]) for x in records("outputs", "compare-*")) == 1
     cli(*arguments, "layer=fc")  # none of its units was among the most changed of all layers
     assert [x["layer"] for x in records("outputs", "compare-*") if x["files"]].count("fc") == 1
+
+
+def test_nan_and_dead_channels_get_no_false_figure():
+    model = Small()
+    model.conv2.weight.data[[0, 1]] = 0
+    other = copy.deepcopy(model)
+    found = fv.compare(wrap(model), wrap(other), "conv2")
+    assert not found.change.any() and "nothing changed" in found.summary()
+    assert found.match.tolist() == [-1, -1, *range(2, 8)]
+    other.conv2.bias.data[4] = torch.nan
+    found = fv.compare(wrap(model), wrap(other), "conv2")
+    assert found.of_channel(4) is None and "1 not finite" in found.summary()
+
+
+def test_both_models_see_the_same_pictures_or_none():
+    gray, colour = (nn.Sequential(nn.Conv2d(bands, 4, 1)) for bands in (1, 3))
+    gray[0].weight.data = colour[0].weight.data.sum(1, keepdim=True)
+    assert fv.compare(wrap(colour), wrap(gray, (1, 16, 16)), "0").change.max() < 1e-6
+    with pytest.raises(fv.FeatvizError, match="can't be shown the same pictures"):
+        fv.compare(wrap(colour), wrap(nn.Sequential(nn.Conv2d(5, 4, 1)), (5, 16, 16)), "0")
+
+
+def test_too_few_photos_and_too_many_channels_are_refused(small):
+    with pytest.raises(fv.FeatvizError, match="2 photos can't tell"):
+        fv.compare(small, wrap(Small()), "fc", torch.rand(2, 3, 16, 16))
+    wide = wrap(nn.Sequential(nn.Conv2d(3, 12_000, 1)), (3, 2, 2))
+    with pytest.raises(fv.FeatvizError, match="past the limit"):
+        fv.compare(wide, wide, "0")

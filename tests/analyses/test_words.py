@@ -12,7 +12,7 @@ from torch import nn
 import featviz as fv
 from featviz.analyses import words
 from tests.conftest import records
-from tests.nets import colours, wrap
+from tests.nets import Small, colours, save_describer, wrap
 
 WORDS = ["red colour", "green colour", "blue colour", "=cat<b>"]
 
@@ -90,3 +90,24 @@ def test_what_is_missing_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(fv.FeatvizError, match=r"pip install '\.\[hf\]'"):
         fv.describe(results, WORDS)
+
+
+def test_words_do_not_depend_on_the_order_of_commands(cli):
+    save_describer("describer")
+    Path("words.txt").write_text("cat\nbrick\nsky")
+    net, found = wrap(Small()), []
+    for out, selections in (("once", ["all"]), ("twice", ["0-2", "all"])):
+        for channels in selections:
+            fv.survey(net, fv.channel("conv2", channels), out, steps=2, batch_size=1)
+            cli("task=describe", "describer=describer", "words=words.txt", f"out={out}")
+        found.append([x["confidence"] for x in records(out, "describe-*")])
+    assert found[0] == pytest.approx(found[1], abs=1e-5)
+
+
+def test_a_cut_off_cache_of_words_is_made_again(tmp_path, monkeypatch):
+    save_describer(tmp_path / "describer")
+    monkeypatch.setattr(words, "cached_assets_path", lambda _: tmp_path)
+    first = words.Describer(str(tmp_path / "describer"), WORDS[:2]).vectors
+    (cache,) = tmp_path.glob("words-*")
+    cache.write_bytes(cache.read_bytes()[:-9])
+    assert torch.equal(words.Describer(str(tmp_path / "describer"), WORDS[:2]).vectors, first)

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import featviz as fv
 from featviz import shell
-from featviz.gallery import turns
+from featviz.store import turns
 from tests.conftest import ROOT, SMALL, finish, records, spawn
 
 
@@ -46,7 +46,7 @@ def test_a_wait_for_the_gallery_says_what_it_waits_for(tmp_path, monkeypatch, ca
     other = filelock.FileLock(tmp_path / ".gallery.lock", thread_local=False)
     other.acquire()
     threading.Timer(0.3, other.release).start()
-    with turns.turn(tmp_path):
+    with turns.turn(tmp_path, "writing pages"):
         assert not other.is_locked
     assert "waiting for another job" in caplog.text
 

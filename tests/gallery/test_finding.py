@@ -1,5 +1,6 @@
 """The search box of a model's page, an atlas, and the panels of words and changes."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,10 +9,10 @@ from playwright.sync_api import expect
 
 import featviz as fv
 from featviz import gallery
+from featviz.kinds.words import Suggestion, WordsRecord
 from featviz.store import runs_in
-from featviz.store.model_folder import StoredSubject
-from featviz.store.records import WordsRecord
-from tests.conftest import NETS
+from featviz.store.model_folder import StoredModel
+from tests.conftest import NETS, ROOT, SMALL
 from tests.nets import Small, wrap
 from tests.tasks.test_atlas import ATLAS, make_photos
 
@@ -40,25 +41,12 @@ def test_one_box_searches_labels_photos_and_words_of_all_layers(
     page.fill("#query", "fruit")
     expect(tiles).to_have_count(8)
 
-    run = StoredSubject(runs_in(Path("outputs"))[0]).run("describe", "describe", {}, 0)
+    run = StoredModel(runs_in(Path("outputs"))[0]).run("describe", "describe", {}, 0)
     run.create()
-    own = {
-        "confidence": 0.5,
-        "clarity": 0.7,
-        "mixed": False,
-        "described_from": "photos",
-        "basis": "",
-    }
-    unit = {
-        "layer": "conv2",
-        "channel": 3,
-        "key": "0003",
-        "title": "channel 3",
-        "status": "ok",
-        "activation": None,
-    }
+    unit = {"layer": "conv2", "channel": 3, "key": "0003", "title": "channel 3", "activation": None}
+    words = Suggestion([("wheel", 0.5), (HOSTILE, 0.2)], 0.5, 0.7, False, "photos")
     cover = next(Path("outputs").glob("*/exemplars-*/conv2/0003.png")).read_bytes()
-    run.write(WordsRecord(**unit, **own, words=[("wheel", 0.5), (HOSTILE, 0.2)]), {".png": cover})
+    run.write(WordsRecord(**unit, value=words), {".png": cover})
     gallery.rebuild(Path("outputs"))
     page.goto(address("Small/index.html", "?q=onerror"))
     expect(tiles).to_have_text([f"conv2, channel 3suggested: {HOSTILE}"])
@@ -98,8 +86,28 @@ def test_the_most_changed_unit_comes_first_before_and_after(page, cli):
     model = f"model={NETS}:Small", "weights=new.pt", "input.shape=[3,16,16]"
     cli(*model, "task=compare", "against=old.pt", "layer=conv2", "steps=2", "top=1")
     page.goto(address("*/compare-*/_pages/conv2.html"))
-    expect(page.locator("#grid .caption").first).to_have_text("3  · change 2")
+    expect(page.locator("#grid .caption").first).to_have_text("3  · differs by 2")
     page.locator("#grid .tile").first.click()
     expect(page.locator("#change img")).to_be_visible()
     page.keyboard.press("ArrowRight")
     expect(page.locator("#change code")).to_contain_text("task=compare")
+
+
+def test_a_start_that_took_no_step_is_not_shown_as_the_units_picture(page, cli, photos):
+    cli(*SMALL, "steps=0")
+    cli(*SMALL, "task=exemplars", f"images={photos}")
+    page.goto(address("*/exemplars-*/_pages/conv2.html"))
+    page.locator("#grid .tile").first.click()
+    expect(page.locator("#picture")).to_have_attribute("src", re.compile("exemplars|_photos"))
+    expect(page.locator("#undrawn")).to_contain_text("Nothing is stored yet")
+    expect(page.locator("#switch-off")).to_contain_text("remove=channel(conv2,0)")
+
+
+def test_pages_of_a_release_show_every_kind_and_promise_no_picture(page, cli):
+    shutil.copytree(ROOT / "tests/stored/c05070c", "outputs")
+    cli("task=gallery")
+    for layer in Path("outputs").glob("*/*/_pages/*.html"):
+        page.goto(layer.absolute().as_uri())
+        page.locator("#grid .tile").first.click()
+        expect(page.locator("#again h3")).to_have_text("The command that made it")
+        assert not re.search(r"undefined|NaN|null", page.locator("#unit").inner_text())

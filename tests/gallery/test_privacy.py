@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import torch
 from PIL import Image
 
 import featviz as fv
-from featviz.cli.settings import Task
+from featviz.cli.settings import TASKS
 from featviz.privacy import publishable
 from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records, spawn
 from tests.models.test_hubs import save
@@ -107,10 +106,9 @@ def marked(far, cli, tmp_path, monkeypatch):
     (here / "linked").symlink_to(far / f"photos_{MARK}")
     monkeypatch.chdir(here)
     values = {"SECRET": f"{MARK}-key", "PIN": "918273645", "FOLDER": far / f"photos_{MARK}"}
-    for name, value in (
-        values | {"INSIDE": f"inside_{MARK}", "HOME": far, "PYTHONPATH": ROOT}
-    ).items():
+    for name, value in (values | {"INSIDE": f"inside_{MARK}", "HOME": far}).items():
         monkeypatch.setenv(name, str(value))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     shutil.rmtree(far / f"gallery_{MARK}", ignore_errors=True)
     return lambda text: text.format(far=far, near=os.path.relpath(far), mark=MARK).split()
 
@@ -123,7 +121,7 @@ def assert_unmarked(out):
 
 
 @pytest.mark.filterwarnings("ignore::featviz.errors.FeatvizWarning")
-@pytest.mark.parametrize("task", get_args(Task))
+@pytest.mark.parametrize("task", TASKS)
 def test_no_task_writes_anything_private(cli, marked, far, task):
     cli(*marked(f"{RUN} steps=1"))
     for command in COMMANDS[task]:
@@ -196,7 +194,7 @@ def test_deleted_photos_leave_the_gallery(cli, photos, task):
 
 
 def test_a_scan_that_is_stopped_keeps_no_name_of_another_file(small, far, tmp_path, monkeypatch):
-    monkeypatch.setattr("featviz.tasks.exemplars.save_thumbnails", lambda *_: 1 / 0)
+    monkeypatch.setattr("featviz.tasks.exemplars.add_thumbnails", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError), pytest.warns(fv.FeatvizWarning, match=MARK):
         fv.exemplars(small, fv.channel("conv2"), far / f"photos_{MARK}", out=tmp_path)
     (checkpoint,) = tmp_path.rglob(".scan-*")

@@ -1,6 +1,7 @@
 """Every figure of a scan equals a brute-force pass, however the photos are batched."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from torch import nn
 import featviz as fv
 from featviz.objectives import Unit
 from featviz.objectives.terms import Channel
-from featviz.scan.tally import Tally
+from featviz.scan.evidence_tally import EvidenceTally
+from featviz.scan.photo_scan import Batch
 from tests.nets import Made, Small, colours, output_of, wrap
 
 # Few values, so that ties are common.
@@ -37,13 +39,15 @@ def assert_binned(found, values):
     st.lists(st.lists(VALUES, min_size=1, max_size=6), min_size=1, max_size=8), st.integers(1, 9)
 )
 def test_any_batching_gives_the_ends_the_moments_and_the_histogram(batches, keep):
-    tally, states, values = Tally([Unit.of(Channel("layer", 1))], keep, False, []), {}, []
+    tally, states, values = EvidenceTally([Unit.of(Channel("layer", 1))], keep, False), {}, []
     for batch in batches:
         activations = {"layer": torch.tensor([[0.0, value] for value in batch])}
         indices = range(len(values), len(values) + len(batch))
-        states = tally.reduced(states, [tally.read(activations, indices, [-1] * len(batch))])
+        states = tally.reduced(
+            states, [tally.read(Batch(None, indices, [-1] * len(batch), activations))]
+        )
         values += batch
-    (found,) = tally.results(states, str)
+    (found,) = tally.results(states, SimpleNamespace(name=str))
     finite = [index for index, value in enumerate(values) if math.isfinite(value)]
     assert [x.index for x in found.strongest] == sorted(finite, key=lambda i: -values[i])[:keep]
     assert [x.index for x in found.weakest] == sorted(finite, key=lambda i: values[i])[:keep]
@@ -124,3 +128,15 @@ def test_the_classes_it_fires_on(tmp_path):
     (found,) = fv.exemplars(wrap(nn.Sequential(colours())), fv.channel("0", 0), tmp_path)
     assert [name for name, _ in found.classes] == ["red", "gray", "blue"]
     assert [mean for _, mean in found.classes] == pytest.approx([0.9, 0, -0.5], abs=1e-5)
+
+
+def test_a_dataset_keeps_its_labels():
+    class Shades(list):
+        classes = ("dark", "red")
+
+    items = Shades(
+        (torch.tensor([x / 4, 0, 0]).view(3, 1, 1).expand(3, 16, 16), x // 2) for x in range(4)
+    )
+    (found,) = fv.exemplars(wrap(nn.Sequential(colours())), fv.channel("0", 0), items)
+    assert [x.label for x in found.strongest] == ["red", "red", "dark", "dark"]
+    assert (found.classes, found.class_sizes) == ([("red", 0.625), ("dark", 0.125)], [2, 2])

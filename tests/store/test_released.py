@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import featviz as fv
+from featviz.kinds import KINDS
 from featviz.store import runs_in
-from featviz.store.records import RECORD_OF_TASK
 from tests.conftest import ROOT, records
 
 STORED = ROOT / "tests/stored"
@@ -35,7 +35,7 @@ def holds(value, stored):
 def test_every_kind_of_record_is_stored_here():
     tasks = {run.info.task for run in runs_in(STORED / "c05070c")}
     assert tasks == {"render", "exemplars", "gradients", "circuits", "describe", "compare", "atlas"}
-    assert tasks <= RECORD_OF_TASK.keys()
+    assert tasks <= KINDS.keys()
 
 
 def test_every_record_opens_whole_and_reaches_its_page(old, cli):
@@ -44,7 +44,7 @@ def test_every_record_opens_whole_and_reaches_its_page(old, cli):
     for stored in records(old):
         folder = stored.pop("path").parent
         record = runs[folder.parent].record(stored["layer"], stored["key"])
-        assert holds(record.model_dump(), stored) and runs[folder.parent].intact(record)
+        assert holds(record.to_json(), stored) and runs[folder.parent].intact(record)
         script = (folder.parent / "_pages" / f"{folder.name}.js").read_text()
         units = json.loads(script.removeprefix("featviz.add(").removesuffix(");\n"))["units"]
         assert stored["key"] in [unit["key"] for unit in units]

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
+from torch import nn
 
 import featviz as fv
 from featviz.analyses import atlas
-from featviz.objectives import Unit
-from featviz.objectives.terms import Channel
+from featviz.scan.photo_scan import Batch
 from tests.conftest import NETS, records
-from tests.nets import output_of
+from tests.nets import output_of, wrap
 
 HUES = {"red": 0, "green": 1 / 3, "blue": 2 / 3, "purple": 5 / 6}
 ATLAS = ["task=atlas", "model=nets.py:palette", "weights=none", "input.shape=[3,16,16]", "layer=0"]
@@ -34,7 +34,7 @@ def make_photos():
 def test_each_cell_shows_its_own_photos_and_a_rerun_draws_the_same_map(cli, monkeypatch):
     make_photos()
     cli(*ATLAS, "shard=0", "shards=2")
-    monkeypatch.setattr("featviz.tasks.atlas.scan", None)
+    monkeypatch.setattr("featviz.tasks.atlas.lay_out", None)
     assert "stored 2 and skipped 2" in cli(*ATLAS).text
     cells = records("outputs")
     assert sorted(cell["classes"][0][0] for cell in cells) == sorted(HUES)
@@ -50,15 +50,13 @@ def test_each_cell_shows_its_own_photos_and_a_rerun_draws_the_same_map(cli, monk
 
 def test_the_sample_stays_bounded_and_does_not_depend_on_the_batches(monkeypatch):
     monkeypatch.setattr(atlas, "MOST_SAMPLES", 50)
-    sampler, maps, found = (
-        atlas.Sampler([Unit.of(Channel("x", 0))], None),
-        torch.rand(60, 4, 6, 6),
-        [],
-    )
+    sampler, maps, found = atlas.Sampler(["x"], None), torch.rand(60, 4, 6, 6), []
     for size in (7, 60):
         states = {}
         for indices in torch.arange(60).split(size):
-            read = sampler.read({"x": maps[indices]}, indices.tolist(), [-1] * len(indices))
+            read = sampler.read(
+                Batch(None, indices.tolist(), [-1] * len(indices), {"x": maps[indices]})
+            )
             states = sampler.reduced(states, [read])
         found.append(states["samples"])
     assert len(found[0]["vectors"]) == 50
@@ -86,3 +84,20 @@ def test_a_caricature_reaches_past_its_photo(small, photos):
     assert photo.activation == pytest.approx(1, abs=0.01)
     assert result.activation == pytest.approx(score.item(), rel=0.02)
     assert result.activation > 1
+
+
+def test_python_gives_the_cells_that_the_command_stores(cli):
+    make_photos()
+    cli(*ATLAS[:-1], "steps=2", f"seed={2**40}")
+    net = fv.load("nets.py:palette", weights="none", shape=(3, 16, 16))
+    cells = fv.atlas(net, "0", "photos", 2, steps=2, seed=2**40)
+    assert [(x.row, x.column, x.top_class, x.result.activation) for x in cells] == [
+        (x["row"], x["column"], x["classes"][0][0], pytest.approx(x["activation"], abs=1e-4))
+        for x in records("outputs")
+    ]
+
+
+def test_a_layer_that_is_too_wide_is_refused_before_any_photo_is_read():
+    net = wrap(nn.Sequential(nn.Conv2d(3, 8193, 1)), (3, 2, 2))
+    with pytest.raises(fv.FeatvizError, match="past the limit of 8,192"):
+        fv.atlas(net, "0", "no such folder")

@@ -8,6 +8,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import featviz as fv
+from featviz.store import runs_in
 from featviz.tasks.render import RenderTask
 from tests.conftest import SMALL, records
 from tests.nets import Made, Small, wrap
@@ -178,3 +179,20 @@ def test_a_direction_is_titled_with_its_file(small, tmp_path, monkeypatch):
         ("direction(conv2, a.pt, 1)", None),
         ("direction(conv2, b.pt, 1)", None),
     ]
+
+
+def test_a_name_changes_no_folder(small, tmp_path):
+    first = fv.survey(small, fv.channel("conv2"), tmp_path, steps=1)
+    named = fv.survey(small, fv.channel("conv2"), tmp_path, steps=1, name="epoch 3")
+    assert (named.folder, named.drawn) == (first.folder, 0)
+    assert "epoch 3" in (named.folder / "index.html").read_text()
+
+
+def test_without_its_fingerprint_a_model_shares_no_page_with_another(tmp_path):
+    net = wrap(adjustable())
+    first = fv.survey(net, EVERY, tmp_path, steps=2)
+    shutil.rmtree(first.folder.parent / "_readings")
+    net.module.gain = -1
+    with pytest.warns(fv.FeatvizWarning, match="another version"):
+        fv.survey(net, EVERY, tmp_path, steps=1)
+    assert len({run.info.subject for run in runs_in(tmp_path)}) == 2

@@ -18,6 +18,7 @@ from PIL import Image
 
 import featviz as fv
 from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records, spawn
+from tests.forks import Fork
 from tests.nets import Small, wrap
 
 ALL = fv.channel("all", "all")
@@ -47,11 +48,9 @@ def wait_for_more(out, count, process):
 
 
 def test_a_sweep_survives_kills_at_random_moments(cli, tmp_path):
-    # A shell's background job ignores SIGINT, and the sweep would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     out, chance, done = tmp_path / "outputs", random.Random(0), {}
     for stop in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
-        process = spawn(tmp_path, *SWEEP, "model_args.classes=400")
+        process = Fork(tmp_path, *SWEEP, "model_args.classes=400")
         wait_for_more(out, len(done), process)
         time.sleep(chance.uniform(0, 0.15))
         process.send_signal(stop)

@@ -1,21 +1,21 @@
 // The panels of a unit's circuit: its graph, what it is made of, and what it feeds.
 "use strict";
 
-const signed = (value) => (value > 0 ? "+" : "−") + figure(Math.abs(value));
-const circuitLayers = (unit) =>
-  [unit.inputs, unit.outputs, unit.classes, ...(unit.graph || [])].filter(Boolean).map((links) => links.layer);
+const linkTile = (links, link) =>
+  unitTile(link.layer || links.layer, link.channel, signed(link.effect) + (link.layer ? ` in ${link.layer}` : ""), link.label);
 
 function basis({ run, unit }) {
   if (unit.measured_on === "picture") {
     return "Measured on the unit's synthetic picture. That says little about photos: add images= to measure on those.";
   }
   return unit.photos.length === 1 ? `Measured on the photo ${unit.photos[0][1]}.` :
-    `Measured on the unit's ${unit.photos.length} strongest photos in “${run.images}”.`;
+    `Measured on the unit's ${unit.photos.length} strongest photos in “${run.images}”.` +
+    (unit.driving < unit.photos.length ? ` Only ${unit.driving} of them ${unit.driving === 1 ? "drives" : "drive"} it at least half as hard as the best, above its mean.` : "");
 }
 
 // Lines from the middle of each tile of one row to those of the next.
 function wires(above, below, effectOf) {
-  const pairs = above.flatMap((upper, i) => below.map((lower, j) => ({ i, j, effect: effectOf(upper, lower) })));
+  const pairs = above.flatMap((upper, i) => below.map((lower, j) => ({ i, j, effect: effectOf(upper, lower, j) })));
   const most = Math.max(...pairs.map((pair) => Math.abs(pair.effect)));
   const across = (index, row) => 50 + 25 * (index - (row.length - 1) / 2);
   const lines = pairs.filter((pair) => Math.abs(pair.effect) > 0.08 * most).map(({ i, j, effect }) =>
@@ -31,13 +31,13 @@ function graphPanel(twin, picture) {
   if (!unit.graph?.length) return [];
   const row = (name, nodes) => element("div", { className: "level" }, element("span", { className: "name" }, name), nodes);
   const node = (level, link) => element("div", { className: "node" },
-    unitTile(level.layer, link.channel, signed(link.effect), link.label),
-    link.heat && heated(fileUrl(twin, ".png"), `Where channel ${link.channel} of ${level.layer} fires`, link));
+    linkTile(level, link),
+    link.heat && heated(fileUrl(twin, ".png"), `Where channel ${link.channel} of ${link.layer || level.layer} fires`, link));
   const isPhoto = unit.measured_on === "photos" && unit.photos.length === 1;
   const root = element("div", { className: "node" }, [picture && pictureUrl(picture), (isPhoto || !picture) && fileUrl(twin, ".png")]
     .map((src) => src && element("span", { className: "tile" }, element("img", { src, alt: nameOf(unit) }))));
   const levels = unit.graph.flatMap((level, index) => [
-    index ? wires(unit.graph[index - 1].raising, level.raising, (upper, lower) => new Map(upper.inputs).get(lower.channel) || 0) :
+    index ? wires(unit.graph[index - 1].raising, level.raising, (upper, _, place) => upper.inputs[place]?.[1] || 0) :
       wires([unit], level.raising, (_, lower) => lower.effect),
     row(level.layer, level.raising.map((link) => node(level, link))),
   ]);
@@ -49,19 +49,22 @@ function graphPanel(twin, picture) {
 }
 
 function linkList(title, links, side, remark) {
-  const tiles = links[side].map((link) => unitTile(links.layer, link.channel, signed(link.effect), link.label));
+  const tiles = links[side].map((link) => linkTile(links, link));
   return tiles.length ? [element("h3", {}, title), remark && note(remark), strip(tiles)] : [];
 }
 
 function inputsPanel(twin) {
-  const { inputs, ablated, released } = twin.unit;
-  const removing = (count, share) => `Removing the top ${Math.min(count, 5)} really ` +
-    (share > 0 ? `takes ${percent(share)} of the score away.` : `adds ${percent(-share)} to the score.`);
+  const { inputs, ablated, released, removed, branches, activation } = twin.unit;
+  const layers = branches.length > 1 ? branches.map(([name]) => name).join(", ") : inputs.layer;
+  const removing = (count, lost) => count && lost != null &&
+    `Really removing the first ${count === 1 ? "one" : count} takes the score from ${figure(activation)} to ${figure(activation - lost * Math.abs(activation))}.`;
+  // A record that doesn't say what was removed took five, even where fewer raise the unit.
+  const counts = removed || [inputs.raising.length >= 5 && 5, Math.min(inputs.lowering.length, 5)];
   return [
-    ...linkList(`Fed by, in ${inputs.layer}`, inputs, "raising", `${basis(twin)} Figures are activation × gradient. ` +
-      (ablated == null ? "" : removing(5, ablated))),
-    ...linkList(`Held back by, in ${inputs.layer}`, inputs, "lowering", released != null && removing(inputs.lowering.length, -released)),
-  ];
+    ...linkList(`Fed by, in ${layers}`, inputs, "raising", `${basis(twin)} Figures are activation × gradient. ${removing(counts[0], ablated) || ""}`),
+    ...linkList(`Held back by, in ${layers}`, inputs, "lowering", removing(counts[1], released == null ? null : -released)),
+    branches.length > 1 && [note("All that each branch adds to the score:"), chips(branches, signed)],
+  ].flat();
 }
 
 function outputsPanel({ unit: { outputs, classes } }) {
@@ -72,3 +75,14 @@ function outputsPanel({ unit: { outputs, classes } }) {
     classes && linkList("Lowers these classes", classes, "lowering"),
   ].flat();
 }
+
+featviz.kinds.circuit = {
+  scores: (unit) => [[`Score on its ${unit.measured_on}`, figure(unit.activation)]],
+  linked: (unit) => [unit.inputs, unit.outputs, unit.classes, ...(unit.graph || [])].filter(Boolean)
+    .flatMap((links) => [links, ...links.raising, ...links.lowering].map(({ layer }) => layer)).filter(Boolean),
+  panels: [
+    { id: "graph", order: 40, show: graphPanel },
+    { id: "inputs", order: 70, show: inputsPanel, title: "Its circuit", words: ["task=circuits"] },
+    { id: "outputs", order: 80, show: outputsPanel },
+  ],
+};

@@ -9,6 +9,7 @@ const requested = new Map(); // "run/layer" -> the promise of its script
 window.featviz = {
   own: null, // this page's run, from _run.js
   runs: [], // all of this model's, from runs.js
+  kinds: {}, // what each kind of record adds to a unit's view, as unit.js describes
   add(data) {
     stored.set(`${data.run}/${data.layer}`, new Map(data.units.map((unit) => [unit.key, unit])));
   },
@@ -33,6 +34,11 @@ const percent = (share) => `${share > 0 && share < 0.01 ? Number((share * 100).t
 const nameOf = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.title);
 const keyOf = (channel) => String(channel).padStart(4, "0");
 const isChannel = (key) => /^\d+$/.test(key);
+const signed = (value) => (value > 0 ? "+" : "−") + figure(Math.abs(value));
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const chips = (pairs, spell) => element("div", { className: "chips" },
+  pairs.map(([name, value]) => element("span", {}, `${name} `, element("b", {}, spell(value)))));
+const strip = (tiles) => element("div", { className: "strip" }, tiles);
 const note = (...parts) => element("p", { className: "muted" }, ...parts);
 
 const runUrl = (run) => (run === featviz.own ? "../" : `../../${encodeURIComponent(run.folder)}/`);
@@ -68,7 +74,7 @@ function load(layer, tasks, most) {
 const twinsOf = (layer, key, runs = runsWith(layer)) =>
   runs.map((run) => ({ run, layer, unit: stored.get(`${run.folder}/${layer}`)?.get(key) })).filter((twin) => twin.unit);
 const firstOf = (twins, kind) => twins.find((twin) => twin.unit.kind === kind && twin.unit.status !== "failed");
-const maximized = (twins) => firstOf(twins.filter((twin) => !twin.run.minimize), "picture");
+const maximized = (twins) => firstOf(twins.filter((twin) => !twin.run.minimize && twin.unit.steps), "picture");
 
 const FILL_IN = "/PATH/TO";
 // As in featviz/shell.py: double quotes where every shell reads them alike.
@@ -91,7 +97,7 @@ function commandFor(layer, key, ...words) {
 // A link to any channel, with its picture, or else its best crop.
 function unitTile(layer, channel, caption, label) {
   const key = keyOf(channel), twins = twinsOf(layer, key);
-  const picture = maximized(twins), scanned = firstOf(twins, "exemplars");
+  const picture = maximized(twins), scanned = firstOf(twins.filter((twin) => twin.unit.strongest?.length), "exemplars");
   const name = `${channel} ${label || twins[0]?.unit.label || ""}`.trim();
   return element("a", { className: "tile", href: linkTo(layer, key), title: `${layer}, channel ${name}` },
     picture ? element("img", { src: pictureUrl(picture), alt: `${layer}, channel ${name}` }) :

@@ -57,7 +57,7 @@ function arrange() {
 function tile(entry) {
   const { twin, scanned } = entry, { unit } = twin, score = $("sort").value, flag = unit.flag || scanned?.unit.flag;
   const name = (isChannel(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit)) +
-    (unit.words || []).map(([word]) => ` · ${word}`).join("") + (unit.change != null && !score ? ` · change ${figure(unit.change)}` : "");
+    (unit.words || []).map(([word]) => ` · ${word}`).join("") + (unit.difference != null && !score ? ` · differs by ${figure(unit.difference)}` : "");
   const crops = $("grid").classList.contains("with-crops") && scanned?.unit.strongest.slice(0, CROPS);
   const picture = !unit.files.includes(".png") ? element("span", { className: "blank" }, unit.status === "ok" && "not drawn") :
     unit.kind === "exemplars" ? crop(twin, unit.strongest[0]) :

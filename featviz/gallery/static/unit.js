@@ -1,7 +1,6 @@
 // The view of one unit: all that any run on this model has stored about it.
 "use strict";
 
-const TASKS = ["render", "exemplars", "circuits", "describe", "compare", "gradients"];
 const MOST_TWINS = 24, MOST_FOR_TILES = 3; // runs of each task that are loaded
 
 const commonScores = (unit) => [
@@ -13,34 +12,20 @@ const commonScores = (unit) => [
   unit.precision && ["Precision", unit.precision],
 ].filter(Boolean);
 
-// The scores that each kind of record shows beside its picture.
-const SCORES = {
-  exemplars: (unit) => [
-    ["Best photo", figure(unit.activation)],
-    ["Mean", `${figure(unit.mean)} ± ${figure(unit.std)} over ${unit.count} photos`],
-    ["Weakest photo", figure(unit.minimum)],
-  ],
-  words: () => [],
-  change: (unit) => [["Change", figure(unit.change)]],
-  circuit: (unit) => [[`Score on its ${unit.measured_on}`, figure(unit.activation)]],
-};
-
-// The panels under the picture, in order. Each shows the unit's record of one kind.
-const PANELS = [
-  { id: "cell", kind: "cell", show: cellPanel },
-  { id: "change", kind: "change", show: changePanel },
-  { id: "words", kind: "words", show: wordsPanel },
-  { id: "graph", kind: "circuit", show: graphPanel },
-  { id: "photos", kind: "exemplars", show: photosPanel, title: "Photos", words: ["task=exemplars", `images=${FILL_IN}/photos`] },
-  { id: "spread", kind: "exemplars", show: spreadPanel },
-  { id: "inputs", kind: "circuit", show: inputsPanel, title: "Its circuit", words: ["task=circuits"] },
-  { id: "outputs", kind: "circuit", show: outputsPanel },
-];
+// Each kind of record has a script, which puts into featviz.kinds:
+//   panels: sections under the picture, by `order`. `show` is given the unit's record of that kind. With a
+//     `title` and `words`, an empty panel offers the command that fills it.
+//   scores: if its records add to a picture, the rows that they show beside it.
+//   linked: the layers whose pictures its panels show.
+const panels = () => Object.entries(featviz.kinds)
+  .flatMap(([kind, { panels: own }]) => own.map((panel) => ({ ...panel, kind }))).sort((a, b) => a.order - b.order);
+const scoresOf = (unit) => featviz.kinds[unit.kind]?.scores;
 
 function verdictOf(unit) {
   if (unit.status !== "ok") return `This unit ${unit.status === "dead" ? "is dead" : "failed"}: ${unit.reason}.`;
+  if (unit.flag === "unoptimized") return "This is only the start, since no step was taken. It shows nothing of the unit.";
   if (unit.fires === false) return "Silent: even on this picture, the unit stays under the gate that follows it.";
-  if (unit.firing_rate === 0) return "Silent: the unit is above zero on none of these photos.";
+  if (unit.flag === "silent") return `Silent: the unit is above zero on none of these ${unit.count} photos.`;
   return unit.fragile ? "Fragile: a small warp removes most of the response, so don't read much into this picture." : "";
 }
 
@@ -58,10 +43,12 @@ function drawCurve(unit) {
 
 // Load all that the view of a unit needs, the pictures of the units it links to included.
 async function loadUnit(layer, key) {
-  await load(layer, TASKS, MOST_TWINS);
-  const circuit = bestOf(twinsOf(layer, key), "circuit");
-  const linked = circuit ? circuitLayers(circuit.unit) : [];
-  await Promise.all(linked.map((name) => load(name, ["render", "exemplars"], MOST_FOR_TILES)));
+  await load(layer, [...new Set(runsWith(layer).map((run) => run.task))], MOST_TWINS);
+  const linked = Object.entries(featviz.kinds).flatMap(([kind, { linked: layersOf }]) => {
+    const twin = layersOf && bestOf(twinsOf(layer, key), kind);
+    return twin ? layersOf(twin.unit) : [];
+  });
+  await Promise.all([...new Set(linked)].map((name) => load(name, ["render", "exemplars"], MOST_FOR_TILES)));
 }
 
 // This page's own record comes first. After it, photos say more than a synthetic picture.
@@ -89,8 +76,8 @@ function showUnit(layer, key) {
   const twins = twinsOf(layer, key), own = twins.find((twin) => twin.run === featviz.own);
   const picture = maximized(twins);
   // Other runs' records of a unit add to its picture. A gradient, or a failure, stands for itself.
-  const leads = own && (!SCORES[own.unit.kind] || own.unit.status === "failed");
-  const main = leads ? own : picture || own || twins[0], record = (own || main)?.unit;
+  const leads = own && (!scoresOf(own.unit) || own.unit.status === "failed");
+  const main = leads ? own : picture || own || twins.find((twin) => twin.unit.flag !== "unoptimized"), record = (own || main)?.unit;
   const title = `${layer}, ${record ? nameOf(record) : `channel ${Number(key)}`}`;
   const isBase = (id) => id === "inputs" && featviz.own.first_layers.includes(layer);
   const missing = (heading, words) => isChannel(key) && element("div", { className: "missing" },
@@ -100,16 +87,21 @@ function showUnit(layer, key) {
   $("origin").textContent = main ? `From the run ${main.run.title}` : "";
   showPicture(main, title);
   $("verdict").textContent = [...new Set([main, own, firstOf(twins, "exemplars")].map((x) => x && verdictOf(x.unit)))].filter(Boolean).join(" ");
-  fill("scores", [...new Set([main, own])].filter(Boolean).flatMap(({ unit }) => (SCORES[unit.kind] || commonScores)(unit))
+  fill("scores", [...new Set([main, own])].filter(Boolean).flatMap(({ unit }) => (scoresOf(unit) || commonScores)(unit))
     .map(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
-  fill("again", record?.command && [element("h3", {}, "Make it again"), commandBox(record.command)]);
-  fill("undrawn", !twins.some((twin) => twin.unit.kind === "picture") && missing("Its picture", []));
-  for (const { id, kind, show, title: heading, words } of PANELS) {
+  fill("again", record?.command && [(own || main).run.reproducible ? element("h3", {}, "Make it again") :
+    [element("h3", {}, "The command that made it"), note("It was run by another version of featviz. Today's may give another result.")].flat(),
+  commandBox(record.command)].flat());
+  fill("switch-off", isChannel(key) && [element("h3", {}, "Switch it off"), note("Add this to any command:"),
+    element("code", {}, quoted(`remove=channel(${layer},${Number(key)})`))]);
+  fill("undrawn", !twins.some((twin) => twin.unit.kind === "picture" && twin.unit.steps) && missing("Its picture", []));
+  for (const { id, kind, show, title: heading, words } of panels()) {
+    if (!$(id)) $("panels").append(element("section", { id }));
     const twin = bestOf(twins, kind);
     fill(id, twin ? show(twin, picture) : heading && (isBase(id) ? note("This layer reads the picture itself, so no unit feeds it.") : missing(heading, words)));
   }
-  const shown = [main, own, ...PANELS.map(({ kind }) => bestOf(twins, kind))];
-  const others = twins.filter((twin) => !shown.includes(twin) && twin.unit.files.includes(".png"));
+  const shown = [main, own, ...panels().map(({ kind }) => bestOf(twins, kind))];
+  const others = twins.filter((twin) => !shown.includes(twin) && twin.unit.files.includes(".png") && twin.unit.flag !== "unoptimized");
   fill("others", others.length > 0 && [element("h3", {}, "The same unit in other runs"), strip(others.map((twin) =>
     element("a", { className: "tile", title: twin.run.title, href: `${pageUrl(twin.run, layer, ".html")}#${encodeURIComponent(key)}` },
       element("img", { src: pictureUrl(twin), alt: `${title}, by ${twin.run.title}` }),

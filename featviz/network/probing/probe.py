@@ -38,6 +38,7 @@ class Probe:
     functions: set[str]  # the names of those that the input goes through
     gate_after: dict[str, Layer]  # layer -> the output of the gate that its units then pass
     consumed: set[int]  # the sources of marks that later layers make new features from
+    merged: dict[int, set[int]]  # the source of a sum or a join -> those of its parts
     softmaxed: list[int]  # the values of marks that a softmax takes as its classes
     selects: bool  # it picks among its results, as a detector does, so their number varies
     samples: bool  # the same input gives different outputs
@@ -101,6 +102,7 @@ def probe(module: nn.Module, forward: Callable[[Tensor], Any], inputs: Tensor) -
         single.tracer.called,
         _gates_after(layers, single.tracer),
         single.tracer.consumed,
+        single.tracer.merged,
         single.tracer.softmaxed,
         single.tracer.ragged,
         samples,

@@ -28,7 +28,7 @@ class Seen:
     samples: list[Tensor]  # of the whole tensor, or of each half of its batch axis
     batch: int | None
     ragged: bool
-    fed: int | None  # the source of the module's input
+    fed: tuple[int, ...]  # the sources of the module's inputs
     rows: Tensor | None  # a sum of each row, in a model that joins fixed rows to the batch
 
 
@@ -51,6 +51,7 @@ def record(
         run.tracer.paused = True
         run.calls[name] += 1
         fed = run.tracer.marks.get(args[0]) if args and isinstance(args[0], Tensor) else None
+        given = [run.tracer.marks.get(tensor) for tensor in floats_in(args).values()]
         if fed:
             run.fed[name] = fed.values
         for index, (path, tensor) in enumerate(floats_in(output).items()):
@@ -71,7 +72,7 @@ def record(
                 samples,
                 batch,
                 run.tracer.ragged,
-                fed and fed.source,
+                tuple(dict.fromkeys(mark.source for mark in given if mark)),
                 rows,
             )
         run.tracer.paused = False

@@ -70,6 +70,7 @@ class Tracer(TorchFunctionMode):
         self.gates: list[GateCall] = []
         self.consumed: set[int] = set()  # the sources that new features were made from
         self.softmaxed: list[int] = []  # values that a softmax ran over the features of
+        self.merged: dict[int, set[int]] = {}  # a sum's or a join's source -> those of its parts
         self.joined_rows = False  # fixed rows were joined to the batch
         self.ragged = False  # from here on, shapes may depend on the picture
         self.paused = False
@@ -159,6 +160,7 @@ class Tracer(TorchFunctionMode):
             dim = argument(args, kwargs, 1, "dim")
             self.softmaxed += [mark.values] * (isinstance(dim, int) and dim % out.ndim == mark.axis)
         sources = {other.source for _, other in known}
+        self.merged[now] = sources
         return replace(
             kept,
             source=mark.source if len(sources) == 1 else now,

@@ -36,9 +36,8 @@ function heated(url, name, { heat, box }) {
 }
 
 const photoTile = (twin, photo, shown = photo) =>
-  element("a", { className: "tile", title: photo.name, href: `${linkTo(twin.layer, twin.unit.key)},${photo.index}` },
+  element("a", { className: "tile", title: [photo.name, photo.label].filter(Boolean).join(": "), href: `${linkTo(twin.layer, twin.unit.key)},${photo.index}` },
     crop(twin, shown), element("span", { className: "caption" }, `${figure(photo.activation)} · ${photo.name}`));
-const strip = (tiles) => element("div", { className: "strip" }, tiles);
 
 function comparison(picture, best) {
   const value = picture?.unit.activation;
@@ -78,15 +77,29 @@ function spreadPanel(twin) {
   const bands = unit.bands.toReversed().map((band) => element("div", {},
     note(`${figure(band.low)} to ${figure(band.high)}: ${band.count} ${band.count === 1 ? "photo" : "photos"}`),
     element("div", { className: "pair" }, band.photos.map((photo) => photoTile(twin, photo)))));
-  const classes = unit.classes.map(([name, mean]) => element("span", {}, `${name} `, element("b", {}, figure(mean))));
+  const classes = unit.classes.map(([name, mean], index) => [unit.class_sizes[index] ? `${name} (${unit.class_sizes[index]})` : name, mean]);
+  const similar = unit.similar.filter(([, correlation]) => correlation > (unit.chance ?? -1));
   return [
     element("h3", {}, "Across all photos"),
-    note(`It is above zero somewhere on ${percent(unit.firing_rate)} of them. Its mean is ${figure(unit.mean)} ± ${figure(unit.std)}.`),
+    note(`It is above zero somewhere on ${percent(unit.firing_rate)} of the ${unit.count}. Its mean is ${figure(unit.mean)} ± ${figure(unit.std)}.`),
     histogram(unit.histogram), element("div", { className: "bands" }, bands),
-    classes.length > 0 && [element("h3", {}, "The classes it fires on"), note("By its mean in each subfolder."),
-      element("div", { className: "chips" }, classes)],
-    unit.similar.length > 0 && [element("h3", {}, "Similar units"),
-      note("By how their responses to these photos correlate.", unit.duplicate && " The first is a near-duplicate of this one."),
-      strip(unit.similar.map(([channel, correlation]) => unitTile(twin.layer, channel, `r = ${correlation.toFixed(2)}`)))],
+    classes.length > 0 && [element("h3", {}, "The classes it fires on"), note("By its mean on each class, with the number of photos."),
+      chips(classes, figure)],
+    similar.length > 0 && [element("h3", {}, "Similar units"),
+      note("By how their responses to these photos correlate.", unit.chance && ` Those under ${unit.chance.toFixed(2)}, which chance explains, are left out.`,
+        unit.duplicate && " The first is a near-duplicate of this one."),
+      strip(similar.map(([channel, correlation]) => unitTile(twin.layer, channel, `r = ${correlation.toFixed(2)}`)))],
   ].flat();
 }
+
+featviz.kinds.exemplars = {
+  scores: (unit) => [
+    ["Best photo", figure(unit.activation)],
+    ["Mean", `${figure(unit.mean)} ± ${figure(unit.std)} over ${counted(unit.count, "photo")}`],
+    ["Weakest photo", figure(unit.minimum)],
+  ],
+  panels: [
+    { id: "photos", order: 50, show: photosPanel, title: "Photos", words: ["task=exemplars", `images=${FILL_IN}/photos`] },
+    { id: "spread", order: 60, show: spreadPanel },
+  ],
+};

@@ -10,33 +10,37 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from featviz.images.photo_set import PhotoSet
+from featviz.kinds.exemplars import Band, Evidence, Exemplar, Histogram
 from featviz.objectives import Unit
-from featviz.objectives.scorer import Activations, scores_of
+from featviz.objectives.scorer import scores_of
 from featviz.objectives.terms import Channel, channel_means
 from featviz.scan import reducers, regions
-from featviz.scan.evidence import Band, Exemplar, Exemplars, Histogram
-from featviz.scan.reducers import State
+from featviz.scan.photo_scan import Batch
+from featviz.scan.reducers import State, States
 
-States = dict[str, State]  # by reducer
 _BANDS, _PHOTOS_IN_BAND, _MOST_LISTED = 4, 2, 8
 _MOST_PRODUCTS = 1 << 25  # past this many pairs of channels, none are compared
+_FEWEST_TO_CORRELATE = 6
 
 
 @dataclass(frozen=True)
-class Tally:
+class EvidenceTally:
     units: Sequence[Unit]
     keep: int
     placed: bool  # the layer's positions are places in the picture
-    classes: Sequence[str]
+
+    @property
+    def layers(self) -> list[str]:
+        return [term.layer for term in self.units[0].terms]
 
     @property
     def _channels(self) -> list[int]:
         return [unit.channel or 0 for unit in self.units]
 
-    def read(
-        self, activations: Activations, indices: Sequence[int], classes: Sequence[int]
-    ) -> State:
+    def read(self, batch: Batch) -> State:
         """One batch's readings, as the reducers take them."""
+        activations = batch.activations
         terms, layer = [unit.only for unit in self.units], activations[self.units[0].terms[0].layer]
         maps = type(terms[0]).maps(terms, layer) if terms[0] and all(terms) else None
         if maps is None:
@@ -44,17 +48,17 @@ class Tally:
         scores = self.units[0].terms[0].pooled(maps).cpu().double()
         largest, places = regions.peaks(maps)
         places = places if self.placed else places.fill_(math.nan)
-        numbers = torch.tensor(indices).double()[:, None].expand_as(scores)
+        numbers = torch.tensor([batch.classes, batch.indices]).T[:, None].expand(*scores.shape, 2)
         has_heat = self.placed and maps.ndim == 4
         found = {
             "scores": scores,
             "fired": largest > 0,
-            "entries": torch.cat([scores[..., None], places, numbers[..., None]], 2),
+            "entries": torch.cat([scores[..., None], places, numbers.double()], 2),
             "heat": regions.heat_maps(maps)
             if has_heat
             else torch.zeros(*scores.shape, 0, 0).byte(),
             "grid": torch.tensor([maps.shape[2:] if has_heat else ()]),
-            "classes": torch.tensor(classes),
+            "classes": torch.tensor(batch.classes),
         }
         if (
             type(terms[0]) is Channel
@@ -73,30 +77,30 @@ class Tally:
             "histogram": lambda state: reducers.histogram(state, new),
             "layer": lambda _: {"grid": new["grid"][0]},
         }
-        if self.classes:
-            steps["classes"] = lambda state: reducers.class_sums(state, new, len(self.classes))
+        steps["classes"] = lambda state: reducers.class_sums(state, new)
         if "layer" in new:
-            steps["products"] = lambda state: reducers.products(state, new, self._channels)
+            means = new["layer"].nan_to_num(0, 0, 0)
+            steps["products"] = lambda x: reducers.products(x, means[:, self._channels], means)
         return {name: step(old.get(name, {})) for name, step in steps.items()}
 
-    def results(self, states: States, name_of: Callable[[int], str]) -> Iterator[Exemplars]:
+    def results(self, states: States, photos: PhotoSet) -> Iterator[Evidence]:
         grid, bins = tuple(states["layer"]["grid"].tolist()), states["histogram"]
-        ends = [_photos(states[name], grid, name_of) for name in ("strongest", "weakest")]
+        ends = [_photos(states[name], grid, photos) for name in ("strongest", "weakest")]
         chosen = _band_samples(bins)
-        samples = _photos(chosen, grid, name_of)
-        similar, classes = self._similar(states), self._classes(states)
-        for row, unit in enumerate(self.units):
+        samples = _photos(chosen, grid, photos)
+        (similar, chance), sizes = self._similar(states), states["classes"]["counts"]
+        means = _best((states["classes"]["sums"] / sizes).T)
+        for row in range(len(self.units)):
+            classes = means[row] if means[row][1:] else []
             count, mean, squares, fired = states["moments"]["moments"][:, row].tolist()
-            strongest, weakest = (photos[row] for photos in ends)
+            strongest, weakest = (listed[row] for listed in ends)
             if not count:
-                yield Exemplars(unit.layer, unit.channel, [], [], 0, None, None, title=unit.title)
+                yield Evidence(strongest=[], weakest=[], count=0, mean=None, std=None)
                 continue
             counts, width = bins["counts"][row].tolist(), float(bins["width"][row])
             used = max(index for index, number in enumerate(counts) if number) + 1
             histogram = Histogram(float(bins["first"][row]) * width, width, counts[:used])
-            yield Exemplars(
-                layer=unit.layer,
-                channel=unit.channel,
+            yield Evidence(
                 strongest=strongest,
                 weakest=weakest,
                 count=int(count),
@@ -104,24 +108,21 @@ class Tally:
                 std=math.sqrt(squares / count),
                 firing_rate=fired / count,
                 similar=similar[row],
-                classes=classes[row],
+                chance=chance,
+                classes=[(photos.class_name(number), mean) for number, mean in classes],
+                class_sizes=[int(sizes[number, row]) for number, _ in classes],
                 histogram=histogram,
                 bands=_bands(histogram, samples[row]),
-                title=unit.title,
             )
 
-    def _similar(self, states: States) -> list[list[tuple[int, float]]]:
-        if "products" not in states:
-            return [[] for _ in self.units]
-        table = reducers.correlations(states["products"], self._channels)
+    def _similar(self, states: States) -> tuple[list[list[tuple[int, float]]], float | None]:
+        """Each unit's most similar channels, and the correlation that chance explains."""
+        if "products" not in states or states["products"]["count"] < _FEWEST_TO_CORRELATE:
+            return [[] for _ in self.units], None
+        table = reducers.correlations(states["products"])
         table[range(len(table)), self._channels] = math.nan
-        return _best(table)
-
-    def _classes(self, states: States) -> list[list[tuple[str, float]]]:
-        if "classes" not in states:
-            return [[] for _ in self.units]
-        best = _best((states["classes"]["sums"] / states["classes"]["counts"]).T)
-        return [[(self.classes[index], mean) for index, mean in row] for row in best]
+        count = int(states["products"]["count"])
+        return _best(table), reducers.chance_correlation(count, table.shape[1] - 1)
 
 
 def _best(table: Tensor) -> list[list[tuple[int, float]]]:
@@ -135,23 +136,26 @@ def _best(table: Tensor) -> list[list[tuple[int, float]]]:
     ]
 
 
-def _photos(
-    state: State, grid: tuple[int, ...], name_of: Callable[[int], str]
-) -> list[list[Exemplar]]:
+def _photos(state: State, grid: tuple[int, ...], source: PhotoSet) -> list[list[Exemplar]]:
     entries, heat = state["entries"], state["heat"].flatten(0, 1)
-    marks = zip(regions.boxes(heat, grid), regions.as_text(heat), strict=True) if grid else None
+    marks = zip(regions.boxes(heat, grid), regions.as_text(heat), strict=True) if grid else ()
+    marked = zip(
+        entries.flatten(0, 1).tolist(), marks or itertools.repeat((None, None)), strict=False
+    )
     photos = (
         Exemplar(
-            name_of(int(index)),
+            source.name(int(index)),
             int(index),
             value,
             tuple(filter(math.isfinite, at)) or None,
-            *(next(marks) if marks else ()),
+            box,
+            rows,
+            source.class_name(int(number)) if number >= 0 else None,
         )
-        for value, *at, index in entries.flatten(0, 1).tolist()
+        for (value, *at, number, index), (box, rows) in marked
     )
-    rows = (itertools.islice(photos, entries.shape[1]) for _ in entries)
-    return [[photo for photo in row if math.isfinite(photo.activation)] for row in rows]
+    each = (itertools.islice(photos, entries.shape[1]) for _ in entries)
+    return [[photo for photo in row if math.isfinite(photo.activation)] for row in each]
 
 
 def _band_of(bins: Tensor | int, used: Tensor | int) -> Tensor | int:

@@ -1,0 +1,13 @@
+"""A unit's gradient on one photo."""
+
+from __future__ import annotations
+
+from featviz.kinds.record import Record
+
+
+class GradientRecord(Record):
+    task = "gradients"
+    note = "Each photo stands beside a heat map of how much each pixel moves the unit."
+
+    kind: str = "gradient"
+    photo: str
