@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow bench gpu-check
+.PHONY: demo lint test test-quick test-slow bench gpu-check
 
 SUPPORTED := -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 13))'
 
@@ -25,12 +25,19 @@ demo: .venv/has-base
 	  echo "ResNet-18 could not be drawn, so the demo falls back to the embedded model, glyphs."; \
 	  $(BIN)/python -m featviz model=glyphs task=circuits channel=A; }
 
-test: .venv/has-test
+lint: .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+
+test: lint
+	$(PYTEST)
+
+test-quick: lint
+	HF_HUB_OFFLINE=1 $(PYTEST) -m 'not (slow or downloads or lengthy)'
 
 test-slow: .venv/has-test .venv/has-ray
 	$(BIN)/python -m pytest -m slow

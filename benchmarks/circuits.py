@@ -12,14 +12,13 @@ import statistics
 from collections.abc import Sequence
 
 import torch
-from featviz.scan.evidence import Exemplars
 from torch import Tensor
 
 import featviz as fv
 from benchmarks.measuring import in_turns, print_table
 from benchmarks.subjects import SIZE, Cut, Subject, subject
-from featviz.analyses import circuits
-from featviz.analyses.exemplars import ExemplarScan
+from featviz.analyses.circuits import Measuring, Stimuli
+from featviz.analyses.exemplars import Exemplars, ExemplarScan
 from featviz.objectives import Objective
 
 _PAIRS = {
@@ -80,12 +79,11 @@ def main() -> None:
     search = ExemplarScan.of(net, every, options.photos, options.top, None, "auto", "auto")
 
     with net.borrow():
-        found, listed, active = search.find(search.units, lambda _: None)[0], [], []
+        found = list(map(search.with_unit, search.units, search.find(search.units)))
+        measuring, listed, active = Measuring(net, source, False, options.top), [], []
         for unit, evidence in zip(search.units[: options.units], found, strict=False):
-            pictures = search.source.pictures([photo.index for photo in evidence.strongest])
-            measure = functools.partial(
-                circuits.measure, net, unit, net.catalog.layer(source), pictures, "photos"
-            )
+            pictures = evidence.load([photo.index for photo in evidence.strongest])
+            measure = functools.partial(measuring.circuit, unit, Stimuli(pictures))
             circuit = measure()
             busiest = on.read(source, pictures).mean(0).topk(5).indices
             for shares, channels in ((listed, circuit.effects.topk(5).indices), (active, busiest)):
@@ -101,7 +99,7 @@ def main() -> None:
     ]
     print_table(header, [[found[0].count, *map(statistics.median, (listed, active)), own / floor]])
     wins = [
-        blanking_counts(on, x, search.source.pictures([x.strongest[0].index]), x.strongest[0].box)
+        blanking_counts(on, x, x.load([x.strongest[0].index]), x.strongest[0].box)
         for x in found[options.units :]
     ]
     if wins:

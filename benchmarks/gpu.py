@@ -49,7 +49,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--weights", help="timm's resnet18; by default the cached one, else glyphs")
-    parser.add_argument("--quick", action="store_true", help="few units and steps, for a CPU")
+    parser.add_argument("--quick", action="store_true", help="few small pictures, for a CPU")
     parser.add_argument("--out", type=Path, default=OUT / "gpu")
     return parser.parse_args()
 
@@ -60,7 +60,8 @@ def main() -> None:
         "timm/resnet18.a1_in1k", "model.safetensors"
     )
     if isinstance(weights, str):
-        net = fv.load("resnet18", weights=weights, device=options.device)
+        shape = (3, 96, 96) if options.quick else None
+        net = fv.load("resnet18", weights=weights, shape=shape, device=options.device)
         layers, surveyed = ("conv2", "conv4", "fc"), ["layer?.?", "fc"]
     else:
         net = fv.load("glyphs", device=options.device)

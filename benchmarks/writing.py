@@ -18,12 +18,13 @@ from torch import nn
 import featviz as fv
 from benchmarks.measuring import in_turns, print_table
 from featviz import methods
+from featviz.objectives.objective import Selection
 from featviz.optimize.request import Group, Request
 from featviz.progress import Advance
 from featviz.runner.destination import Destination
 from featviz.runner.running import run_task
 from featviz.runner.task import Output
-from featviz.store import Run, results
+from featviz.store import results
 from featviz.tasks.render import RenderTask
 
 _UNITS = 1500
@@ -34,7 +35,7 @@ class _Instant(RenderTask):
 
     result: fv.Result
 
-    def compute(self, run: Run, items: Iterator[Group], advance: Advance) -> Iterator[Output]:
+    def compute(self, items: Iterator[Group], advance: Advance) -> Iterator[Output]:
         for (unit,) in items:
             result = dataclasses.replace(self.result)
             yield Output(
@@ -45,7 +46,9 @@ class _Instant(RenderTask):
 def main() -> None:
     (result,) = fv.render(fv.load("resnet18"), fv.channel("conv3", 0))
     net = fv.Network(nn.Sequential(nn.Conv2d(3, _UNITS, 1)), (3, 4, 4))
-    task = _Instant(Request.of(net, methods.load("pyramid")), fv.channel("0", "all"))
+    task = _Instant(
+        Request.of(net, methods.load("pyramid")), Selection(fv.channel("0", "all"), net)
+    )
     task.result = result
 
     def store() -> None:

@@ -6,6 +6,8 @@ number is decimal, only `true` and `false` are flags, and the rest stays text.
 
 from __future__ import annotations
 
+import copy
+import functools
 import re
 from collections import Counter
 from pathlib import Path
@@ -44,16 +46,21 @@ _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
 def read_yaml(file: Path, *, all_text: bool = False) -> Any:
     """The file's contents. An empty one is an empty mapping."""
     try:
-        loader = _Loader(file.read_bytes())
-        root: Any = loader.get_single_node() or yaml.compose("{}")
-        pairs = root.value if isinstance(root, yaml.MappingNode) else ()
-        for node in [root] if all_text else (x for key, x in pairs if key.value in _NAMES):
-            _keep_as_text(node, all_text)
-        return loader.construct_document(root)
+        return copy.deepcopy(_parsed(file.read_bytes(), all_text))
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise FeatvizError(
             f"'{file}' can't be read.", *str(error).splitlines(), "It must be YAML, saved as UTF-8."
         ) from error
+
+
+@functools.lru_cache(32)  # each job of a sweep reads its method's file several times
+def _parsed(content: bytes, all_text: bool) -> Any:
+    loader = _Loader(content)
+    root: Any = loader.get_single_node() or yaml.compose("{}")
+    pairs = root.value if isinstance(root, yaml.MappingNode) else ()
+    for node in [root] if all_text else (x for key, x in pairs if key.value in _NAMES):
+        _keep_as_text(node, all_text)
+    return loader.construct_document(root)
 
 
 def _keep_as_text(node: yaml.Node, even_null: bool) -> None:

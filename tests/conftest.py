@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 import huggingface_hub.constants
 import pytest
 import torch
+from hydra._internal.hydra import Hydra
 from hypothesis import settings
 from PIL import Image
 from skimage import data
@@ -18,6 +20,7 @@ from tests import nets
 ROOT = Path(__file__).parent.parent
 NETS = Path(nets.__file__)
 SMALL = [f"model={NETS}:Small", "weights=none", "input.shape=[3,16,16]", "precision=fp32"]
+GET_MODE = Hydra.get_mode
 LAUNCHERS = [
     pytest.param("launcher=joblib", id="joblib"),
     pytest.param("launcher=submitit_local", id="submitit"),
@@ -31,6 +34,12 @@ LAUNCHERS = [
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.lengthy)
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +79,9 @@ def cli(tmp_path, monkeypatch, capsys):
 
     def run(*arguments, ok=True):
         monkeypatch.setattr(sys, "argv", ["featviz", *map(str, arguments)])
+        # Hydra composes each config once more, only to see whether a file of it asks for a sweep.
+        has_files = re.search(r"launcher|hydra|config|(^| )[-+]", " ".join(sys.argv))
+        monkeypatch.setattr(Hydra, "get_mode", GET_MODE if has_files else lambda *_, **__: None)
         code = 0
         try:
             main()

@@ -107,7 +107,7 @@ class PretendGpu(TorchDispatchMode):
 
         args = _mapped(args, _local)
         kwargs = {key: CPU if key == "device" else _mapped(x, _local) for key, x in kwargs.items()}
-        result = op(*args, **kwargs)
+        result = _computed(op, args, kwargs)
         outputs = _tensors([result])
         if not op.is_view and not name.startswith(_FREE):
             read = [] if name.endswith("_like") or name.startswith("new_") else remote
@@ -154,11 +154,19 @@ class PretendGpu(TorchDispatchMode):
         def replay():
             self.replays += 1
             for op, args, kwargs, outputs in tape:
-                fresh = _tensors([op(*args, **kwargs)])
+                fresh = _tensors([_computed(op, args, kwargs)])
                 for old, new in zip(outputs, fresh, strict=True):
                     old.copy_(new)
 
         return replay
+
+
+def _computed(op, args, kwargs):
+    """Convolutions of 16 bits sum in 32, as on a GPU. Most CPUs take far longer for them in 16."""
+    if op.overloadpacket.__name__.startswith("convolution") and args[0].element_size() == 2:
+        result = op(*_mapped(args, torch.Tensor.float), **kwargs)
+        return _mapped(result, lambda x: x.to(args[0].dtype))
+    return op(*args, **kwargs)
 
 
 def _tensors(values):

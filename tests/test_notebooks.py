@@ -12,6 +12,7 @@ from tests.conftest import ROOT
 from tests.nets import Small, wrap
 
 
+@pytest.mark.downloads
 def test_the_tutorial_runs_and_shows_its_results(tmp_path):
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()

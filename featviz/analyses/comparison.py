@@ -85,7 +85,7 @@ class Comparison:
         return Change(change, match, similarity, paired, self.count, self.chance)
 
     def summary(self) -> str:
-        broken = int(self.similarity.isnan().sum())
+        broken = int((self.similarity + self.figures.get("change", 0)).isnan().sum())
         if broken == len(self.match):
             return "all its channels are NaN or infinite"
         if self.trained_apart or self.change is None:
@@ -95,7 +95,7 @@ class Comparison:
             most = f"most in channel {largest.indices} ({largest.values:.3f})"
             said = f"mean change {self.change.nanmean():.3f}, {most}"
         else:
-            said = "no finite channel changed" if self.change.isnan().any() else "nothing changed"
+            said = "no finite channel changed" if broken else "nothing changed"
         said += f", on {plural(self.count, 'picture')}"
         return f"{said}; {broken} not finite" if broken else said
 

@@ -177,6 +177,7 @@ def test_smoothgrad_averages_over_noise():
     assert fv.gradient(model, inputs, 0, smooth=400)[0, 0].item() == pytest.approx(0.5, abs=0.08)
 
 
+@pytest.mark.downloads
 def test_the_task_explains_and_names_the_top_class(cli, photos):
     text = cli("task=gradients", f"images={photos / 'chelsea.png'}").text
     (record,) = records("outputs")

@@ -33,12 +33,14 @@ def shared(describer, monkeypatch):
     monkeypatch.setattr(words, "load", lambda *_, **__: net)
 
 
+@pytest.mark.downloads
 def test_a_picture_gets_its_word(shared):
     found = fv.describe(fv.render(detectors(), fv.channel("0", "all")), WORDS)
     assert [x[0][0] for x in found] == WORDS[:3]
     assert all(x[0][1] > x[1][1] and x.clarity is None for x in found)
 
 
+@pytest.mark.downloads
 def test_a_mixed_unit_is_less_clear_than_its_parts(shared):
     photos = torch.tensor([[x, 0, 0] for x in (1, 0.8)] + [[0, 0, x] for x in (0.9, 0.7)])
     photos = photos[..., None, None].expand(-1, -1, 32, 32)
@@ -52,6 +54,7 @@ def test_a_mixed_unit_is_less_clear_than_its_parts(shared):
     assert mixed.clarity < min(red.clarity, blue.clarity)
 
 
+@pytest.mark.downloads
 def test_the_task_needs_no_model_resumes_and_prefers_photos(shared, cli, tmp_path):
     assert "no pictures or photos" in cli("task=describe", ok=False).text
     net = detectors()
@@ -72,6 +75,7 @@ def test_the_task_needs_no_model_resumes_and_prefers_photos(shared, cli, tmp_pat
     assert [row["suggested"].split(";")[0] for row in rows] == WORDS[:2]
 
 
+@pytest.mark.downloads
 def test_word_vectors_are_computed_once(shared, tmp_path, monkeypatch):
     monkeypatch.setattr(words, "cached_assets_path", lambda _: tmp_path)
     first = words.Describer(words.DESCRIBER, WORDS[:2]).vectors
@@ -81,6 +85,7 @@ def test_word_vectors_are_computed_once(shared, tmp_path, monkeypatch):
     assert torch.equal(again.vectors, first)
 
 
+@pytest.mark.downloads
 def test_what_is_missing_is_named(monkeypatch):
     results = fv.render(detectors(), fv.channel("0"), steps=1)
     with pytest.raises(fv.FeatvizError, match="no text tower"):

@@ -26,6 +26,7 @@ runpy.run_module("featviz", run_name="__main__")
 """
 
 
+@pytest.mark.downloads
 def test_the_real_command_on_resnet18_and_again_without_the_network(tmp_path):
     text = finish(spawn(tmp_path, "layer=conv2", "channel=0"))
     (record,) = records(tmp_path / "outputs")
@@ -42,6 +43,7 @@ def test_the_real_command_on_resnet18_and_again_without_the_network(tmp_path):
         assert next(tmp_path.glob("again/*/*/layer1/0000.png")).read_bytes() == picture.read_bytes()
 
 
+@pytest.mark.lengthy
 def test_without_a_network_or_a_cache_glyphs_works_and_is_offered(tmp_path):
     env = {
         "HF_HOME": str(tmp_path / "empty"),
@@ -270,6 +272,7 @@ def test_every_method_and_objective_moves_its_score_and_names_its_command(
     ]
 
 
+@pytest.mark.lengthy
 def test_the_example(cli, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     finish(spawn(tmp_path, python=["examples/handwriting.py"]))

@@ -175,6 +175,7 @@ def test_a_fault_of_featvizs_own_is_not_blamed_on_the_model(small, monkeypatch):
         fv.render(small, fv.channel("fc"), steps=1)
 
 
+@pytest.mark.lengthy
 def test_a_closed_pipe_does_not_stop_the_work(tmp_path):
     command = shlex.join([sys.executable, "-m", "featviz", *QUICK])
     subprocess.run(f"{command} 2>&1 | head -1", shell=True, cwd=tmp_path, check=True)

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import filelock
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -70,6 +71,7 @@ def test_ctrl_c_gives_the_command_that_cancels_slurms_jobs(tmp_path):
     assert "scancel 4711\n" in text and "stopped." not in text
 
 
+@pytest.mark.lengthy
 def test_local_jobs_spread_over_the_gpus_that_the_user_left_visible(tmp_path):
     """Each job pretends to have the GPUs that it sees, and notes which one it is given."""
     (tmp_path / "sitecustomize.py").write_text(

@@ -82,6 +82,7 @@ def test_the_most_changed_unit_comes_first_before_and_after(page, cli):
     state = Small().state_dict()
     torch.save(state, "old.pt")
     state["conv2.weight"][3] *= -1
+    state["conv2.weight"][5, 0] *= -1
     torch.save(state, "new.pt")
     model = f"model={NETS}:Small", "weights=new.pt", "input.shape=[3,16,16]"
     cli(*model, "task=compare", "against=old.pt", "layer=conv2", "steps=2", "top=1")

@@ -13,7 +13,8 @@ from PIL import Image
 import featviz as fv
 from featviz.cli.settings import TASKS
 from featviz.privacy import publishable
-from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records, spawn
+from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records
+from tests.forks import Fork
 from tests.models.test_hubs import save
 from tests.nets import Small, save_describer
 
@@ -130,8 +131,9 @@ def test_no_task_writes_anything_private(cli, marked, far, task):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.lengthy
 def test_no_launcher_writes_anything_private(marked, far, launcher):
-    finish(spawn(Path.cwd(), *marked(f"{RUN} steps=1"), *launcher.split()))
+    finish(Fork(Path.cwd(), *marked(f"{RUN} steps=1"), *launcher.split()))
     assert_unmarked(far / f"gallery_{MARK}")
 
 

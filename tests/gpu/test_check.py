@@ -16,6 +16,7 @@ def check(monkeypatch, out):
     return stop.value.code, (out / "report.md").read_text()
 
 
+@pytest.mark.lengthy
 def test_the_quick_check_passes_and_reports_every_path(monkeypatch, tmp_path):
     code, report = check(monkeypatch, tmp_path)
     assert not code, report
@@ -24,6 +25,7 @@ def test_the_quick_check_passes_and_reports_every_path(monkeypatch, tmp_path):
     assert Image.open(tmp_path / "paths.png").height > 1000
 
 
+@pytest.mark.lengthy
 def test_a_weak_fast_path_fails_the_check(monkeypatch, tmp_path):
     def crippled(net, *args, tune=batches.tune, **options):
         tuned = tune(net, *args, **options)

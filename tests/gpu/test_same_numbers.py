@@ -148,6 +148,7 @@ def test_a_model_that_makes_tensors_on_the_cpu_runs_there_with_a_warning(gpu):
     ],
     ids=lambda keys: keys["task"],
 )
+@pytest.mark.lengthy
 def test_every_task_stores_the_same_and_resumes_across_devices(gpu, keys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "photos").mkdir()

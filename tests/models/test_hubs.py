@@ -68,6 +68,7 @@ def test_a_backbone_that_was_saved_without_its_pooler_needs_no_answer(tmp_path):
     assert not [x.name for x in fv.load(f"hf:{tmp_path}").layers() if "pooler" in x.name]
 
 
+@pytest.mark.downloads
 def test_a_cached_model_and_its_tokenizer_need_no_network(monkeypatch):
     name = "hf:google/siglip-base-patch16-224"
     wanted = embed_texts(fv.load(name, device="cpu").module, ["a dog"])
@@ -77,6 +78,7 @@ def test_a_cached_model_and_its_tokenizer_need_no_network(monkeypatch):
     assert torch.equal(embed_texts(fv.load(name, device="cpu").module, ["a dog"]), wanted)
 
 
+@pytest.mark.downloads
 def test_a_cut_off_file_is_named_as_such(tmp_path, monkeypatch):
     from huggingface_hub import hf_hub_download
 

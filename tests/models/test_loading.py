@@ -180,6 +180,7 @@ def test_random_weights_are_the_same_at_every_load(spec, layer):
         ("hf:facebook/dinov2-small", "*layer*.5"),
     ],
 )
+@pytest.mark.downloads
 def test_pretrained_transformers_models(spec, layer, photos):
     from transformers import AutoImageProcessor
 
@@ -196,6 +197,7 @@ def test_pretrained_transformers_models(spec, layer, photos):
     ).abs().mean() < 0.005
 
 
+@pytest.mark.downloads
 def test_photos_are_prepared_as_timm_and_torchvision_do(photos):
     import timm.data
     from torchvision.models import SqueezeNet1_1_Weights
@@ -213,6 +215,7 @@ def test_photos_are_prepared_as_timm_and_torchvision_do(photos):
         assert torch.allclose(own, transform(image), atol=1e-5)
 
 
+@pytest.mark.lengthy
 def test_glyphs_is_small_accurate_and_recognizes_its_own_class_pictures():
     net = fv.load("glyphs", device="cpu", precision="fp32")
     assert glyphs.WEIGHTS.stat().st_size <= 1_000_000

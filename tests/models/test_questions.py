@@ -55,6 +55,7 @@ def test_a_factory_may_load_its_own_weights_if_it_loads_all_that_are_used(own):
         own("loaded", model_args={"without": "fc.bias"})
 
 
+@pytest.mark.downloads
 def test_a_new_head_on_pretrained_weights_is_asked_about():
     with pytest.raises(fv.FeatvizError, match=r"random weights in fc\.weight, fc\.bias"):
         fv.load("resnet18", model_args={"num_classes": 3})
@@ -71,6 +72,7 @@ def test_a_shape_is_taken_only_where_it_is_stated_or_alone_fits():
     assert fv.Network(timm.create_model("test_vit", img_size=48)).shape == (3, 48, 48)
 
 
+@pytest.mark.downloads
 def test_a_wrapped_timm_model_describes_itself():
     loaded = fv.load("resnet18")
     wrapped = fv.Network(loaded.module)

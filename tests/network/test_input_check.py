@@ -79,6 +79,7 @@ def test_a_model_that_normalizes_its_own_input_is_not_asked_about():
     assert fv.exemplars(net, fv.channel("body.0", 0), PHOTOS)[0].count == 64
 
 
+@pytest.mark.downloads
 def test_resnet18s_own_scale_passes_and_others_do_not(photos):
     loaded = fv.load("resnet18")
     right = wrap(loaded.module, (3, 224, 224), mean=IMAGENET[0], std=IMAGENET[1])

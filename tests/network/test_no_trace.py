@@ -65,6 +65,7 @@ def test_a_model_made_under_inference_mode():
         assert draw(wrap(Small()), "fc").status == "ok"
 
 
+@pytest.mark.lengthy
 def test_many_renders_leave_nothing_behind(small):
     def alive():
         gc.collect()

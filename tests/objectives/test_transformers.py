@@ -1,6 +1,7 @@
 """Tokens, heads, prompts and features, each against a plain hook."""
 
 import json
+import warnings
 
 import pytest
 import timm
@@ -114,6 +115,7 @@ def test_what_a_layer_lacks_is_refused(small):
             fv.render(model, objective)
 
 
+@pytest.mark.downloads
 def test_a_prompts_score_is_the_models_own_cosine():
     from transformers import AutoTokenizer
 
@@ -227,3 +229,29 @@ def test_features_and_peaks_on_the_command_line(cli, tmp_path, photos):
         "sum",
     ]
     assert "means nothing" in cli(*SMALL, "layer=conv2", "sae=sae.pt", "pool=max", ok=False).text
+
+
+def test_a_dictionary_is_given_no_advice_that_it_cannot_follow(tmp_path):
+    dictionary("topk", tmp_path)
+    state = torch.load(tmp_path / "sae.pt")["state_dict"]
+    torch.save({"state_dict": state | {"W_enc": NeedsCode()}}, tmp_path / "sae.pt")
+    with pytest.raises(fv.FeatvizError) as said:
+        fv.feature("conv2", tmp_path)
+    assert "trust_pickle" not in str(said.value)
+
+
+class NeedsCode:
+    def __reduce__(self):
+        return torch.eye, (8,)
+
+
+def test_a_k_that_was_saved_as_a_float(small, tmp_path):
+    _, codes = dictionary("topk", tmp_path)
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace('"k": 3', '"k": 3.0'))
+    photos = torch.rand(4, 3, 16, 16)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", fv.FeatvizWarning)
+        found = fv.exemplars(small, fv.feature("conv2", tmp_path, "all"), photos)
+    wanted = codes(output_of(small.module, "conv2", photos).movedim(1, -1)).mean((0, 1, 2))
+    assert [x.mean for x in found] == pytest.approx(wanted.tolist(), abs=1e-4)

@@ -169,6 +169,7 @@ def test_shards_in_any_order(row, cli):
     assert_as_wanted()
 
 
+@pytest.mark.lengthy
 def test_shards_at_the_same_time(row, cli):
     if row.before:
         cli(*row.before.split())
@@ -179,6 +180,7 @@ def test_shards_at_the_same_time(row, cli):
 
 
 @pytest.mark.parametrize("fingerprints", ["kept", "lost"])
+@pytest.mark.lengthy
 def test_each_changed_model_gets_results_of_its_own(done, cli, fingerprints):
     if fingerprints == "lost":
         shutil.rmtree(next(Path("outputs").glob("*/_readings")))
@@ -199,6 +201,7 @@ def kind_of(path):
     )
 
 
+@pytest.mark.lengthy
 def test_a_damaged_file_of_each_kind_is_repaired(done, cli):
     whole = contents("outputs")
     layers = {x["path"].parent.relative_to("outputs") for x in records("outputs")}
@@ -258,6 +261,7 @@ def test_a_single_photo_gives_no_verdict(row, cli):
     assert flags and flags <= {None, "fragile", *["silent"] * (row.task == "render")}
 
 
+@pytest.mark.lengthy
 def test_a_gpu_gives_the_same_and_resumes_the_same_runs(row, cli):
     with pretending():
         row.run(cli, "device=cuda")

@@ -47,6 +47,7 @@ def wait_for_more(out, count, process):
         time.sleep(0.005)
 
 
+@pytest.mark.lengthy
 def test_a_sweep_survives_kills_at_random_moments(cli, tmp_path):
     out, chance, done = tmp_path / "outputs", random.Random(0), {}
     for stop in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
@@ -134,6 +135,7 @@ def test_a_dry_run_only_prints_the_plan(cli):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.lengthy
 def test_a_launcher_fills_one_gallery_as_one_process_does(cli, tmp_path, launcher):
     finish(spawn(tmp_path, *SWEEP, "shard=range(0,2)", "shards=2", *launcher.split()))
     cli(*SWEEP, "out=alone")
