@@ -58,6 +58,7 @@ COMMANDS = {
         f"{STORE} model=hf:{{far}}/vit_{{mark}} layer=output steps=1",
         f"{STORE} model=timm:local-dir:{{far}}/timm_{{mark}} layer=fc steps=1",
         f"-m {RUN} steps=1 seed=0,1",
+        f"{RUN} steps=1 channel=1 remove=channel(conv1,0)+direction(conv2,{{far}}/{{mark}}.npy)",
     ],
     "layers": [MODEL],
     "gradients": [f"{RUN} {PHOTOS} channel=0"],
