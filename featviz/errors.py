@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 import logging
+import re
 import signal
 import warnings
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,12 @@ class Terminated(SystemExit):
         super().__init__(128 + signal.SIGTERM)
 
 
+_NO_MEMORY = re.compile(
+    "out of memory|can't allocate memory|not enough memory|bad_alloc"
+    "|_alloc_failed|unable to find (an engine|a valid cudnn)"  # cuFFT, cuBLAS and cuDNN
+    "|invalid buffer size",  # MPS
+    re.IGNORECASE,
+)
 log = logging.getLogger("featviz")
 BACKWARD = "the model's backward pass"  # a culprit for `running`
 
@@ -85,11 +92,10 @@ def culprit_of(error: BaseException) -> str | None:
 
 def out_of_memory(error: BaseException) -> bool:
     """Each allocator has its own words, and only CUDA's has an exception type."""
-    words = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
     return (
         isinstance(error, MemoryError)
         or type(error).__name__ == "OutOfMemoryError"
-        or (isinstance(error, RuntimeError) and any(word in str(error).lower() for word in words))
+        or (isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error))))
     )
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -19,6 +20,12 @@ MAX_TERMS = 400
 MAX_WORDS = 100_000
 MAX_PHOTO_PIXELS = 120_000_000
 MAX_PHOTOS_TO_DRAW_FROM = 1000
+MAX_CLASSES = 100_000
+MAX_DEPTH = 32  # of lists and mappings within each other
+MAX_YAML_VALUES = 100_000  # with each alias written out
+MAX_YAML_BYTES = 1 << 20
+MAX_TEXT_BYTES = 8 << 20  # of labels, words, configs and indices
+MAX_TABLE_BYTES = 64 << 20  # of photos and their labels, or of COCO's annotations
 
 Size = int | Sequence[int]  # one length for all axes, or one for each
 Count = Annotated[Whole, Field(ge=0)]
@@ -54,3 +61,26 @@ def selection(count: int) -> None:
             f"the selection holds {count:,} units or more, past the limit of {MAX_UNITS:,}.",
             "Choose fewer layers or channels in each command; they fill the same gallery.",
         )
+
+
+def file_bytes(path: Path, most: int) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(most + 1)
+    if len(content) > most:
+        raise FeatvizError(
+            f"'{path}' is past the limit of {most >> 20} MB for such a file.",
+            "Check that it is the right one, or cut it down to what featviz reads of it.",
+        )
+    return content
+
+
+def nesting(name: str, value: object, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise too_deep(name)
+    items = value.values() if isinstance(value, Mapping) else value
+    for item in items if isinstance(value, Mapping | list | tuple) else ():  # type: ignore[attr-defined]
+        nesting(name, item, depth + 1)
+
+
+def too_deep(name: str) -> FeatvizError:
+    return FeatvizError(f"{name} is nested past the limit of {MAX_DEPTH} levels.", "Flatten it.")

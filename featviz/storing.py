@@ -12,7 +12,7 @@ from featviz.images.photo_set import Photos
 from featviz.network import Network
 from featviz.objectives import Objective
 from featviz.objectives.objective import Selection
-from featviz.optimize.request import Request, StartingPhotos
+from featviz.optimize.request import Request
 from featviz.runner.destination import Destination, Shard
 from featviz.runner.running import Summary, run_task
 from featviz.tasks.exemplars import ExemplarsTask
@@ -32,7 +32,7 @@ def survey(
     shards: int = 1,
     redo: bool = False,
     name: str | None = None,
-    images: StartingPhotos | None = None,
+    images: Photos | None = None,
     batch_size: int | str = "auto",
     animate: bool = False,
     **settings: object,
@@ -54,7 +54,7 @@ def survey(
         shards: How many calls, in any processes, deal the units out among themselves.
         redo: Draw finished units again.
         name: What the gallery calls this run's model. It changes no folder.
-        images: A file, a folder or a tensor in 0..1, for the methods that work from a photo.
+        images: Photos as `exemplars` takes them, for the methods that work from a photo.
         batch_size: How many pictures to optimize at once, or `"auto"`.
         animate: Also save each optimization as a GIF.
         settings: Any of the method's settings, such as `tv=0.1`.
@@ -88,7 +88,8 @@ def exemplars(
     Args:
         net: The model, from `load` or `Network`.
         objective: The units, such as `channel("conv4", "all")`.
-        images: A folder, or a `Dataset` of PIL images or tensors in 0..1 (first, in a tuple).
+        images: A folder, a CSV file of names and labels, one image, or a list, `Dataset` or
+            `DataLoader` of PIL images, arrays or tensors. Floats are in 0..1.
         top: How many photos to keep at each end.
         out: A gallery's folder. With it, the results are stored, and a scan resumes.
         size: The size at which the model sees the photos. By default, its own.

@@ -11,6 +11,7 @@ import re
 import sys
 import warnings
 import zipfile
+from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
@@ -20,37 +21,38 @@ import torch
 from torch import nn
 
 from featviz.errors import FeatvizError, brief
+from featviz.text_files import read_text
 
 # Training scripts keep data of these packages beside the weights. None of it is needed.
-_BYSTANDERS = ("numpy", "pathlib", "argparse", "datetime", "omegaconf", "easydict", "typing")
-_PLAIN_TYPES = re.compile(
-    r"(builtins|__builtin__)\.(dict|list|int|long|float|str|bool|tuple|range|slice|frozenset)"
-    r"|collections\.(defaultdict|deque)|types\.SimpleNamespace"
+_BYSTANDERS = ("numpy", "pathlib", "omegaconf", "typing", "pandas", "copyreg", "copy_reg")
+_PLAIN_DATA = re.compile(
+    r"(builtins|__builtin__)\.(dict|list|int|long|float|str|unicode|bool|bytes|tuple|range|xrange"
+    r"|slice|frozenset|object)|(collections|datetime|array)\.\w+"
+    r"|(?!torch\.nn\.|subprocess\.)[\w.]+\._?[A-Z]\w*"  # a class, other than a model's
 )
-_MOST_STAND_INS = 200
+# What PyTorch's safe reader knows, for files from before 1.6, in which it can't list the rest.
+_PYTORCHS = re.compile(
+    r"torch\.(_utils\._rebuild\w+|\w+|nn\.parameter\.Parameter|_tensor\.\w+|serialization\.\w+)"
+    r"|collections\.(OrderedDict|Counter)|_codecs\.encode|builtins\.(set|bytearray|complex)"
+)
+_PICKLES_IN_AN_OLD_FILE = 4  # three of them are its header
 _TRUST = "If you trust its source, add trust_pickle=true."
 _RESAVE = "Otherwise ask for a state dict: torch.save(model.state_dict(), path)."
 
 
-class _Inert:
-    """Stands in for an object of a checkpoint, and does nothing with what it is given."""
+class StandIn:
+    """Stands in for an object of a checkpoint. It keeps its attributes, and does nothing else."""
 
     def __init__(self, *_: object) -> None:
         pass
 
-    def __setstate__(self, _state: object) -> None:
-        pass
+    def __setstate__(self, state: object) -> None:
+        vars(self).update(state if isinstance(state, dict) else {})
 
 
-def read_checkpoint(
-    path: Path,
-    trust_pickle: bool | None,
-    module: nn.Module | None,
-    bystanders: tuple[str, ...] = (),
-) -> Any:
+def read_checkpoint(path: Path, trust_pickle: bool | None, module: nn.Module | None) -> Any:
     """The file's contents. Without a `module`, a whole pickled model is expected.
 
-    Objects of the packages in `bystanders` are passed over, like those of NumPy.
     `trust_pickle` is None for a file that the user has no way to trust, so that none is advised.
     """
     with path.open("rb") as file:
@@ -61,7 +63,7 @@ def read_checkpoint(
             return _read_shards(path, trust_pickle, module)
         if head[8:9] == b"{":
             return safetensors.torch.load_file(path)
-        return _read_trusted(path, module) if trust_pickle else _read_safely(path, bystanders)
+        return _read_trusted(path, module) if trust_pickle else _read_safely(path)
     except FeatvizError as error:
         if trust_pickle is None and "trust_pickle" in str(error):
             advice = "Save its tensors alone, as a dict with torch.save, or as safetensors."
@@ -92,7 +94,7 @@ def _members(path: Path) -> list[str]:
 def _read_shards(
     index: Path, trust_pickle: bool | None, module: nn.Module | None
 ) -> dict[str, Any]:
-    names = sorted(set(json.loads(index.read_bytes()).get("weight_map", {}).values()))
+    names = sorted(set(json.loads(read_text(index)).get("weight_map", {}).values()))
     missing = [name for name in names if not (index.parent / name).is_file()]
     if missing or not names:
         raise FeatvizError(
@@ -105,38 +107,71 @@ def _read_shards(
     return {key: tensor for shard in shards for key, tensor in shard.items()}
 
 
-def _read_safely(path: Path, bystanders: tuple[str, ...] = ()) -> Any:
-    """PyTorch's own safe reader, with stand-ins for what is harmless, or isn't installed."""
-    stand_ins: list[Any] = []
-    while True:
-        try:
-            with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Detected pickle protocol")
-                return torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:
-            needed = re.search(r"GLOBAL (\S+)", str(error))
-            if not needed:
-                raise _refusal(path, error, [name for _, name in stand_ins]) from error
-            name, package = needed[1], needed[1].partition(".")[0]
-            harmless = (
-                package in _BYSTANDERS + bystanders
-                or _PLAIN_TYPES.fullmatch(name)
-                or _is_absent(package)
+def _read_safely(path: Path) -> Any:
+    """PyTorch's own safe reader, with stand-ins for what is plain data, or isn't installed."""
+    kinds = _kinds_of_objects(path)
+    with _open_pickle(path) as file:
+        is_newer = file.read(2) > pickle.PROTO + b"\2"
+    if _members(path) and not is_newer:
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    else:
+        names = [name for name in kinds if not _PYTORCHS.fullmatch(name)]
+    for name in sorted(names):
+        package = name.partition(".")[0]
+        if not (package in _BYSTANDERS or _PLAIN_DATA.fullmatch(name) or _is_absent(package)):
+            raise FeatvizError(
+                f"'{path}' is a pickle that runs code when it is loaded (it needs {name}).",
+                _TRUST,
+                _RESAVE,
             )
-            if not harmless or len(stand_ins) > _MOST_STAND_INS:
-                raise FeatvizError(
-                    f"'{path}' is a pickle that runs code when it is loaded (it needs {name}).",
-                    _TRUST,
-                    _RESAVE,
-                ) from error
-            stand_ins.append((_stand_in(name), name))
+    stand_ins: list[Any] = [(_stand_in(kinds.get(name)), name) for name in names]
+    try:
+        with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected pickle protocol")
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise _refusal(path, error, names) from error
 
 
-def _stand_in(name: str) -> type:
-    """A class of its own for each name. The safe reader sets items only on true dictionaries."""
-    if "dict" in name.rpartition(".")[2].lower() and "omegaconf" not in name:
-        return type("Mapping", (), {"__new__": lambda *_: OrderedDict()})
-    return type("Inert", (_Inert,), {})
+def _kinds_of_objects(path: Path) -> dict[str, type | None]:
+    """Each name in the pickle, with `dict` or `list` where its objects are filled like those.
+
+    It is a dry run, in which every name stands for a class that does nothing.
+    """
+    kinds: dict[str, type | None] = {}
+
+    class DryRun(pickle.Unpickler):
+        def persistent_load(self, _: object) -> None:
+            return None
+
+        def find_class(self, module: str, name: str) -> type:
+            module, name = NAME_MAPPING.get(
+                (module, name), (IMPORT_MAPPING.get(module, module), name)
+            )
+            kinds.setdefault(full := f"{module}.{name}", None)
+            uses = {"__setitem__": dict, "append": list, "extend": list}
+            notes = {use: lambda *_, x=x: kinds.update({full: x}) for use, x in uses.items()}
+            return type("Dry", (StandIn,), notes | {"__setstate__": lambda *_: None})
+
+    with _open_pickle(path) as file:
+        for _ in range(1 if _members(path) else _PICKLES_IN_AN_OLD_FILE):
+            try:
+                DryRun(file, encoding="latin1").load()
+            except (pickle.UnpicklingError, EOFError, ValueError, TypeError):
+                break  # the real run says what is wrong
+    return kinds
+
+
+def _open_pickle(path: Path) -> Any:
+    pickles = [name for name in _members(path) if name.endswith("/data.pkl")]
+    return (zipfile.Path(path, pickles[0]) if pickles else path).open("rb")
+
+
+def _stand_in(kind: type | None) -> type:
+    """A class of its own for each name. The safe reader fills only true dictionaries and lists."""
+    if kind is None:
+        return type("StandIn", (StandIn,), {})
+    return type("Filled", (), {"__new__": lambda *_: OrderedDict() if kind is dict else []})
 
 
 def _is_absent(package: str) -> bool:
@@ -148,12 +183,11 @@ def _refusal(path: Path, error: Exception, stood_in: list[str]) -> FeatvizError:
     """Why the safe reader stopped at something that isn't a class."""
     if absent := [x for x in (name.partition(".")[0] for name in stood_in) if _is_absent(x)]:
         return _needs_package(path, absent[0])
-    pickles = [name for name in _members(path) if name.endswith("/data.pkl")]
-    with (zipfile.Path(path, pickles[0]) if pickles else path).open("rb") as file:
+    with _open_pickle(path) as file:
         start = file.read(2)
     if start[:1] == pickle.PROTO and start[1:] > b"\2":
         cause = f"was saved with pickle protocol {start[1]}, which PyTorch can't read safely"
-    elif pickles or stood_in:
+    elif _members(path) or stood_in:
         cause = "holds objects that PyTorch can't read safely"
     else:
         return _unreadable(path, error)

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from featviz.accelerate import graphs
 from featviz.network.devices import choice as devices
+from featviz.network.devices.placement import MissingKernelsOnHost
 from featviz.optimize.step import Step
 
 DEVICE = torch.device("meta")
@@ -83,7 +84,7 @@ class Cost:
 
 
 class PretendGpu(TorchDispatchMode):
-    active = None
+    active, is_mps = None, False
 
     def __init__(self):
         super().__init__()
@@ -102,6 +103,8 @@ class PretendGpu(TorchDispatchMode):
             return op(*args, **kwargs)
         if name in self.lacks:
             raise NotImplementedError(f"{op} has no kernel on the pretend GPU")
+        if self.is_mps:
+            _refuse_as_mps(name, args, kwargs, remote, target)
         stays = isinstance(args[0], Remote) if name == "copy_" else target in (None, DEVICE)
         self._check_devices(name, tensors, stays)
 
@@ -161,6 +164,18 @@ class PretendGpu(TorchDispatchMode):
         return replay
 
 
+def _refuse_as_mps(name, args, kwargs, remote, target):
+    if name.startswith("_adaptive_avg_pool") and remote:
+        lengths = args[1].shape[-2:] if "backward" in name else args[1]
+        if any(
+            max(pair) % min(pair) for pair in zip(args[0].shape[::-1], lengths[::-1], strict=False)
+        ):
+            raise RuntimeError("Adaptive pool MPS: input sizes must be divisible by output sizes.")
+    dtype = kwargs.get("dtype") or (target == DEVICE and getattr(args[0], "dtype", None))
+    if dtype == torch.float64 and target in (None, DEVICE):
+        raise TypeError("Cannot convert a MPS Tensor to float64 dtype")
+
+
 def _computed(op, args, kwargs):
     """Convolutions of 16 bits sum in 32, as on a GPU. Most CPUs take far longer for them in 16."""
     if op.overloadpacket.__name__.startswith("convolution") and args[0].element_size() == 2:
@@ -198,8 +213,8 @@ def _caller():
 
 
 @contextlib.contextmanager
-def pretending():
-    """Within this, `device="cuda"` is the pretend GPU."""
+def pretending(*, mps=False):
+    """Within this, `device="cuda"` is the pretend GPU, perhaps with the limits of Apple's."""
     gpu, take_step, choose_device = PretendGpu(), Step.__call__, devices.choose_device
 
     def counted(step):
@@ -233,7 +248,11 @@ def pretending():
         ):
             stack.enter_context(mock.patch.object(owner, name, value))
         stack.enter_context(_MadeOnHost())
-        yield stack.enter_context(gpu)
+        gpu.is_mps = mps
+        stack.enter_context(gpu)
+        if mps:
+            stack.enter_context(MissingKernelsOnHost())
+        yield gpu
 
 
 def _meta_alone(*_, **__):

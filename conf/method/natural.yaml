@@ -38,5 +38,7 @@ when:
   patches:
     natural: 0.15
     views: 2
+  fixed:
+    natural: 0
   retry:
     natural: 0

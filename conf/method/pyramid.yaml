@@ -98,6 +98,25 @@ when:
     spread: 0
     zoom: 1
     spike_cap: 0
+  fixed:    # for a unit that is tied to places in its input; L2 fades out what it doesn't read
+    canvas: pixels
+    start: [120, 135]
+    clip: true
+    steps: [0, 0, 120]
+    rate: 0.03
+    jitter: 0
+    scale: 0
+    zoom: 1
+    rotate: 0
+    colour_shift: 0
+    noise: 0
+    tv: 0
+    l2: 0.1
+    spike_cap: 0
+    soft_gates: 0
+    branches: 1
+    spread: 0
+    centre: 0
   retry:    # for a unit that moved but didn't rise: plain, careful ascent
     canvas: pixels
     start: [112, 143]

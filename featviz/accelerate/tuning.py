@@ -46,9 +46,15 @@ def allowed_paths() -> str:
     return choice(name, os.environ.get(name) or "tuned", ["none", "tuned", "graphs"])
 
 
-def tune(net: Network, responses: Sequence[Response], *, channels_only: bool) -> Tuned:
+def tune(
+    net: Network,
+    responses: Sequence[Response],
+    *,
+    channels_only: bool,
+    precision: str | None = None,
+) -> Tuned:
     """`responses` are the original's, for the layers that will be read."""
-    wanted = choose_dtype(net.precision, net.weight.device)
+    wanted = choose_dtype(precision or net.precision, net.weight.device)
     layers, tuned = [response.layer for response in responses], Tuned(net)
     ladder = _ladder(wanted, channels_only and len(layers) == 1)
     for dtype, rewrite, narrow in () if allowed_paths() == "none" else ladder:
@@ -64,7 +70,7 @@ def tune(net: Network, responses: Sequence[Response], *, channels_only: bool) ->
         log.debug(f"dropped the {tried} copy in {PRECISION_NAMES[dtype]}: {reason}")
     paths = ", ".join(tuned.paths) or "none"
     log.debug(f"fast paths for {layers[-1].name}, in {tuned.precision}: {paths}")
-    if net.precision not in ("auto", tuned.precision):
+    if (precision or net.precision) not in ("auto", tuned.precision):
         net.say(
             f"{net.name} gives other results in {net.precision}, so it runs in {tuned.precision}.",
             warning=True,

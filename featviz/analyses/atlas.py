@@ -26,9 +26,9 @@ from featviz.optimize.batches import draw
 from featviz.optimize.request import Request
 from featviz.progress import Advance, progress_bar
 from featviz.result import Result
-from featviz.scan import regions
 from featviz.scan.photo_scan import Batch, PhotoScan
 from featviz.scan.reducers import State, States, shuffled
+from featviz.scan.regions import Regions
 from featviz.schema import checked
 
 MOST_SAMPLES, ICON_SIZE = 4096, 96
@@ -107,7 +107,8 @@ def lay_out(
     scan: PhotoScan, layer: Layer, grid: int, seed: int, checkpoint: Path | None = None
 ) -> State:
     """A sample of the layer's vectors, each with its cell."""
-    (states,) = scan.run([Sampler([layer.name], scan.photos.count)], checkpoint)
+    regions = Regions.of(scan.net, layer, scan.photos.shape[1:])
+    (states,) = scan.run([Sampler([layer.name], scan.photos.count, regions)], checkpoint)
     samples = states["samples"]
     log.info(f"laying out {len(samples['vectors']):,} samples of {layer.name}")
     return samples | {"cells": cells_of(samples["vectors"], grid, seed % 2**32)}
@@ -119,9 +120,12 @@ class Sampler:
 
     layers: Sequence[str]  # one
     photos: int | None
+    regions: Regions | None
 
     def read(self, batch: Batch) -> State:
-        values = batch.activations[self.layers[0]]
+        values, centres = batch.activations[self.layers[0]], []
+        if self.regions:
+            values, centres = self.regions.places.upright(values), [*self.regions.places.centres]
         inner = [torch.arange(n)[1:-1] if n > 3 else torch.arange(n) for n in values.shape[2:]]
         places = (
             torch.cartesian_prod(*inner).view(-1, len(inner)) if inner else torch.zeros(1, 0).long()
@@ -132,11 +136,12 @@ class Sampler:
             order = torch.randperm(len(places), generator=torch.Generator().manual_seed(index))
             chosen = places[order[: min(wanted, _MOST_FROM_A_PHOTO)]]
             vectors = values[row].cpu().movedim(0, -1)[tuple(chosen.T)].reshape(len(chosen), -1)
+            at = [line[chosen[:, axis]].float() for axis, line in enumerate(centres)]
             numbers = torch.arange(len(chosen)) + index * _MOST_FROM_A_PHOTO
             rows.append(
                 {
                     "vectors": vectors.float(),
-                    "places": (chosen + 0.5) / torch.tensor(values.shape[2:]),
+                    "places": torch.stack(at, 1).clamp(0, 1) if at else chosen[:, :0],
                     "photos": torch.full_like(numbers, index),
                     "classes": torch.full_like(numbers, folder),
                     "ranks": shuffled(numbers),
@@ -231,23 +236,21 @@ class Atlas:
 
     def _typical(self, cell: int) -> list[Exemplar]:
         """The samples that are nearest to the cell's mean, each from another photo."""
-        members, grid, best = self._members(cell), self._positions, dict[int, Exemplar]()
+        members, regions, best = self._members(cell), self._regions, dict[int, Exemplar]()
         cosines = F.cosine_similarity(
             self.samples["vectors"][members], self.means[cell, None].float()
         )
         for order in cosines.argsort(descending=True).tolist():
             index, number = (int(self.samples[x][members[order]]) for x in ("photos", "classes"))
             if index not in best and len(best) < _LISTED:
-                at = tuple(self.samples["places"][members[order]].tolist()) if grid else None
-                box = regions.box_around(at, grid) if at else None
+                at = tuple(self.samples["places"][members[order]].tolist()) if regions else None
+                box = regions.box_around(at) if regions and at else None
                 label = self.photos.class_name(number) if number >= 0 else None
                 name = self.photos.name(index)
                 best[index] = Exemplar(name, index, float(cosines[order]), at, box, None, label)
         return list(best.values())
 
     @functools.cached_property
-    def _positions(self) -> tuple[int, ...]:
-        """The layer's rows and columns on a photo, if it has any."""
-        gray = self.net.normalize(torch.full((1, *self.photos.shape), 0.5))
-        grid = tuple(self.net.reader.activations(gray, [self.layer])[self.layer.name].shape[2:])
-        return grid if len(grid) == 2 and regions.lies_on_picture(self.net, self.layer) else ()
+    def _regions(self) -> Regions | None:
+        regions = Regions.of(self.net, self.layer, self.photos.shape[1:])
+        return regions if regions and regions.is_flat else None

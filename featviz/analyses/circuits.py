@@ -25,8 +25,8 @@ from featviz.objectives.removal import is_removable, without
 from featviz.objectives.scorer import read_layers, scores_on
 from featviz.objectives.terms import Channel, channel_means
 from featviz.optimize.render import render
-from featviz.scan import regions
 from featviz.scan.photo_scan import photos_at_once
+from featviz.scan.regions import Regions, as_text, fire_somewhere
 
 GRAPH_LEVELS, GRAPH_WIDTH = 4, 4
 _REMOVED, _LISTED = 5, 8
@@ -328,8 +328,8 @@ class Measuring:
         """The link with where on the one photo its channel fires."""
         inputs = self.net.reader.inputs_for([layer], stimuli.pictures)
         maps = self.net.reader.activations(inputs, [layer])[layer.name]
-        if maps.ndim != 4 or not regions.lies_on_picture(self.net, layer):
+        regions, own = Regions.of(self.net, layer, tuple(inputs.shape[2:])), maps[:, [link.channel]]
+        if not (regions and regions.is_flat and fire_somewhere(own)[1]):
             return link
-        heat = regions.heat_maps(maps[:, [link.channel]])[0]
-        box, rows = regions.boxes(heat, tuple(maps.shape[2:]))[0], regions.as_text(heat)[0]
-        return replace(link, box=box, heat=rows)
+        heat = regions.heat_maps(own)[0]
+        return replace(link, box=regions.boxes(heat)[0], heat=as_text(heat)[0])

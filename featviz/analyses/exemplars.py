@@ -12,7 +12,7 @@ from featviz import limits
 from featviz.errors import FeatvizError
 from featviz.images.figures import as_html, captioned
 from featviz.images.photo_set import Photos
-from featviz.images.pictures import cropped, to_image
+from featviz.images.pictures import cropped, to_image, viewable
 from featviz.kinds.exemplars import Evidence
 from featviz.network import Network, check_network
 from featviz.objectives import Objective, Unit
@@ -20,7 +20,7 @@ from featviz.objectives.objective import check_objective
 from featviz.objectives.scorer import read_layers
 from featviz.scan.evidence_tally import EvidenceTally
 from featviz.scan.photo_scan import PhotoScan
-from featviz.scan.regions import lies_on_picture
+from featviz.scan.regions import Regions
 from featviz.schema import checked
 
 
@@ -39,7 +39,7 @@ class Exemplars(Evidence):
         if not self.strongest:
             return as_html(f"{self.layer}, {self.title}", note)
         pairs = zip(self.load([x.index for x in self.strongest]), self.strongest, strict=True)
-        crops = (to_image(cropped(picture, photo.box)) for picture, photo in pairs)
+        crops = (to_image(cropped(viewable(picture), photo.box)) for picture, photo in pairs)
         captions = [f"{photo.activation:.3g}\n{photo.name}" for photo in self.strongest]
         return as_html(f"{self.layer}, {self.title}", note, captioned(crops, captions, 8, 112))
 
@@ -81,9 +81,12 @@ class ExemplarScan:
         for unit in units:
             forms.setdefault((unit.form, unit.only is None), {})[unit.key] = unit
         tallies = []
+        # One pass measures the places of all layers.
+        net.measured.measure_places(read_layers(net, units), self.scan.photos.shape[1:])
         for alike in (list(by_key.values()) for by_key in forms.values()):
-            placed = lies_on_picture(net, net.catalog.layer(alike[0].terms[0].layer))
-            tallies.append(EvidenceTally(alike, self.top, placed))
+            layer = net.catalog.layer(alike[0].terms[0].layer)
+            regions = Regions.of(net, layer, self.scan.photos.shape[1:])
+            tallies.append(EvidenceTally(alike, self.top, regions))
         found = {
             (unit.layer, unit.key): evidence
             for tally, states in zip(tallies, self.scan.run(tallies, checkpoint), strict=True)

@@ -20,7 +20,6 @@ from featviz.network.backward.rules import BackwardRules, Guided, HandWrittenRel
 from featviz.network.borrow import unwrap
 from featviz.network.devices.choice import is_host
 from featviz.network.devices.placement import StraysMoved
-from featviz.network.naming.logits import before_squashing
 from featviz.network.outputs import WHOLE, floats_in
 from featviz.objectives import Unit, channel
 from featviz.objectives.channels import Channels, select
@@ -181,7 +180,9 @@ def _reading(
         home = next(unwrap(model).parameters(), inputs).device
         net = Network(model, inputs.shape[1:], device=home)
     with net.borrow():
-        read = net.catalog.layer(layer) if layer is not None else _scored_output(net, by_class)
+        is_scores = layer is None and by_class
+        name = net.names.output_name if layer is None else layer
+        read = net.catalog.logits() if is_scores else net.catalog.layer(name)
         if inputs.ndim != len(net.shape) + 1 or inputs.shape[1] != net.shape[0]:
             raise FeatvizError(
                 f"inputs have the shape {list(inputs.shape)}, not (batch, *{list(net.shape)}).",
@@ -192,16 +193,6 @@ def _reading(
                 f"{net.name} takes size {net.shape[1:]}, not {tuple(inputs.shape[2:])}."
             )
         yield net, read
-
-
-def _scored_output(net: Network, by_class: bool) -> Layer:
-    """The output that holds the class scores, as the model returns them."""
-    outputs = net.names.outputs
-    if not by_class or len(outputs) < 2:
-        return net.catalog.layer(net.names.output_name)
-    logits = net.catalog.logits()
-    own = [x for x in outputs if before_squashing(net.probe, x).name == logits.name]
-    return net.catalog.layer(own[0].name) if own else logits
 
 
 def top_signs(net: Network, read: Layer, means: Tensor) -> Tensor:
@@ -238,6 +229,7 @@ def _gradient(
     at_once = read.batched and (cut is None or cut.batch_axis is not None)
     sees_raw = callable(target) and whole
     leaves, outputs, rule = [], [], Guided()
+    places = net.measured.token_places(read, tuple(inputs.shape[2:]))
     for part in inputs.split(len(inputs) if at_once else 1):
         leaf = part.clone().requires_grad_()
         filled = net.reader.filled(leaf)
@@ -250,7 +242,7 @@ def _gradient(
             outputs.append(kept[WHOLE])
         else:
             main = floats_in(kept[WHOLE])[read.place[2]] if sees_raw else kept[read.name]
-            arranged = read.layout.arrange(main, len(filled), tuple(part.shape[2:]))[: len(part)]
+            arranged = read.layout.arrange(main, len(filled), places)[: len(part)]
             outputs.append(arranged if sees_raw else channel_means(arranged))
     scores = _scores(net, read, outputs[0] if at_once else torch.cat(outputs), target, len(inputs))
     found: Any = [None]

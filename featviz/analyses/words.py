@@ -28,12 +28,12 @@ from featviz.images.resampling import resize
 from featviz.kinds.exemplars import Evidence, Exemplar
 from featviz.kinds.words import Suggestion
 from featviz.models import load
-from featviz.models.labels import read_text
 from featviz.network import Network
 from featviz.objectives.text_tower import embed_texts, pooled, tokens_of
 from featviz.result import Result
 from featviz.store.files import write_all
 from featviz.store.own_results import encode_tensors, read_tensors
+from featviz.text_files import read_text
 
 T = TypeVar("T")
 Words = str | os.PathLike[str] | Sequence[str] | None

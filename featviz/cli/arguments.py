@@ -6,19 +6,25 @@ Unquoted, Hydra reads `layer=0.10` as 0.1 and `out=2024_01` as 202401, and can't
 
 from __future__ import annotations
 
+import itertools
+import json
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Quote, QuotedString
 
+from featviz import limits
 from featviz.cli.settings import TEXT_KEYS, Settings
 from featviz.config_files import CONF
 from featviz.errors import FeatvizError
 from featviz.privacy import SOME_TEXT
 
-_TEXT_KEYS = TEXT_KEYS | {"method.preserve_layer"}
+_TEXT_KEYS = TEXT_KEYS | {"method.preserve_layer", "method.name"}
+_NAME_LISTS = ("labels", "weights_skip")
+_INTERPOLATION = re.compile(r"(\\*)\$\{([\w.]*)([:}]?)")
 _OPEN_GROUPS = ("method.", "model.", "model_args", "input.")  # their keys needn't exist yet
 # For a config of the user's own, which lacks what conf/config.yaml sets.
 _OWN_CONFIG = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
@@ -74,6 +80,9 @@ def _override(text: str, sweeps: bool, launches: bool) -> str:
             f"'{text}' is not of the form key=value.",
             "Quote a value that has spaces in it. For examples: python -m featviz --help",
         )
+    depths = itertools.accumulate((x in "([{") - (x in ")]}") for x in value)
+    if max(depths, default=0) + key.count(".") > limits.MAX_DEPTH:
+        raise limits.too_deep(key[:60])
     left = f"++{key}" if key.startswith(_OPEN_GROUPS) else left
     if value == "null":
         return f"{left}={value}"
@@ -81,7 +90,7 @@ def _override(text: str, sweeps: bool, launches: bool) -> str:
         raise FeatvizError(f"a gallery doesn't keep the text of {key}.", f"Replace {SOME_TEXT}.")
     if key.startswith("model_args"):  # Hydra would read 1_0 as ten
         value = re.sub(r"(?<![^\[,:])\s*(\d+(_\d+)+)(?![^\],}])", r"'\1'", value)
-    if key in ("labels", "weights_skip") and re.fullmatch(r"\[.*\]", value):
+    if key in _NAME_LISTS and re.fullmatch(r"\[.*\]", value):
         lists = (_split(names[1:-1]) for names in _split(value))
         return f"{left}=" + ",".join(f"[{','.join(map(_quoted, names))}]" for names in lists)
     if key in ("head", "weights_skip"):
@@ -96,7 +105,7 @@ def _override(text: str, sweeps: bool, launches: bool) -> str:
         return f"{left}={_selection(key, value)}"
     is_file = key in ("input.mean", "input.std") and not _NUMERIC.fullmatch(value)
     is_path = key.startswith("model_args.") and (
-        not value.isascii() or re.search(r"=|^\$\{", value)
+        not value.isascii() or re.search(r"=|^\$\{|^'.*\$\{", value)
     )
     if key == "model" and value.startswith("{"):  # a mapping with a _target_
         return f"{left}={value}"
@@ -122,7 +131,10 @@ def _split(value: str) -> list[str]:
         if letter == "," and not depth and not quote:
             parts.append("")
             continue
-        if letter == quote or (letter in "'\"" and not quote and not parts[-1].strip()):
+        is_escaped = (len(parts[-1]) - len(parts[-1].rstrip("\\"))) % 2
+        if (letter == quote and not is_escaped) or (
+            letter in "'\"" and not quote and parts[-1].strip()[-1:] in "[,"
+        ):
             quote = "" if quote else letter
         elif not quote:
             depth += (letter in "([{") - (letter in ")]}")
@@ -131,20 +143,57 @@ def _split(value: str) -> list[str]:
 
 
 def _quoted(value: str) -> str:
-    if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
-        value = value[1:-1]  # quoted already, as Hydra's own users do
+    if _is_quoted(value):  # as Hydra's own users do, with a backslash before a quote inside
+        inside = value[1:-1]
+        value = re.sub(rf"(\\+)({value[0]}|\Z)", lambda x: x[1][: len(x[1]) // 2] + x[2], inside)
     literal = os.path.lexists(value)
 
     def kept(match: re.Match[str]) -> str:
-        """A key or a resolver is interpolated, and any other ${ is part of a name."""
-        slashes, name, end = match.groups("")
-        is_key = end == "}" and (name[:1] == "_" or name.split(".")[0] in Settings.model_fields)
-        if literal or not (is_key or (end == ":" and re.fullmatch(r"now|hydra|oc\.\w+", name))):
-            return f"{2 * slashes}\\${{{name}{end}"
+        slashes, name, _ = match.groups("")
+        if literal or not _is_interpolated(match):
+            return _escaped(match)
         return f"{slashes}${{hydra:runtime.choices.method}}" if name == "method" else match[0]
 
-    value = re.sub(r"(\\*)\$\{([\w.]*)([:}]?)", kept, value)
-    return QuotedString(value, Quote.single).with_quotes()
+    return QuotedString(_INTERPOLATION.sub(kept, value), Quote.single).with_quotes()
+
+
+def _is_quoted(value: str) -> bool:
+    return len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+
+
+def _is_interpolated(match: re.Match[str]) -> bool:
+    """A key or a resolver is, and any other ${ is part of a name."""
+    _, name, end = match.groups("")
+    is_key = end == "}" and (name[:1] == "_" or name.split(".")[0] in Settings.model_fields)
+    return is_key or (end == ":" and bool(re.fullmatch(r"now|hydra|oc\.\w+", name)))
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return f"{2 * match[1]}\\${{{match[2]}{match[3]}"
+
+
+def spelled(key: str, value: Any, *, is_inner: bool = False) -> str:
+    """What to type so that the key gets this value. Variables of the environment stay live."""
+    if isinstance(value, dict):
+        pairs = (f"{name}:{spelled(key, x, is_inner=True)}" for name, x in value.items())
+        return "{" + ",".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(spelled(key, item, is_inner=True) for item in value) + "]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    is_rewritten = key in _NAME_LISTS or not is_inner
+
+    def escaped(match: re.Match[str]) -> str:
+        is_left = match[2].startswith("oc.") or (is_rewritten and not _is_interpolated(match))
+        return match[0] if is_left or (is_rewritten and os.path.lexists(value)) else _escaped(match)
+
+    text = _INTERPOLATION.sub(escaped, value)
+    is_bare = re.fullmatch(r"(?i)(?!(true|false|null|inf|nan)$)[a-z/][\w./-]*", text, re.ASCII)
+    is_misread = _is_quoted(text) or text == "null" or (key in _NAME_LISTS and text[:1] == "[")
+    is_text = (key in _TEXT_KEYS or key.startswith("input.")) and not is_misread
+    if is_bare or (not is_inner and (is_text or text.startswith("${oc."))):
+        return text
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _check_sweeps(overrides: list[str]) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+import traceback
 from pathlib import Path
 
 from featviz.errors import FeatvizError, Terminated, brief, closest
@@ -69,6 +70,12 @@ def _mistakes(error: Exception) -> list[FeatvizError]:
 
     if isinstance(error, FeatvizError):
         return job.errors_so_far or [error]
+    is_hydras = any(
+        "hydra/_internal/defaults_list" in Path(x.filename).as_posix()
+        for x in traceback.extract_tb(error.__traceback__)
+    )
+    if isinstance(error, RecursionError) and is_hydras:
+        return [FeatvizError("a config includes itself.", "Take it out of its own defaults.")]
     text = str(error).split("Config search path")[0].strip()
     if isinstance(error, MissingConfigException):
         if error.missing_cfg_file is None or "primary config" in text.lower():

@@ -12,7 +12,6 @@ from featviz import facts, questions
 from featviz.cli.launchers import COMMAND
 from featviz.cli.settings import Input, Settings
 from featviz.errors import FeatvizError, log
-from featviz.images.photo_set import PhotoSet
 from featviz.models import load, user_code
 from featviz.models.origin import PRESETS
 from featviz.network import Network
@@ -42,7 +41,7 @@ def network_of(settings: Settings) -> Network:
         with questions.gathering():
             net = load(settings.model, layouts=layouts, **options)
             if questions.are_open() and settings.images:  # the photos may raise more
-                net.check_input(PhotoSet(settings.images, net.shape, net.preparation, is_own))
+                net.check_input(net.photos(settings.images, is_own))
         _loaded[key] = net
         log.info(f"loaded {net.name} on {net.device}")
     net = _loaded[key]

@@ -58,7 +58,7 @@ def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
         return objectives.channel(
             layer, channel, token=settings.token, pool=settings.pool or "mean"
         )
-    _refuse(settings, kind, "token", "pool")
+    _refuse(settings, kind, "token", *["pool"] * (kind != "direction"))
     if layer is None:
         raise FeatvizError(f"objective={kind} needs a layer=.")
     if kind == "neuron":
@@ -70,7 +70,9 @@ def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
     _refuse(settings, kind, "at")
     if settings.directions is None:
         raise FeatvizError("objective=direction needs directions=FILE (.npy, .pt or .safetensors).")
-    return objectives.direction(layer, settings.directions, power=settings.power, rows=channel)
+    return objectives.direction(
+        layer, settings.directions, power=settings.power, rows=channel, pool=settings.pool or "mean"
+    )
 
 
 def _refuse_all_but(settings: Settings, kind: str, *used: str) -> None:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Callable
 from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
 from featviz import methods, shell
+from featviz.cli.arguments import spelled
 from featviz.cli.objective import is_expression
-from featviz.cli.settings import TEXT_KEYS, UNIT_KEYS, Settings, read_by
+from featviz.cli.settings import UNIT_KEYS, Settings, read_by
 from featviz.network import Network
 from featviz.privacy import publishable
 from featviz.runner.destination import Commands
@@ -78,7 +75,7 @@ def _words(settings: Settings, net: Network | None, *, with_method: bool = True)
     if with_method and settings.draws:
         changed |= _method_overrides(settings.method)
     in_code = net.has_in_code if net else lambda _: False
-    return [f"{k}={_spelled(k, publishable(k, x, in_code))}" for k, x in changed.items()]
+    return [f"{k}={spelled(k, publishable(k, x, in_code))}" for k, x in changed.items()]
 
 
 def _selection(settings: Settings) -> dict[str, str]:
@@ -104,17 +101,3 @@ def _method_overrides(method: dict[str, Any]) -> dict[str, Any]:
         elif method.get(key) != base.get(key):
             overrides[f"method.{key}"] = method.get(key)
     return overrides
-
-
-def _spelled(key: str, value: Any) -> str:
-    """In Hydra's grammar. Text that it would take for a number or a list is quoted."""
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{name}:{_spelled('', x)}" for name, x in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(_spelled("", item) for item in value) + "]"
-    if not isinstance(value, str):
-        return json.dumps(value)
-    is_bare = re.fullmatch(r"(?i)(?!(true|false|null|inf|nan)$)[a-z/][\w./-]*", value, re.ASCII)
-    if is_bare or key in TEXT_KEYS or key.startswith("input.") or (key and value[:2] == "${"):
-        return value
-    return QuotedString(value, Quote.single).with_quotes()

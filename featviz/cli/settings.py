@@ -62,6 +62,12 @@ class Input(Schema):
     range: Any = _key(None, "The values of black and white, such as `[0,255]`")
     mean: Any = _key(None, "Subtracted next: a number, one for each channel, or a `.npy` image")
     std: Any = _key(None, "What the input is then divided by, in the same forms")
+    crop: Any = _key(
+        None, "The share of a resized photo that is kept, such as `0.875`, or `squash`"
+    )
+    interpolation: Any = _key(
+        None, "How photos are resized: `bilinear`, `bicubic`, `lanczos` or `nearest`"
+    )
 
 
 class Settings(Schema):
@@ -93,7 +99,7 @@ class Settings(Schema):
         None, "The classes' names: a file, a list, or a folder with a subfolder for each"
     )
     label_order: Annotated[Text | None, _MODEL] = _key(
-        None, "How the numbers in a file of labels are sorted: `numbers`, `text` or `lines`"
+        None, "How labels with numbers are sorted: `numbers`, `text` or `lines`"
     )
     forward: Annotated[Text | None, _MODEL, _TEXT] = _key(
         None, "A method's name, `channels_last`, or `file.py:function(model, inputs)`"
@@ -167,7 +173,7 @@ class Settings(Schema):
     )
     animate: Annotated[Flag, _WHAT] = _key(False, "Also save each optimization as a GIF")
     images: Annotated[Text | None, ReadBy(_RUNNING), _TEXT] = _key(
-        None, "A photo, or a folder of them"
+        None, "A photo, a folder of them, or a CSV file of their names and labels"
     )
 
     guided: Annotated[Flag, ReadBy(("gradients",))] = _key(False, "Guided backprop")

@@ -1,136 +1,165 @@
-"""A folder or a `Dataset`, as numbered pictures in 0..1."""
+"""A folder, a table or a dataset, as numbered pictures in 0..1 with their classes."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import operator
 import os
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset
 
+from featviz import facts, limits
 from featviz.digest import digest
 from featviz.errors import FeatvizError
-from featviz.images import photos
-from featviz.images.pictures import fits_png, to_image
+from featviz.images import photo_table, photos
+from featviz.images.arrays import Array, UnreadablePhoto
+from featviz.images.class_names import check_classes, mismatch
+from featviz.images.datasets import Items
+from featviz.images.deep_scale import DeepScale
+from featviz.images.folders import File, Location, Skip, walk
+from featviz.images.preparation import Preparation, fit_bands
 from featviz.images.resampling import resize
 from featviz.privacy import publishable
 
-Photos = photos.Location | Dataset[Any] | Sequence[Any] | Tensor
+Photos = (
+    Location | Dataset[Any] | DataLoader[Any] | Sequence[Any] | Tensor | np.ndarray | Image.Image
+)
 Item = Tensor | str  # a picture, or the reason why there is none
 SAMPLED = 48
-_MOST_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Some photos of a collection, each with its class's folder if it has one."""
+    """Some photos of a collection, each with its class's name if it has one."""
 
     pictures: Tensor
     folders: list[str | None]
-    classes: list[str]  # all such folders, in ImageFolder's order
+    classes: list[str]  # all such names, in ImageFolder's order
 
 
 class PhotoSet:
-    """`undo` turns a dataset's tensors back into pictures, if they are the model's inputs."""
+    """`undo` turns a dataset's tensors back into pictures, if they are the model's inputs.
+
+    `labels` are the model's, which name the classes of photos that come with bare numbers.
+    """
 
     def __init__(
         self,
         images: Photos,
         shape: tuple[int, ...],
-        preparation: photos.Preparation,
-        skip: photos.Skip,
+        preparation: Preparation,
+        skip: Skip,
         undo: Callable[[Tensor], Tensor] | None = None,
+        labels: Sequence[str] | None = None,
     ) -> None:
-        self.shape, self.preparation, self.undo = shape, preparation, undo
+        self.shape, self.preparation, self.undo, self.labels = shape, preparation, undo, labels
         self.data: Any = images
-        self.root, self.files = Path(), None
-        self.streams = isinstance(images, IterableDataset)
-        self._labels: dict[int, int] = {}
-        self._scale = photos.DeepScale(self._every_image)
-        if isinstance(images, str | os.PathLike):
-            photos.check_takes_photos(shape)
-            self.root = Path(images).expanduser().resolve()
-            self.files = [(name, os.fspath(path)) for name, path in photos.walk(images, skip)]
-        elif not self.streams and not (
-            hasattr(images, "__getitem__") and hasattr(images, "__len__")
-        ):
-            raise FeatvizError(
-                f"images must be a folder or a Dataset, not {type(images).__name__}."
-            )
+        self.files: list[File] | None = None
+        self.states_classes = True  # false for folders, which may only group the photos
+        self._items = Items([])
+        if not isinstance(images, str | os.PathLike):
+            self._items = Items.of(images, shape)
+        elif (
+            path := Path(images).expanduser()
+        ).suffix.lower() in photo_table.SUFFIXES and path.is_file():
+            self.files = photo_table.read_table(path, skip)
+        elif (stack := _stack_in(path, shape)) is not None:
+            self._items = Items(stack)
+        else:
+            self.files, self.states_classes = list(walk(images, skip)), False
+        names = sorted({x.label for x in self.files or () if x.label}) or self._items.classes
+        names = names if self.states_classes or names[1:] else []
+        self.classes = {name: number for number, name in enumerate(names)}
+        self._numbers: dict[int, int] = {}  # the class of each item that has been read
+        self._prints: dict[int, int] = {}  # a checksum of each item, as the scan saw it
+        self._scale = DeepScale(self._deep_arrays, preparation.ends)
 
     @property
     def title(self) -> str:
         """What pages call it."""
-        return type(self.data).__name__ if self.files is None else publishable("images", self.data)
+        is_path = isinstance(self.data, str | os.PathLike)
+        return publishable("images", self.data) if is_path else type(self.data).__name__
+
+    @property
+    def facts(self) -> dict[str, facts.Fact]:
+        summary = self._scale.summary
+        return {facts.DEPTH: facts.Fact(summary, facts.MEASURED)} if summary else {}
 
     @property
     def count(self) -> int | None:
-        if self.files is not None:
-            return len(self.files)
-        return None if self.streams else len(self.data)
+        return self._items.count if self.files is None else len(self.files)
 
     def name(self, index: int) -> str:
-        return f"item {index}" if self.files is None else self.files[index][0]
-
-    @cached_property
-    def classes(self) -> dict[str, int]:
-        """The names of the classes with their numbers: a dataset's own, or several subfolders."""
-        names = sorted({name.partition("/")[0] for name, _ in self.files or () if "/" in name})
-        names = getattr(self.data, "classes", []) if self.files is None else names
-        return {str(name): number for number, name in enumerate(names) if len(names) > 1}
+        return self._items.name(index) if self.files is None else self.files[index].name
 
     def class_of(self, index: int) -> int:
         """-1 for a photo without one. A dataset's is known once that item has been read."""
         if self.files is None:
-            return self._labels.get(index, -1)
-        folder, slash, _ = self.name(index).partition("/")
-        return self.classes.get(folder, -1) if slash else -1
+            return self._numbers.get(index, -1)
+        return self.classes.get(self.files[index].label or "", -1)
 
     def class_name(self, number: int) -> str:
-        return self._class_names[number] if number < len(self._class_names) else str(number)
-
-    @cached_property
-    def _class_names(self) -> list[str]:
-        return list(self.classes)
+        name = next(itertools.islice(self.classes, number, None), str(number))
+        is_bare = (
+            self.states_classes and name.isdecimal() and self.labels and name not in self.labels
+        )
+        return (
+            self.labels[int(name)]
+            if self.labels and is_bare and int(name) < len(self.labels)
+            else name
+        )
 
     def again(self, indices: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
         """Photos that could be read before, in any order."""
-        for index, picture in self.pick(indices):
+        missing = set(indices)
+        for index, picture in self._scanned(indices):
             if isinstance(picture, str):
                 raise FeatvizError(f"'{self.name(index)}' is now {picture}.", "Run it again.")
-            yield index, picture
+            if self._prints.get(index) in (None, _print_of(picture)):
+                missing.discard(index)
+                yield index, picture
+        if missing:
+            raise FeatvizError(
+                f"the dataset no longer gives the picture that was '{self.name(min(missing))}'.",
+                "It must give the same items each time, so take out its random transforms.",
+            )
 
     def pictures(self, indices: Sequence[int]) -> Tensor:
         found = dict(self.again(indices))
         return torch.stack([found[index] for index in indices])
 
+    def readable(self, most: int | None = None) -> Iterator[photos.Photo]:
+        """All photos, or `most` of them, evenly spread. Other files are reported at the end."""
+        skipped, found = [], 0
+        for index, item in self._every() if most is None else self._pick(self._spread(most)):
+            if isinstance(item, str):
+                skipped.append((self.name(index), item))
+            else:
+                found += 1
+                yield photos.Photo(self.name(index), item)
+        photos.report_skipped(skipped, len(skipped), found)
+
     def first(self) -> Tensor:
         """The first photo that can be read. If none can, the error gives the reasons."""
-        skipped = []
-        for index, (item,) in enumerate(self.batches(0, 1, 0)):
-            if isinstance(item, Tensor):
-                return item
-            skipped.append((self.name(index), item))
-        raise photos.none_readable(skipped, len(skipped))
+        return next(self.readable()).picture
 
     def sample(self) -> Sample:
         """Photos from all over the collection."""
-        every: Sequence[int] = range(SAMPLED if self.count is None else self.count)
-        if self.files is not None:
-            every = [x for x in every if photos.looks_like_photo(Path(self.files[x][1]))] or every
-        chosen = sorted({every[x * len(every) // SAMPLED] for x in range(SAMPLED) if every})
-        found = {index: x for index, x in self.pick(chosen) if isinstance(x, Tensor)}
+        found = {
+            x: item for x, item in self._pick(self._spread(SAMPLED)) if isinstance(item, Tensor)
+        }
         numbers = [self.class_of(index) for index in found]
         names = [self.class_name(number) if number >= 0 else None for number in numbers]
         pictures = torch.stack([*found.values()]) if found else torch.zeros(0, *self.shape)
@@ -143,103 +172,162 @@ class PhotoSet:
             return self.contents
         typed, here = Path(os.path.normpath(os.path.expanduser(self.data))), Path.cwd()
         # What moves with the working folder is known by its place in that.
-        inside = (x.relative_to(here) for x in (typed, self.root) if x.is_relative_to(here))
+        inside = (x.relative_to(here) for x in (typed, typed.resolve()) if x.is_relative_to(here))
         return digest(next(inside, typed).as_posix())
 
     @cached_property
     def contents(self) -> str:
-        """Changes with any file's name, size or time, and with any item of a dataset."""
+        """Changes with any file's name, label, size or time, and with any item of a dataset."""
         if self.files is not None:
-            return digest([(name, *_stamp(path)) for name, path in self.files])
-        items = enumerate(self.batches(0, 1, 0))
-        return digest([digest(item, self.class_of(index)) for index, item in items], self.classes)
-
-    def _every_image(self) -> Iterator[object]:
-        if self.files is not None:
-            return (path for _, path in self.files)
-        items = self.data if self.streams else map(self.data.__getitem__, range(len(self.data)))
-        return map(_image_in, items)
+            return digest([(x.name, x.label, *_stamp(x.path)) for x in self.files], self.labels)
+        items = [digest(item, self.name(x), self.class_of(x)) for x, item in self._every()]
+        return digest(items, self.classes, self.labels)
 
     def __getitem__(self, index: int) -> Item:
-        item = self.data[index] if self.files is None else Path(self.files[index][1])
-        return self._picture(index, item)
+        return self._read(index, repeatably=True)
 
     def batches(self, start: int, size: int, workers: int) -> Iterator[Sequence[Item]]:
         """The items from `start` on. With `workers`, threads decode them a little ahead."""
-        if self.count is None:
-            numbered = itertools.islice(enumerate(self.data), start, None)
-            items: Iterator[Item] = itertools.starmap(self._picture, numbered)
-        elif workers:
+        if workers and self.count is not None:
             items = self._ahead(range(start, self.count), workers, 2 * max(size, workers))
         else:
-            items = map(self.__getitem__, range(start, self.count))
-        return iter(lambda: list(itertools.islice(items, size)), [])
+            items = self._every(start)
+        while batch := list(itertools.islice(items, size)):
+            if self.files is None:
+                self._prints |= {
+                    x: _print_of(item) for x, item in batch if isinstance(item, Tensor)
+                }
+            yield [item for _, item in batch]
 
-    def _ahead(self, indices: range, workers: int, lead: int) -> Iterator[Item]:
+    def _spread(self, most: int) -> list[int]:
+        every: Sequence[int] = range(most if self.count is None else self.count)
+        if self.files is not None:
+            every = [x for x in every if photos.looks_like_photo(self.files[x].path)] or every
+        return sorted({every[x * len(every) // most] for x in range(most) if every})
+
+    def _every(self, start: int = 0) -> Iterator[tuple[int, Item]]:
+        if self.count is not None:
+            return self._pick(range(start, self.count))
+        numbered = itertools.islice(enumerate(self._items), start, None)
+        return ((index, self._of_item(index, *item)) for index, item in numbered)
+
+    def _ahead(self, indices: range, workers: int, lead: int) -> Iterator[tuple[int, Item]]:
         with ThreadPoolExecutor(workers) as pool:
-            futures = (pool.submit(self.__getitem__, index) for index in indices)
+            futures = ((x, pool.submit(self._read, x, repeatably=False)) for x in indices)
             waiting = deque(itertools.islice(futures, lead))
             while waiting:
                 waiting.extend(itertools.islice(futures, 1))
-                yield waiting.popleft().result()
+                index, future = waiting.popleft()
+                yield index, future.result()
 
-    def pick(self, indices: Sequence[int]) -> Iterator[tuple[int, Item]]:
-        if not self.streams:
+    def _pick(self, indices: Sequence[int]) -> Iterator[tuple[int, Item]]:
+        if self.count is not None:
             return ((index, self[index]) for index in indices)
-        wanted, items = set(indices), itertools.islice(self.data, max(indices, default=-1) + 1)
-        return ((x, self._picture(x, item)) for x, item in enumerate(items) if x in wanted)
+        wanted, items = set(indices), itertools.islice(self._items, max(indices, default=-1) + 1)
+        return ((x, self._of_item(x, *item)) for x, item in enumerate(items) if x in wanted)
 
-    def _picture(self, index: int, item: Any) -> Item:
-        if (label := _label_in(item)) is not None:
-            self._labels[index] = label
-        item = _image_in(item)
-        if isinstance(item, str | os.PathLike):
-            try:
-                image = photos.open_photo(Path(item), self._scale)
-                return photos.prepare(image, self.shape, self.preparation)
-            except photos.UnreadablePhoto as reason:
+    def _scanned(self, indices: Sequence[int]) -> Iterator[tuple[int, Item]]:
+        """The items that had these numbers in the scan. A stream may have been shuffled since."""
+        if self.count is not None or not self._prints.keys() >= set(indices):
+            yield from self._pick(indices)
+            return
+        wanted = defaultdict(list)
+        for index in indices:
+            wanted[self._prints[index]].append(index)
+        for image, _ in itertools.takewhile(lambda _: wanted, self._items):
+            if isinstance(picture := self._picture(image), Tensor):
+                yield from ((index, picture) for index in wanted.pop(_print_of(picture), ()))
+
+    def _read(self, index: int, *, repeatably: bool) -> Item:
+        if self.files is None:
+            return self._of_item(index, *self._items.get(index, repeatably=repeatably))
+        return self.files[index].fault or self._picture(self.files[index].path)
+
+    def _of_item(self, index: int, image: Any, label: int | str | None) -> Item:
+        if isinstance(label, str):
+            if self.labels and label not in self.classes:
+                check_classes([label], self.labels, None, True)
+            label = self.classes.setdefault(label, len(self.classes))
+        elif label is not None and self.labels and not self.classes and label >= len(self.labels):
+            raise mismatch([str(label)], [f"{n} ({name})" for n, name in enumerate(self.labels)])
+        if label is not None and label < limits.MAX_CLASSES:
+            self._numbers[index] = label
+        return self._picture(image)
+
+    def _picture(self, image: Any) -> Item:
+        try:
+            with self._content(image, only_deep=False) as content:
+                assert content is not None
+                if isinstance(content, Array) and _is_picture(image):
+                    return self._of_floats(content)
+                return photos.picture_of(content, self.shape, self.preparation, self._scale)
+        except UnreadablePhoto as reason:
+            if isinstance(image, str | os.PathLike):
                 return str(reason)
-        if isinstance(item, Image.Image):
-            return photos.prepare(photos.as_viewed(item, self._scale), self.shape, self.preparation)
-        if (
-            not isinstance(item, Tensor)
-            or item.ndim != len(self.shape)
-            or len(item) != self.shape[0]
-        ):
-            got = list(item.shape) if hasattr(item, "shape") else type(item).__name__
-            raise FeatvizError(
-                f"a dataset must give PIL images or tensors like {list(self.shape)}, not {got}."
-            )
-        picture = (
-            item.detach().cpu() / 255 if item.dtype == torch.uint8 else item.detach().cpu().float()
-        )
+            raise FeatvizError(f"the dataset has an item that is {reason}.") from None
+
+    def _content(self, image: Any, *, only_deep: bool) -> Any:
+        if isinstance(image, str | os.PathLike):
+            return photos.opened(Path(image), self.shape[0], only_deep=only_deep)
+        if isinstance(image, Image.Image):
+            return contextlib.nullcontext(photos.content_of(image, self.shape[0]))
+        if isinstance(image, Tensor):
+            image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+        if not isinstance(image, np.ndarray):
+            raise UnreadablePhoto(f"a {type(image).__name__}, and no image, array or tensor")
+        return contextlib.nullcontext(Array(image))
+
+    def _of_floats(self, array: Array) -> Tensor:
+        """Floats in memory are pictures in 0..1, or else the model's own inputs."""
         if self.undo is not None:
-            return self.undo(resize(picture[None], self.shape[1:]))[0]
-        if picture.min() < -1e-3 or picture.max() > 1 + 1e-3:
+            inputs = torch.tensor(array.bands(self.shape)[0].astype(np.float32))
+            return self.undo(
+                resize(inputs.expand(self.shape[0], *inputs.shape[1:])[None], self.shape[1:])
+            )[0]
+        if array.values.min() < -1e-3 or array.values.max() > 1 + 1e-3:
             raise FeatvizError(
                 "the dataset's tensors aren't in 0..1.",
                 "If its transform already prepares them for the model, pass normalized=True.",
             )
-        if picture.shape != self.shape and fits_png(self.shape):
-            return photos.prepare(to_image(picture).convert("RGB"), self.shape, self.preparation)
-        return resize(picture[None], self.shape[1:])[0]
+        bands = array.bands(self.shape)[0]
+        if bands.shape == self.shape:
+            return torch.from_numpy(bands.astype(np.float32, order="C"))
+        picture = fit_bands(array.shares(self.shape, 0, 1), self.shape[1:], self.preparation)
+        return self.preparation.filled(picture.clamp_(0, 1), self.shape)
+
+    def _deep_arrays(self) -> Iterator[Array]:
+        images = (
+            (x for x, _ in self._items)
+            if self.files is None
+            else (x.path for x in self.files if not x.fault)
+        )
+        for image in itertools.filterfalse(_is_picture, images):
+            with (
+                contextlib.suppress(UnreadablePhoto),
+                self._content(image, only_deep=True) as found,
+            ):
+                if isinstance(found, Array) and found.is_deep:
+                    yield replace(found, values=found.bands(self.shape)[0])
 
 
-def _image_in(item: Any) -> Any:
-    """A dataset's item without its label."""
-    if isinstance(item, Mapping):
-        item = next((item[key] for key in ("image", "img", "pixel_values") if key in item), None)
-    return item[0] if isinstance(item, list | tuple) else item
+def _is_picture(image: Any) -> bool:
+    """Whether these are floats in memory. Those of a file, mapped or not, may have any scale."""
+    if isinstance(image, Tensor):
+        return image.is_floating_point()
+    return type(image) is np.ndarray and image.dtype.kind == "f"
 
 
-def _label_in(item: Any) -> int | None:
-    """The class number that comes with a dataset's item, if one does."""
-    if isinstance(item, Mapping):
-        item = None, item.get("label", item.get("labels"))
-    label: Any = item[1] if isinstance(item, list | tuple) and item[1:] else None
-    with contextlib.suppress(TypeError):
-        return number if 0 <= (number := operator.index(label)) < _MOST_CLASSES else None
+def _stack_in(path: Path, shape: tuple[int, ...]) -> np.ndarray | None:
+    """The images of one `.npy` file that holds several."""
+    if path.suffix.lower() == ".npy":
+        with contextlib.suppress(OSError, ValueError, EOFError):
+            values = np.load(path, mmap_mode="r", allow_pickle=False)
+            return values if Items.of(values, shape).dataset is values and len(values) > 1 else None
     return None
+
+
+def _print_of(picture: Tensor) -> int:
+    return zlib.crc32(picture.contiguous().numpy().data)
 
 
 def _stamp(path: str) -> tuple[int, ...]:

@@ -38,6 +38,11 @@ def to_image(picture: Tensor) -> Image.Image:
     return Image.merge("RGB" if len(levels) == 3 else "L", [Image.fromarray(x) for x in levels])
 
 
+def viewable(picture: Tensor) -> Tensor:
+    """A photo with other bands than gray or RGB, as its first three, or else its first."""
+    return picture[: 3 if len(picture) >= 3 else 1] if picture.ndim == 3 else picture
+
+
 def from_image(image: Image.Image) -> Tensor:
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).contiguous() / 255
 
@@ -82,7 +87,11 @@ def heat_map(gradient: Tensor) -> Tensor:
 
 
 def beside_its_heat_map(photo: Tensor, gradient: Tensor) -> Tensor:
-    return torch.cat([photo.expand(3, -1, -1), heat_map(gradient)], 2)
+    """For a signal or a volume, the gradient's size is shown as further channels."""
+    if photo.ndim != 3:
+        size = gradient.detach().abs().float().cpu()
+        return torch.cat([photo, size / size.max().clamp(min=1e-30)])
+    return torch.cat([viewable(photo).expand(3, -1, -1), heat_map(gradient)], 2)
 
 
 def _tile(picture: Tensor) -> Tensor:

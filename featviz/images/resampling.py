@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
+_MOST_SHRINK = 48  # CUDA's antialiasing refuses to shrink by more than about 94 at once
 
 
 def resize(pictures: Tensor, space: Sequence[int], *, cubic: bool = False) -> Tensor:
@@ -16,7 +18,14 @@ def resize(pictures: Tensor, space: Sequence[int], *, cubic: bool = False) -> Te
         return pictures
     flat = len(space) == 2
     mode = "bicubic" if cubic and flat else _LINEAR_MODES[len(space)]
-    shrinks = any(new < old for new, old in zip(space, pictures.shape[2:], strict=True))
+    pairs = list(zip(space, pictures.shape[2:], strict=True))
+    if flat and any(old > _MOST_SHRINK * new for new, old in pairs):
+        nearer = [
+            math.ceil(old / _MOST_SHRINK) * 2 if old > _MOST_SHRINK * new else old
+            for new, old in pairs
+        ]
+        return resize(resize(pictures, nearer), space, cubic=cubic)
+    shrinks = any(new < old for new, old in pairs)
     return F.interpolate(pictures, tuple(space), mode=mode, antialias=flat and shrinks)
 
 

@@ -71,7 +71,7 @@ class Record(Stored):
     def figure(self, name: str) -> Any:
         """A field or a property of the record or its value, or None."""
         owner = self.__dict__.get("value")
-        return getattr(owner if hasattr(owner, name) else self, name, None)
+        return getattr(owner if owner is not None and hasattr(owner, name) else self, name, None)
 
     @property
     def may_lack_picture(self) -> bool:

@@ -124,7 +124,22 @@ class _Fourier(Canvas):
         return torch.fft.rfftn(field, dim=self._axes, norm="ortho")
 
     def _synthesize(self, spectrum: Tensor) -> Tensor:
+        """For the spectrum of a real picture."""
         return torch.fft.irfftn(spectrum, s=self.space, dim=self._axes, norm="ortho")
+
+    @cached_property
+    def _free_parts(self) -> Tensor:
+        """0 for the imaginary parts that a real signal lacks along its last axis, and else 1."""
+        free = torch.ones(self.space[-1] // 2 + 1, 2)
+        free[[0, -1] if self.space[-1] % 2 == 0 else 0, 1] = 0
+        return free.to(self.device)
+
+    def _synthesize_any(self, spectrum: Tensor) -> Tensor:
+        """The nearest real picture. cuFFT leaves `irfftn` of such a spectrum undefined."""
+        if self._axes[:-1]:
+            spectrum = torch.fft.ifftn(spectrum, dim=self._axes[:-1], norm="ortho")
+        spectrum = torch.view_as_complex(torch.view_as_real(spectrum) * self._free_parts)
+        return torch.fft.irfft(spectrum, self.space[-1], norm="ortho")
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +152,8 @@ class Spectrum(_Fourier):
 
     def noise(self, generator: torch.Generator) -> Tensor:
         leaf = torch.randn(1, self.channels, *self._scale.shape, generator=generator)
-        return self.field(leaf.to(self.device) * LUCID_START_DEVIATION)
+        scaled = leaf.to(self.device) * LUCID_START_DEVIATION * self._scale
+        return self._synthesize_any(torch.view_as_complex(scaled))
 
     def leaf(self, field: Tensor) -> Tensor:
         return torch.view_as_real(self._spectrum(field)) / self._scale
@@ -158,6 +174,13 @@ class Phase(_Fourier):
         deviation = torch.fft.irfftn(magnitude, s=self.space, norm="ortho").square().mean().sqrt()
         return (magnitude * self.contrast / deviation.clamp(min=1e-12)).to(self.device)
 
+    @cached_property
+    def _has_phase(self) -> Tensor:
+        """False for the few real coefficients, whose gradient is only the device's rounding."""
+        is_real = [2 * torch.arange(length) % length == 0 for length in self.space]
+        is_real[-1] = is_real[-1][: self.space[-1] // 2 + 1]
+        return ~torch.stack(torch.meshgrid(*is_real, indexing="ij")).all(0).to(self.device)
+
     def noise(self, generator: torch.Generator) -> Tensor:
         white = torch.randn(1, self.channels, *self.space, generator=generator)
         return self.field(self.leaf(white.to(self.device)))
@@ -168,7 +191,8 @@ class Phase(_Fourier):
     def field(self, leaf: Tensor) -> Tensor:
         # Some coefficients of a real picture are tied to their mirror images, and the inverse
         # transform would average each pair. Taking the phase of that keeps the magnitude exact.
-        tied = self._spectrum(self._synthesize(torch.complex(leaf.cos(), leaf.sin())))
+        leaf = leaf.where(self._has_phase, leaf.detach())
+        tied = self._spectrum(self._synthesize_any(torch.complex(leaf.cos(), leaf.sin())))
         return self._synthesize(tied / tied.abs().clamp(min=1e-6) * self.magnitude)
 
 

@@ -20,7 +20,7 @@ from featviz.yaml_files import read_yaml
 # Part of each run's hash. Raise it when the same settings start to give different pictures.
 RECIPE_VERSION = 1
 KINDS = ("linear", "shallow", "middle", "deep", "patches")  # each layer is of one
-CASES = (*KINDS, "pooled", "small", "neuron", "retry")
+CASES = (*KINDS, "pooled", "small", "neuron", "fixed", "retry")
 _SAME_FOR_ALL_LAYERS = ("size", "start_size", "photo", "whole_layer")
 
 MethodSource = str | os.PathLike[str] | Mapping[str, Any]  # a name, a YAML file, or its contents
@@ -95,7 +95,9 @@ def read(method: MethodSource, including: tuple[Path, ...] = ()) -> dict[str, An
     else:
         if path.suffix not in (".yaml", ".yml"):
             path = CONF / "method" / f"{choice('method', method, names())}.yaml"
-        if path in including or not isinstance(own := read_yaml(path), dict):
+        if os.path.realpath(path) in map(os.path.realpath, including) or not isinstance(
+            own := read_yaml(path), dict
+        ):
             raise FeatvizError(f"'{path}' must hold lines of key: value, and not include itself.")
         own = {"name": path.stem} | own
     bases, merged = own.pop("defaults", []), dict[str, Any]()

@@ -15,6 +15,7 @@ REFERENCE_SIZE = 224  # settings in pixels hold at this size, and scale with the
 _SMALLEST_STAGE = 8
 
 T = TypeVar("T")
+D = TypeVar("D", bound="Distortions")
 Amount = Annotated[Real, Field(ge=0, le=1_000_000)]
 Length = Annotated[Whole, Field(ge=1)]
 Border = Literal["reflection", "gray"]
@@ -80,6 +81,10 @@ class Distortions(Schema):
     def moves(self) -> bool:
         shifts = self.pad, self.jitter, self.jitter_after
         return any((*shifts, self.scale, self.zoom - 1, self.rotate, self.crop))
+
+    def unmoved(self: D) -> D:
+        still = dict.fromkeys(("pad", "jitter", "jitter_after", "scale", "rotate"), 0.0)
+        return self.model_copy(update=still | {"zoom": 1.0, "crop": ()})
 
     @property
     def padding(self) -> float:

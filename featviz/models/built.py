@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from featviz.images.photos import Preparation
+from featviz.images.preparation import Preparation
 
 
 @dataclass(frozen=True)

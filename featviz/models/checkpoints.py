@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from featviz import questions
 from featviz.errors import FeatvizError
+from featviz.models.recorded_arguments import recorded_arguments
 from featviz.shell import quoted
 from featviz.unpickling import read_checkpoint
 
@@ -58,17 +59,19 @@ class Checkpoint:
     path: Path
     states: dict[str, dict[str, Any]]  # each mapping that holds tensors, by its place in the file
     key: str | None  # the user's choice among its networks
+    recorded: Mapping[str, Any]  # what Lightning keeps of the constructor's arguments
 
     @classmethod
-    def read(cls, path: Path, module: nn.Module, key: str | None, trust: bool) -> Checkpoint:
-        states = dict(_state_dicts(read_checkpoint(path, trust, module)))
+    def read(cls, path: Path, module: nn.Module | None, key: str | None, trust: bool) -> Checkpoint:
+        content = read_checkpoint(path, trust, module)
+        states = dict(_state_dicts(content))
         if not states:
             raise FeatvizError(
                 f"'{path}' holds no state dict.",
                 "Save one with torch.save(model.state_dict(), path).",
                 "" if trust else "If it holds a whole pickled model, add trust_pickle=true.",
             )
-        return cls(path, states, key)
+        return cls(path, states, key, recorded_arguments(content))
 
     def best_parts(self, module: nn.Module) -> list[Part]:
         """The parts that fit the module best, all equally well. The usual one comes first."""

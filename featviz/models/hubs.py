@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 
 from featviz import questions
 from featviz.errors import FeatvizError, brief, causes_of, closest
-from featviz.images.photos import Preparation
+from featviz.images.preparation import Preparation
 from featviz.models.built import Built
 from featviz.models.processors import measure_processor, unprocessed
 from featviz.objectives.text_tower import HF_EXTRA, keep_origin
@@ -74,8 +74,7 @@ def from_timm(name: str, pretrained: bool, arguments: dict[str, Any]) -> Built:
     mean, std = (
         v if len(v) == shape[0] else sum(v) / len(v) for v in (config["mean"], config["std"])
     )
-    squash = config.get("crop_mode") == "squash"
-    preparation = Preparation(config.get("crop_pct", 0.875), config["interpolation"], squash)
+    preparation = Preparation.of_timm(config)
     shown = config.get("architecture", "timm") if name.startswith("local-dir:") else name
     inputs = shape, (0, 1), mean, std
     return Built(model, shown, f"timm:{name}", *inputs, labels, preparation, random=random)

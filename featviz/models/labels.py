@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import csv
+import io
 import itertools
 import json
 import os
@@ -12,10 +13,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
-
-from featviz import questions
+from featviz import limits, questions
 from featviz.errors import FeatvizError, brief
+from featviz.images.folders import is_hidden
+from featviz.text_files import read_text
 from featviz.yaml_files import read_yaml
 
 Numbered = dict[int, str]  # in the order of the file
@@ -26,11 +27,14 @@ ORDERS = {
 }
 _NUMBER_HEADING = re.compile(r"((class|label|category|target)[ _]?)?(index|idx|id|number|no)", re.I)
 _NAME_HEADING = re.compile(r"((class|label|category|display)[ _]?)?names?|labels?|class(es)?", re.I)
-_NUMBER_FIRST = re.compile(r"(\d+(?:\.0)?)\s*[\s,;:]\s*(.+)")
-_NUMBER_LAST = re.compile(r"(.+?)\s*[\s,;:]\s*(\d+(?:\.0)?)")
-_TABLE_NUMBER_FIRST = re.compile(r"(\d+) *[,;\t]\s*(\D.*)")
-_TABLE_NUMBER_LAST = re.compile(r"(.*\D) *[,;\t]\s*(\d+)")
+_NUMBER_FIRST = re.compile(r"(?s)(\d+(?:\.0)?)\s*[\s,;:]\s*(.+)")
+_NUMBER_LAST = re.compile(r"(?s)(.+?)\s*[\s,;:]\s*(\d+(?:\.0)?)")
+_TABLE_NUMBER_FIRST = re.compile(r"(?s)(\d+) *[,;\t]\s*(\D.*)")
+_TABLE_NUMBER_LAST = re.compile(r"(?s)(.*\D) *[,;\t]\s*(\d+)")
 _BLANK = re.compile(r"\s*(```\w*)?")  # or the fence around text that was pasted from Markdown
+# A line, or several where a quoted cell has line breaks in it.
+_RECORD = re.compile(r'(?:(?<![^\n,;\t])"(?:[^"]|""){0,1000}"(?![^\n,;\t])|[^\n])+')
+_PLURAL = re.compile(r"(ies|es|s|y|e|ren)\b")
 _SYNSET = re.compile(r"n\d{8}[\s,;:]+(?=\S)")
 _LISTS = ("id2label", "labels", "classes", "names", "categories", "class_to_idx")
 _FORMS = (
@@ -43,6 +47,8 @@ def read_numbered(source: str | os.PathLike[str]) -> Numbered:
     path = Path(source).expanduser()
     try:
         labels = _from_folder(path) if path.is_dir() else _from_file(path)
+    except (RecursionError, MemoryError) as error:  # the second is Python's own parser's
+        raise limits.too_deep(f"'{source}'") from error
     except (OSError, ValueError, TypeError, SyntaxError, csv.Error) as error:
         raise FeatvizError(
             f"the labels in '{source}' can't be read ({brief(error)}).", _FORMS
@@ -88,29 +94,22 @@ def _ask_for_the_order(labels: Numbered, orders: dict[str, list[int]]) -> None:
         )
 
 
-def read_text(path: Path) -> str:
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
-    text = (decoded.unicode_markup or "").rstrip("\x1a").strip()
-    if "\0" in text:
-        raise ValueError("it isn't text")
-    return text
-
-
 def _from_folder(path: Path) -> Numbered:
     """In the order of torchvision's ImageFolder."""
-    names = (entry.name for entry in os.scandir(path) if entry.is_dir() and entry.name[0] != ".")
+    names = (x for x in os.listdir(path) if os.path.isdir(path / x) and not is_hidden(x))
     return dict(enumerate(sorted(names)))
 
 
 def _from_file(path: Path) -> Numbered:
     if path.suffix.lower() in (".yaml", ".yml"):
         return _from_data(read_yaml(path, all_text=True))
-    text = read_text(path)
     if path.suffix.lower() == ".json":
-        return _from_data(json.loads(text))
+        return _from_data(json.loads(read_text(path, limits.MAX_TABLE_BYTES)))
+    text = read_text(path)
+    _check_count(max(text.count("\n") // 2, text.count(",") // 10))
     if re.match(r"""[{\[]\s*(['"\[{]|\d+\s*:)""", text):  # printed from Python
         return _from_data(ast.literal_eval(text))
-    lines = [line.strip(" ") for line in text.splitlines() if not _BLANK.fullmatch(line)]
+    lines = [line.strip(" ") for line in _RECORD.findall(text) if not _BLANK.fullmatch(line)]
     return _from_lines(lines)
 
 
@@ -120,7 +119,7 @@ def _from_data(content: Any) -> Numbered:
             if isinstance(content.get(key), dict | list):
                 return _from_data(content[key])
         names_first = all(isinstance(value, int) for value in content.values())
-        names_first |= not all(map(_is_number, content))
+        names_first |= sum(map(_is_number, content)) <= sum(map(_is_number, content.values()))
         return _numbered(pair[::-1] if names_first else pair for pair in content.items())
     if not isinstance(content, list):
         raise ValueError("it is neither a list nor an object")
@@ -135,7 +134,9 @@ def _from_data(content: Any) -> Numbered:
 
 def _from_lines(lines: list[str]) -> Numbered:
     for delimiter in "\t;,":
-        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        rows = list(
+            csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
+        )
         if table := _from_table(_without_surroundings(rows)):
             return table
     for pattern, place in ((_NUMBER_FIRST, 1), (_NUMBER_LAST, 2)):
@@ -144,7 +145,9 @@ def _from_lines(lines: list[str]) -> Numbered:
         )
         matches = [pattern.fullmatch(line) for line in lines[bool(has_heading) :]]
         pairs = [(match[place], match[3 - place]) for match in matches if match]
-        names = {name for _, name in pairs}  # "stage 1, stage 2" are names, not numbers
+        # "stage 1, stage 2" and "1 bedroom, 2 bedrooms" are names, and their numbers part of them.
+        is_table = all(re.search("[,;:\t]", line) for line in lines)
+        names = {name if is_table else _PLURAL.sub("", name) for _, name in pairs}
         if len(names) == len(matches) > 1 and _counts([number for number, _ in pairs]):
             return _numbered((number, _unquoted(name)) for number, name in pairs)
     for pattern, place in ((_TABLE_NUMBER_FIRST, 1), (_TABLE_NUMBER_LAST, 2)):
@@ -206,13 +209,23 @@ def _counts(cells: Iterable[Any]) -> bool:
 
 def _unquoted(text: str) -> str:
     """Spreadsheets quote a label that has a comma in it."""
-    return next(csv.reader([text]))[0] if re.fullmatch(r'".+"', text) else text
+    return next(csv.reader([text]))[0] if re.fullmatch(r'(?s)".+"', text) else text
+
+
+def _check_count(count: int) -> None:
+    if count > limits.MAX_CLASSES:
+        raise ValueError(f"they are past the limit of {limits.MAX_CLASSES:,} classes")
 
 
 def _numbered(pairs: Iterable[Any]) -> Numbered:
     labels: Numbered = {}
     for cell, name in pairs:
-        number = int(float(cell)) if _is_number(cell) else int(cell)
+        if not re.fullmatch(r"\s*-?\d+(\.0+)?\s*", str(cell)):
+            raise ValueError(f"'{cell}' is no class number, in the entry with '{name}'")
+        number = int(float(cell))
+        if name is None or isinstance(name, dict):
+            raise ValueError(f"class {number} has {'an object for its' if name else 'no'} name")
+        _check_count(len(labels) + 1)
         if number in labels:
             raise ValueError(f"two classes have the number {number}")
         text = (", ".join(map(str, name)) if isinstance(name, list) else str(name)).strip()

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from featviz import facts, questions
+from featviz import facts, limits, questions
 from featviz.errors import FeatvizError, log
 from featviz.facts import ASSUMED, GIVEN, MEASURED, STATED, Fact
-from featviz.images.photo_set import SAMPLED, PhotoSet
-from featviz.images.pictures import fits_png
+from featviz.images.preparation import Preparation
 from featviz.models import user_code
 from featviz.models.built import Built
+from featviz.models.folder_order import few_of_each, order_folders
 from featviz.models.labels import ORDERS, Numbered, in_order, read_numbered
 from featviz.models.origin import Origin
 from featviz.models.random_weights import ask_if_used
@@ -40,6 +39,8 @@ def load(
     range: Sequence[float] | None = None,
     mean: PerInput | None = None,
     std: PerInput | None = None,
+    crop: float | str | None = None,
+    interpolation: str | None = None,
     labels: str | os.PathLike[str] | Sequence[str] | None = None,
     forward: str | Callable[..., Any] | None = None,
     layouts: Mapping[str, str] | None = None,
@@ -64,6 +65,8 @@ def load(
         range: The values of black and white, in place of the model's own.
         mean: What is subtracted from the input, in place of the model's own.
         std: What the input is then divided by, in place of the model's own.
+        crop: The share of a resized photo that is kept, or `"squash"`, in place of the model's own.
+        interpolation: How photos are resized: `bilinear`, `bicubic`, `lanczos` or `nearest`.
         labels: The classes' names in order, a file of them, or a folder with one for each.
         forward: A method's name, a function `(module, inputs)`, `file.py:function`, or
             `channels_last`.
@@ -71,7 +74,7 @@ def load(
         trust_pickle: Let the checkpoint run code as it loads, which a whole pickled model needs.
         weights_key: Which of the checkpoint's networks to load, such as `"teacher"` or `"ema"`.
         weights_skip: Modules in the checkpoint that the model does without, such as `"projector"`.
-        label_order: How the numbers in a file of labels are sorted: `numbers`, `text` or `lines`.
+        label_order: How labels with numbers are sorted: `numbers`, `text` or `lines`.
     """
     if not isinstance(model, str | os.PathLike):
         raise FeatvizError(
@@ -80,6 +83,8 @@ def load(
         )
     if not isinstance(model_args or {}, Mapping):
         raise FeatvizError("model_args must map names to values, as in model_args.num_classes=10.")
+    limits.nesting("model_args", model_args)
+    Preparation().given(crop, interpolation)  # a mistake shows before any download
     chosen = choose_device(device)
     choice("precision", precision, ["auto", *PRECISIONS])
     is_file = isinstance(labels, str | os.PathLike)
@@ -94,7 +99,7 @@ def load(
         with plain_torch():
             origin = Origin(spec, weights, weights_key, skipped, trust_pickle)
             built = origin.build(dict(model_args or {}))
-            set_mode(unwrap(built.module).to(chosen), training=False)
+            set_mode(unwrap(built.module), training=False)
         if built.mean is None and spec.startswith("hf:") and not (is_scaled or origin.is_random):
             questions.ask(
                 f"{built.name} comes without an image processor, so its input is unknown.",
@@ -119,8 +124,17 @@ def load(
             forward=forward or built.forward,
             layouts=layouts,
         )
+        with plain_torch():
+            net.settle()
         origin.describe(net, built)
-        _describe_input(net, built, origin.file is not None, shape is not None, is_scaled)
+        own = dataclasses.replace(built.preparation, keeps_fitting=shape is not None)
+        net.preparation = own.given(crop, interpolation, range)
+        given = {
+            facts.SHAPE: shape is not None,
+            facts.SCALE: is_scaled,
+            facts.PHOTOS: crop is not None,
+        }
+        _describe_input(net, built, origin.file is not None, given)
         ask_if_used(net, built.random, origin.how_to_fill(built))
         if numbered is not None:
             _label(net, Path(str(labels)), numbered, label_order)
@@ -128,6 +142,7 @@ def load(
             net.check_input()
     for topic, fact in () if questions.are_open() else net.facts.items():
         line = f"{topic.lower()}: {fact.value} ({fact.basis})"
+        line += ". input.crop= changes that" * (topic == facts.PHOTOS and fact.basis == ASSUMED)
         names_file = topic == facts.WEIGHTS and origin.file  # the console may name it in full
         log.info(
             line.replace(publishable("weights", origin.file), str(weights)) if names_file else line
@@ -136,44 +151,45 @@ def load(
 
 
 def _describe_input(
-    net: Network, built: Built, is_fine_tune: bool, has_shape: bool, has_scale: bool
+    net: Network, built: Built, is_fine_tune: bool, given: Mapping[str, bool]
 ) -> None:
     """Note what the model's source knows of its input. A fine-tune may have been fed otherwise."""
-    net.preparation, net.own_labels = built.preparation, built.labels
+    net.own_labels = built.labels
     net.normalize = dataclasses.replace(net.normalize, reversed_channels=built.reversed_channels)
     known = Fact("", MEASURED, "on its processor") if built.has_processor else Fact("", STATED)
     known = Fact("", ASSUMED, "as for the pretrained model") if is_fine_tune else known
     knows_scale = built.range is not None or built.mean is not None
     values: dict[str, Any] = {
-        facts.SHAPE: built.shape and not has_shape and net.facts[facts.SHAPE].value,
-        facts.SCALE: knows_scale and not has_scale and net.normalize.summary(),
-        facts.PHOTOS: knows_scale and net.preparation.summary(),
+        facts.SHAPE: built.shape and not given[facts.SHAPE] and net.facts[facts.SHAPE].value,
+        facts.SCALE: knows_scale and not given[facts.SCALE] and net.normalize.summary(),
         facts.LABELS: built.labels and not net.labels and f"{len(built.labels):,} names",
     }
     net.facts |= {topic: dataclasses.replace(known, value=x) for topic, x in values.items() if x}
+    if len(net.shape) == 3:
+        basis = (
+            Fact("", GIVEN) if given[facts.PHOTOS] else known if knows_scale else Fact("", ASSUMED)
+        )
+        net.facts[facts.PHOTOS] = dataclasses.replace(
+            basis, value=net.preparation.summary(net.shape[1:])
+        )
 
 
 def _label(net: Network, source: Path, numbered: Numbered, order: str | None) -> None:
-    from_zero = sorted(numbered) == list(range(len(numbered)))
-    with net.borrow():
-        numbers = in_order(numbered, None if from_zero else net.catalog.logits().channels, order)
-    net.labels = [numbered.get(number, f"class {number}") for number in numbers]
-    shown = f"{len(numbers):,} names from {publishable('labels', source)}"
-    if source.expanduser().is_dir():
-        net.facts[facts.LABELS] = Fact(shown, GIVEN, "in the order of ImageFolder")
-        seen: Counter[Path] = Counter()
-
-        def is_surplus(path: Path) -> bool:
-            seen[path.parent] += 1
-            return path.parent != source.expanduser() and seen[path.parent] > SAMPLED
-
-        if fits_png(net.shape) and any(x.basis == ASSUMED for x in net.facts.values()):
-            net.training_photos = PhotoSet(source, net.shape, net.preparation, is_surplus)
+    shown = f"names from {publishable('labels', source)}"
+    if (folder := source.expanduser()).is_dir():
+        net.labels, basis, evidence = order_folders(net, folder, list(numbered.values()), order)
+        if any(x.basis == ASSUMED for topic, x in net.facts.items() if topic != facts.PHOTOS):
+            net.training_photos = net.photos(folder, few_of_each(folder, net.labels))
     else:
-        is_doubtful = order is None and numbers != sorted(numbers, key=str)
-        evidence = f"in the order of {order or 'numbers'}"
-        net.label_numbers = numbers
-        net.facts[facts.LABELS] = Fact(shown, ASSUMED if is_doubtful else GIVEN, evidence)
+        from_zero = sorted(numbered) == list(range(len(numbered)))
+        with net.borrow():
+            numbers = in_order(
+                numbered, None if from_zero else net.catalog.logits().channels, order
+            )
+        net.labels = [numbered.get(number, f"class {number}") for number in numbers]
+        basis = ASSUMED if order is None and numbers != sorted(numbers, key=str) else GIVEN
+        net.label_numbers, evidence = numbers, f"in the order of {order or 'numbers'}"
+    net.facts[facts.LABELS] = Fact(f"{len(net.labels):,} {shown}", basis, evidence)
 
 
 def _for_channels(values: Any, shape: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from featviz.models.built import Built
 from featviz.models.checkpoints import Checkpoint, Part
 from featviz.models.head_size import Arguments, fitted
 from featviz.models.random_weights import differing, under_another_seed
+from featviz.models.recorded_arguments import arguments_for
 from featviz.network import Network
 from featviz.network.borrow import unwrap
 from featviz.privacy import publishable
@@ -65,11 +67,8 @@ class Origin:
         self._arguments = arguments
         if self.file is not None:
             hubs.ask_about_rescaling(self.spec, arguments)
-            built = self._seeded(arguments)
-            checkpoint = Checkpoint.read(
-                self.file, unwrap(built.module), self.key, self.trust_pickle
-            )
-            built, self._arguments = fitted(built, arguments, checkpoint, self._seeded)
+            built, recorded, checkpoint = self._as_recorded(self.file, arguments)
+            built, self._arguments = fitted(built, arguments | recorded, checkpoint, self._seeded)
             self._fitted = {k: x for k, x in self._arguments.items() if k not in arguments}
             self._part, self._left_out = checkpoint.load_into(unwrap(built.module), self.skipped)
             return built
@@ -131,6 +130,27 @@ class Origin:
             return None
         mean, std = (",".join(f"{x:.6g}" for x in found[name]) for name in ("mean", "std"))
         return f"input.mean=[{mean}] input.std=[{std}]"
+
+    def _as_recorded(self, file: Path, arguments: Arguments) -> tuple[Built, Arguments, Checkpoint]:
+        """The model, built with the arguments that its checkpoint has recorded, those, and that."""
+        is_own = not self._is_whole and self._kind not in (*_HUBS, "glyphs") and ":" in self.spec
+        built = None
+        with contextlib.suppress(*[FeatvizError] * is_own):  # it may need those arguments
+            built = self._seeded(arguments)
+        try:
+            checkpoint = Checkpoint.read(
+                file, unwrap(built.module) if built else None, self.key, self.trust_pickle
+            )
+        except FeatvizError:
+            built = built or self._seeded(arguments)  # the model's own fault comes first
+            raise
+        recorded = {}
+        if is_own and checkpoint.recorded and callable(maker := user_code.find(self.spec)[0]):
+            is_built = isinstance(maker, torch.nn.Module)
+            recorded = {} if is_built else arguments_for(maker, checkpoint.recorded, arguments)
+        if recorded or built is None:
+            built = self._seeded(arguments | recorded)
+        return built, recorded, checkpoint
 
     def _seeded(self, arguments: Arguments) -> Built:
         torch.default_generator.manual_seed(0)  # random weights are the same at every run

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from featviz.errors import FeatvizError
-from featviz.images.photos import Letterbox, Preparation
+from featviz.images.preparation import Letterbox, Preparation
 
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _SIDE = 512

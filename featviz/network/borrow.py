@@ -15,7 +15,6 @@ import torch.utils.checkpoint
 from torch import nn
 
 from featviz.errors import FeatvizError
-from featviz.network.outputs import tensors_in
 
 
 def unwrap(module: nn.Module) -> nn.Module:
@@ -69,7 +68,8 @@ def borrowed(module: nn.Module) -> Iterator[None]:
         spread = [(p, p.device_ids) for p in module.modules() if isinstance(p, nn.DataParallel)]
         try:
             set_mode(module, training=False)
-            torch.default_generator.manual_seed(0)  # for models that sample in eval mode
+            for generator in _generators():  # for models that sample in eval mode
+                generator.manual_seed(0)
             for parallel, device_ids in spread:
                 parallel.device_ids = device_ids[:1]
             yield
@@ -83,6 +83,12 @@ def borrowed(module: nn.Module) -> Iterator[None]:
                 part._buffers[name] = buffer
                 if buffer._version != version or not torch.equal(buffer, saved):
                     buffer.data = saved
+
+
+def _generators() -> list[torch.Generator]:
+    """The CPU's, and that of the GPU in use. `plain_torch` puts both back."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    return [torch.default_generator, *(torch.cuda.default_generators[x] for x in gpus)]
 
 
 def set_mode(module: nn.Module, *, training: bool) -> None:
@@ -100,29 +106,8 @@ def set_mode(module: nn.Module, *, training: bool) -> None:
         for part in (x for x in overriding if not takes_mode(x) and "train" not in vars(x)):
             vars(part)["train"] = functools.partial(nn.Module.train, part)
             stack.callback(vars(part).pop, "train")
-        module.train(training)
-
-
-@contextlib.contextmanager
-def forgetting(module: nn.Module) -> Iterator[None]:
-    """Wrap a forward pass in this, so that no tensor that it keeps on a module reaches the next.
-
-    All attributes of such a module are put back, since a cache and its key belong together.
-    """
-    saved = [(part, dict(vars(part)), dict(part._buffers)) for part in module.modules()]
-    lists = [(x, list(x)) for _, own, _ in saved for x in own.values() if type(x) is list]
-    try:
-        yield
-    finally:
-        for part, attributes, buffers in saved:
-            new = [x for name, x in vars(part).items() if attributes.get(name) is not x]
-            if new and any(True for _ in tensors_in(new)):
-                vars(part).clear()
-                vars(part).update(attributes)
-            part._buffers.update({name: x for name, x in buffers.items() if x is not None})
-        for items, before in lists:
-            if len(items) == len(before) and any(True for _ in tensors_in(items[:1])):
-                items[:] = before
+        with contextlib.suppress(NotImplementedError):  # torch.export has fixed the mode
+            module.train(training)
 
 
 @contextlib.contextmanager

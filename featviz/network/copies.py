@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,8 @@ def copy_module(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> nn.Mo
             return twin
         if isinstance(value, types.MethodType) and isinstance(value.__self__, nn.Module):
             return types.MethodType(value.__func__, copy(value.__self__))
+        if type(value) is functools.partial:
+            return functools.partial(value.func, *map(copy, value.args), **value.keywords)
         if type(value).__name__ in ("dict", "OrderedDict"):
             return type(value)({key: copy(item) for key, item in value.items()})
         if type(value) in (list, tuple):

@@ -6,6 +6,7 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -50,3 +51,30 @@ def listening(module: nn.Module, names: Iterable[str], listener: Listener) -> It
         except Reached as reached:
             # From Python 3.12 its frames form a cycle, which would keep this whole pass alive.
             reached.__traceback__ = None
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    key: tuple[str, int]  # a module's name, and which call of it this is
+    module: nn.Module
+    args: tuple[Any, ...] = ()
+
+
+@contextlib.contextmanager
+def calls_under_way(module: nn.Module) -> Iterator[list[Call]]:
+    """A list that holds, at each moment of a pass, the calls that have begun and not yet ended."""
+    calls: Counter[str] = Counter()
+    under_way = [Call(("", 0), module)]
+
+    def begin(name: str, part: nn.Module, args: Any) -> None:
+        under_way.append(Call((name, calls[name]), part, args))
+        calls[name] += 1
+
+    def end(*_: object) -> None:
+        under_way.pop()
+
+    with contextlib.ExitStack() as stack:
+        for name, part in hookable(module).items():
+            stack.enter_context(part.register_forward_pre_hook(functools.partial(begin, name)))
+            stack.enter_context(part.register_forward_hook(end, always_call=True))
+        yield under_way

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from featviz import questions
-from featviz.facts import ASSUMED, LABELS, SCALE, SHAPE
+from featviz.facts import ASSUMED, LABELS, PHOTOS, SCALE, SHAPE
+from featviz.images.class_names import numbers_of
 from featviz.images.photo_set import PhotoSet, Sample
 from featviz.images.resampling import resize
 from featviz.images.synthetic import dead_leaves
@@ -46,7 +47,7 @@ _FEWEST_MISTAKES, _CHANCE = 8, 0.005
 def check_input(net: Network, source: PhotoSet | None) -> None:
     """Ask about whatever is refuted. The photos are read only where they can tell."""
     _check_channels_come_first(net)
-    assumed = {topic for topic, fact in net.facts.items() if fact.basis == ASSUMED}
+    assumed = {topic for topic, fact in net.facts.items() if fact.basis == ASSUMED} - {PHOTOS}
     norm = _FirstNorm.of(net) if SCALE in assumed else None
     photos = source.sample() if source and (norm or (assumed and source.classes)) else None
     doubt = norm and photos and len(photos.pictures) >= _FEWEST_PHOTOS and norm.misfit(photos)
@@ -206,16 +207,17 @@ def _check_accuracy(net: Network, photos: Sample, assumed: set[str]) -> None:
         return
     count, folders = max(logits.channels or 0, 2), [str(name) for name in photos.folders]
     numbers = [str(number) for number in net.label_numbers or ()]
-    named = (numbers, net.labels or (), photos.classes)
-    classes = next((x for x in named if len(x) == count and set(folders) <= set(x)), None)
+    named = (numbers, net.labels or (), net.own_labels or (), photos.classes)
+    classes = next(
+        (x for x in named if len(x) == count and None not in numbers_of(folders, x)), None
+    )
     if classes is None or len(folders) < _FEWEST_MISTAKES:
         return
 
     def predict(feed: Feed, pictures: Tensor) -> Tensor:
-        scores = _one_by_one(net, logits, feed(pictures)).flatten(1).cpu()
-        return scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0).long()
+        return predictions(net, logits, feed(pictures))
 
-    truth = torch.tensor([classes.index(name) for name in folders])
+    truth = torch.tensor(numbers_of(folders, classes))
     predicted = predict(net.normalize, photos.pictures[::3])  # which for most models is enough
     right = predicted == truth[::3]
     if not right.all():
@@ -224,7 +226,7 @@ def _check_accuracy(net: Network, photos: Sample, assumed: set[str]) -> None:
     lost = f"{net.name} gets only {int(right.sum())} of {len(right)} of these photos right"
     if classes is numbers and LABELS in assumed and not right.all():
         as_text = predicted == torch.tensor([sorted(numbers).index(name) for name in folders])
-        if _is_better(as_text, right):
+        if is_better(as_text, right):
             return questions.ask(
                 f"{lost} with its labels in numeric order, but {int(as_text.sum())} in text order.",
                 "ImageFolder sorts 10 before 2. Add label_order=text, or else label_order=numbers.",
@@ -236,7 +238,7 @@ def _check_accuracy(net: Network, photos: Sample, assumed: set[str]) -> None:
         if len(wrong) < _FEWEST_MISTAKES:
             break
         mends = (predict(feed, photos.pictures[trial]) == truth[trial]).float().mean() >= 0.5
-        if mends and _is_better(other := predict(feed, photos.pictures) == truth, right):
+        if mends and is_better(other := predict(feed, photos.pictures) == truth, right):
             better[text] = int(other.sum())
     if better:
         best = max(better, key=better.__getitem__)
@@ -250,12 +252,17 @@ def _check_accuracy(net: Network, photos: Sample, assumed: set[str]) -> None:
         net.facts[topic] = replace(net.facts[topic], evidence=evidence)
 
 
+def predictions(net: Network, logits: Layer, inputs: Tensor) -> Tensor:
+    scores = _one_by_one(net, logits, inputs).flatten(1).cpu()
+    return scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0).long()
+
+
 def _one_by_one(net: Network, layer: Layer, inputs: Tensor) -> Tensor:
     """The check comes before any batch size is known to fit."""
     return torch.cat([net.reader.activations(x, [layer])[layer.name] for x in inputs.split(1)])
 
 
-def _is_better(new: Tensor, old: Tensor) -> bool:
+def is_better(new: Tensor, old: Tensor) -> bool:
     """A sign test on the photos that only one of the two gets right."""
     gained, lost = int((new & ~old).sum()), int((old & ~new).sum())
     by_chance = sum(math.comb(gained + lost, x) for x in range(lost + 1)) / 2 ** (gained + lost)

@@ -27,7 +27,8 @@ class Mark:
     across: bool = False  # made by a linear layer that ran across positions (MLP-Mixer)
     source: int = 0  # shared by tensors that hold the same units: a conv, its norm, its ReLU
     values: int = 0  # shared by tensors that hold the same numbers
-    squashed: tuple[str, int] | None = None  # "softmax" or "sigmoid", and the values put into it
+    ranking: int = 0  # shared by tensors whose units rise and fall together, as after a pool
+    squashed: tuple[str, Mark] | None = None  # "softmax" or "sigmoid", and what was put into it
 
 
 def base_name(name: str) -> str:
@@ -50,6 +51,8 @@ class Layer:
     weighted: bool = field(repr=False)
     width: int | None = field(default=None, repr=False)  # the features that its module declares
     inputs: tuple[int, ...] = field(default=(), repr=False)  # the sources of its module's inputs
+    heads: int = field(default=0, repr=False)  # how many lie in its channels, in a view of heads
+    interleaved: bool = field(default=False, repr=False)  # the heads take turns, channel by channel
 
     @property
     def fed(self) -> int | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from featviz.errors import FeatvizError
+from featviz.network.places import Places
 
 _POSITION_LETTERS = {1: "T", 2: "HW", 3: "DHW"}
 
@@ -22,6 +22,7 @@ class Layout:
     skip: tuple[int, int] = (0, 0)  # class and register tokens, at the start and at the end
     rows: tuple[int, int] | None = None  # where the picture's lie, if the model adds fixed ones
     token: int | None = None  # the one token that is read, in place of the others
+    amid: int = 0  # how many more special tokens lie between the picture's own
 
     @classmethod
     def parse(cls, text: str, shape: tuple[int, ...]) -> Layout:
@@ -51,25 +52,34 @@ class Layout:
         text = "".join(named.get(axis) or next(letters) for axis in range(self.ndim))
         return f"{text}:{self.skip[0]}:{self.skip[1]}".removesuffix(":0").removesuffix(":0")
 
-    def arrange(self, output: Tensor, count: int, space: tuple[int, ...]) -> Tensor:
-        """`(count, channels, *positions)`, for `count` inputs of the size `space`."""
+    def arrange(self, output: Tensor, count: int, places: Places | None = None) -> Tensor:
+        """`(count, channels, *positions)`. With their `places`, tokens are back on their grid."""
         if self.rows:
             output = output[self.rows[0] : self.rows[1]]
         for missing in (self.batch, self.channel):
             output = output[..., None] if missing is None else output
         batch = self.ndim if self.batch is None else self.batch
         output = output.movedim((batch, -1 if self.channel is None else self.channel), (0, 1))
-        if self.token is not None:
-            output = output[..., self.token]
-        elif any(self.skip):
-            output = output[..., self.skip[0] : output.shape[-1] - self.skip[1]]
         if len(output) != count:  # windows, folded into the batch
-            return output.unflatten(0, (count, len(output) // count)).movedim(1, 2)
-        if output.ndim == 3 and len(space) == 2:  # tokens, back on their grid if they fill one
-            rows = round(math.sqrt(output.shape[2] * space[0] / space[1]))
-            if rows and output.shape[2] % rows == 0:
-                return output.unflatten(2, (rows, -1))
+            output = output.unflatten(0, (count, len(output) // count)).movedim(1, 2)
+        is_measured = places and not places.is_map and places.count == output.shape[2:].numel()
+        if self.token is not None:
+            return output[..., places.special[0] if places and self.amid else self.token]
+        if places and is_measured:
+            return places.laid(output)
+        if self.amid:
+            raise FeatvizError(
+                "this layer has a class token amid its patches, and its place can't be measured.",
+                "Choose another layer, or count that token among the patches with layout=BTC:0.",
+            )
+        if any(self.skip):
+            return output[..., self.skip[0] : output.shape[-1] - self.skip[1]]
         return output
+
+    @property
+    def special(self) -> int:
+        """How many of its tokens don't come from the picture."""
+        return sum(self.skip) + self.amid
 
 
 def at_position(activations: Tensor, at: Sequence[int] | None = None) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
@@ -64,27 +65,38 @@ class GateListener(TorchFunctionMode):
         return result
 
 
-class HeadsListener(TorchFunctionMode):
-    """nn.MultiheadAttention projects its heads within one function, where no hook reaches."""
+class BeforeWeight(TorchFunctionMode):
+    """What a function is about to multiply with this weight passes through `visit` first.
 
-    _last: tuple[Any, Any] = (), {}
+    That reaches the heads of an attention that projects them without calling a module.
+    """
+
+    def __init__(self, weight: Tensor, visit: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.weight, self.visit = weight, visit
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        weight, kwargs = self.weight, kwargs or {}
         if func is F.multi_head_attention_forward:
-            self._last = args, kwargs or {}
-        return func(*args, **(kwargs or {}))
+            named = named_arguments(func, args, kwargs)
+            if named["out_proj_weight"] is weight:
+                identity = torch.eye(weight.shape[1], dtype=weight.dtype, device=weight.device)
+                heads, scores = func(**named | {"out_proj_weight": identity, "out_proj_bias": None})
+                return F.linear(self.visit(heads), weight, named["out_proj_bias"]), scores
+        elif args and is_part_of(argument(args, kwargs, 1, "weight"), weight):
+            args = (self.visit(args[0]), *args[1:])
+        return func(*args, **kwargs)
 
-    def unprojected(self, batch_first: bool) -> torch.Tensor:
-        """The last call's output, had its projection been the identity."""
-        args, kwargs = self._last
-        call = inspect.signature(F.multi_head_attention_forward).bind(*args, **kwargs)
-        weight = call.arguments["out_proj_weight"]
-        identity = torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
-        call.arguments.update(out_proj_weight=identity, out_proj_bias=None)
-        output = F.multi_head_attention_forward(*call.args, **call.kwargs)[0]
-        return output.transpose(0, 1) if batch_first and output.ndim == 3 else output
+
+def named_arguments(func: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+    return inspect.signature(func).bind(*args, **kwargs).arguments
+
+
+def is_part_of(value: object, weight: Tensor) -> bool:
+    """Whether this is the weight, or a view of it."""
+    return value is weight or (isinstance(value, Tensor) and value._base is weight)
 
 
 class RecurrentWithoutCudnn(TorchFunctionMode):

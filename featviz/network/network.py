@@ -17,21 +17,25 @@ from torch import Tensor, nn
 from featviz import facts, questions
 from featviz.digest import digest
 from featviz.errors import FeatvizError, Notices, brief, closest, culprit_of, out_of_memory, running
-from featviz.facts import ASSUMED, GIVEN, Fact
-from featviz.images.photo_set import PhotoSet
-from featviz.images.photos import Preparation
-from featviz.network.borrow import borrowed, forgetting, plain_torch, unwrap
+from featviz.facts import ASSUMED, GIVEN, STATED, Fact
+from featviz.images.class_names import check_classes
+from featviz.images.folders import Skip
+from featviz.images.photo_set import Photos, PhotoSet
+from featviz.images.preparation import Preparation
+from featviz.network.borrow import borrowed, plain_torch, unwrap
 from featviz.network.copies import copy_module
 from featviz.network.devices.choice import PRECISIONS, choose_device, current
-from featviz.network.devices.placement import placed
+from featviz.network.devices.placement import move, placed
 from featviz.network.edits import Edit, Restart, install
 from featviz.network.input_check import check_input
 from featviz.network.input_shape import find_shape
 from featviz.network.inputs import Normalization, PerInput, check_shape
+from featviz.network.measuring import Measurements
 from featviz.network.naming.catalog import Catalog
 from featviz.network.naming.names import LayerTable, Names
 from featviz.network.probing.probe import Probe, probe, probe_pictures
 from featviz.network.reader import Reader, Tap
+from featviz.network.state import Forgetting
 from featviz.privacy import publishable
 from featviz.schema import choice
 
@@ -52,6 +56,9 @@ class Network:
         range: `(lo, hi)`, the values that black and white have before `mean` and `std`.
         mean: One number, one for each channel, or a whole image.
         std: The same forms as `mean`.
+        crop: The share of a resized photo that is kept, such as 0.875, or `"squash"`. By default,
+            the shorter side is resized to fit, and the centre is kept.
+        interpolation: How photos are resized: `bilinear`, `bicubic`, `lanczos` or `nearest`.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         precision: What the steps run in: `auto`, `fp32`, `bf16` or `fp16`.
         labels: The classes' names, in order.
@@ -69,6 +76,8 @@ class Network:
         range: Sequence[float] | None = None,
         mean: PerInput | None = None,
         std: PerInput | None = None,
+        crop: float | str | None = None,
+        interpolation: str | None = None,
         device: str | torch.device = "auto",
         precision: str = "auto",
         labels: Sequence[str] | None = None,
@@ -84,7 +93,6 @@ class Network:
         self.name, self.spec = type(self.module).__name__, ""
         self.source = ""  # a digest of the code and arguments that built the module
         self.weights_name = ""  # of the checkpoint, if it is not the model's own
-        self.preparation = Preparation()
         self.facts: dict[str, Fact] = {}
         self.label_numbers: Sequence[int] | None = None  # each class's, in the file of labels
         self.training_photos: PhotoSet | None = None  # from a folder of classes
@@ -99,6 +107,7 @@ class Network:
         self._probe: Probe | None = None
         self._structure: list[object] = []
         self._accepted: dict[object, bool] = {}
+        self.measured, self._forgetting = Measurements(self), Forgetting()
         self._movable: bool | None = None
         self.removed: Sequence[Any] = ()  # the terms that are switched off
         self._restart = Restart()
@@ -124,6 +133,11 @@ class Network:
                 1 if std is None else std,
             )
             self.facts[facts.SCALE] = Fact(self.normalize.summary(), GIVEN if is_given else ASSUMED)
+            own = Preparation.of_timm(stated) if "crop_pct" in stated else Preparation()
+            self.preparation = own.given(crop, interpolation, range)
+            if len(self.shape) == 3:
+                basis = GIVEN if crop is not None else STATED if "crop_pct" in stated else ASSUMED
+                self.facts[facts.PHOTOS] = Fact(self.preparation.summary(self.shape[1:]), basis)
             if questions.are_open():
                 self.check_input()
 
@@ -153,7 +167,7 @@ class Network:
         structure = _structure_of(self.module)
         if structure != self._structure:  # the user has changed the model since the last call
             self._structure, self._probe, self._accepted = structure, None, {}
-            self._movable = None
+            self._movable, self.measured, self._forgetting = None, Measurements(self), Forgetting()
         self._borrowed = True
         try:
             with current(self.device), borrowed(self.module), contextlib.ExitStack() as stack:
@@ -178,12 +192,10 @@ class Network:
             self._checked = True
 
     def all_facts(self) -> dict[str, Fact]:
-        """The facts, with how photos are fitted to the input, and each warning about the model."""
+        """The facts, with each warning about the model."""
         found = dict(self.facts)
         if self.labels is not None:
             found.setdefault(facts.LABELS, Fact(f"{len(self.labels):,} names", GIVEN))
-        if len(self.shape) == 3:
-            found.setdefault(facts.PHOTOS, Fact(self.preparation.summary(), ASSUMED))
         for number, text in enumerate(self.say.warnings, 1):
             found[f"Warning {number}"] = Fact(publishable("message", text), facts.MEASURED)
         return found
@@ -194,6 +206,27 @@ class Network:
         files = {*self.code, *(getattr(owner, "__file__", None) for owner in owners)}
         sources = (Path(file).read_bytes() for file in files if file and Path(file).is_file())
         return any(f"{mark}{text}{mark}".encode() in code for code in sources for mark in "'\"")
+
+    def settle(self) -> None:
+        """Move a module that featviz built to the chosen device for good, if it runs there."""
+        with self.borrow():
+            is_movable = self._movable
+        if is_movable:
+            move(self.module, self.device)
+
+    def photos(
+        self,
+        images: Photos,
+        skip: Skip,
+        shape: tuple[int, ...] | None = None,
+        normalized: bool = False,
+    ) -> PhotoSet:
+        """These photos as this model takes them, by default at its own size."""
+        undo = self.normalize.undo if normalized else None
+        found = PhotoSet(images, shape or self.shape, self.preparation, skip, undo, self.labels)
+        if self.labels:
+            check_classes(found.classes, self.labels, self.label_numbers, found.states_classes)
+        return found
 
     def _can_move(self) -> bool:
         """Whether a module that lies on another device runs on the chosen one."""
@@ -233,12 +266,14 @@ class Network:
 
     @property
     def catalog(self) -> Catalog:
-        return Catalog(self.names, self.layouts, self.labels, self.own_labels, self.say)
+        return Catalog(
+            self.names, self.layouts, self.labels, self.own_labels, self.say, self.measured
+        )
 
     @property
     def reader(self) -> Reader:
         parts = self.module, self._call, self.probe, self.weight, self.shape, self.normalize
-        return Reader(*parts, self._accepted, self._taps)
+        return Reader(*parts, self._accepted, self._taps, self.measured.places_to_arrange)
 
     @property
     def weight(self) -> Tensor:
@@ -289,7 +324,7 @@ class Network:
 
     def _call(self, inputs: Tensor) -> Any:
         self._restart()
-        with running("the model"), forgetting(self.module):
+        with running("the model"), self._forgetting.of(self.module):
             if callable(self._forward):
                 return self._forward(self.module, inputs)
             return (getattr(self.module, self._forward) if self._forward else self.module)(inputs)

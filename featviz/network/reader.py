@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,18 +15,20 @@ from torch.autograd.graph import saved_tensors_hooks
 from featviz import limits
 from featviz.errors import FeatvizError, out_of_memory
 from featviz.images.resampling import resize
+from featviz.network.edits import weight_at
 from featviz.network.hooks import Listener, Reached, listening
 from featviz.network.inputs import Normalization
 from featviz.network.layer import Layer, Place
 from featviz.network.modes import (
     GATE,
     RECURRENT,
+    BeforeWeight,
     GateListener,
-    HeadsListener,
     NoDropout,
     RecurrentWithoutCudnn,
 )
 from featviz.network.outputs import INPUT, UNPROJECTED, WHOLE, floats_in, with_tensor
+from featviz.network.places import Places
 from featviz.network.probing.probe import Probe
 
 OVERWRITES = "overwrites"  # in `accepted`: the model changes tensors that its backward pass needs
@@ -42,6 +45,8 @@ class Reader:
     normalize: Normalization
     accepted: dict[object, bool]  # which sizes the path to some layers is known to take
     taps: list[Tap]
+    # The places of those of some layers that need them to be arranged, at a size of the input.
+    places: Callable[[Sequence[Layer], tuple[int, ...]], dict[str, Places | None]]
 
     def outputs(
         self,
@@ -60,11 +65,15 @@ class Reader:
         wanted = {layer.name: layer for layer in [*layers, *([cut] if cut else [])]}
         kept: dict[str, Any] = {}
 
-        attention = HeadsListener()
+        unprojected: dict[Place, Tensor] = {}
+
+        def catch(place: Place, tensor: Tensor) -> Tensor:
+            unprojected[place] = tensor
+            return tensor
 
         def pick(place: Place, args: Any, output: Any) -> Any:
-            if place[2] == UNPROJECTED:
-                return attention.unprojected(bool(self.module.get_submodule(place[0]).batch_first))
+            if place in unprojected:
+                return unprojected[place]
             return (
                 output
                 if place[2] == WHOLE
@@ -94,8 +103,9 @@ class Reader:
             for name, tap in self.taps:  # anew for each pass, which counts its own calls
                 modes.enter_context(listening(self.module, [name], tap))
             modes.enter_context(listening(self.module, names - {"", GATE}, listen))
-            if any(layer.place[2] == UNPROJECTED for layer in layers):
-                modes.enter_context(attention)
+            for place in (x.place for x in layers if x.place[2].startswith(UNPROJECTED)):
+                weight = weight_at(self.module.get_submodule(place[0]), place)
+                modes.enter_context(BeforeWeight(weight, functools.partial(catch, place)))
             if GATE in names:
                 modes.enter_context(GateListener(listen))
             if self.accepted.get(OVERWRITES):
@@ -124,11 +134,11 @@ class Reader:
         if count > 1 and not all(layer.batched for layer in layers):
             alone = [self.activations(one, layers, reduce) for one in inputs.split(1)]
             return {name: _joined([one[name] for one in alone]) for name in alone[0]}
-        inputs = self.filled(inputs)
+        inputs, places = self.filled(inputs), self.places(layers, space)
 
         def arrange(layer: Layer, output: Tensor) -> Tensor:
             assert layer.layout is not None
-            arranged = layer.layout.arrange(output, len(inputs), space)
+            arranged = layer.layout.arrange(output, len(inputs), places.get(layer.name))
             if not arranged.numel():  # a detector found nothing
                 arranged = arranged.flatten(2).sum(2, keepdim=True)
             return arranged if count == len(inputs) else arranged[:count]

@@ -25,6 +25,7 @@ _FACTOR = re.compile(
 _FORMS = (
     "Join these and numbers with + - *: channel(LAYER,N), neuron(LAYER,N[,Y,X]), layer(LAYER), "
     "direction(LAYER,FILE[,ROW]), custom(LAYER,file.py:function), peak(LAYER,N), token(LAYER,N), "
+    "peak_direction(LAYER,FILE[,ROW]), "
     "head(LAYER,N), text(PROMPT), feature(LAYER,FILE,N[,K])"
 )
 
@@ -79,8 +80,9 @@ def _term(kind: str, inside: str, power: float, find: Finder) -> Objective:
         return feature(layer, rest[0], rest[1], *map(int, rest[2:]))
     if kind == "layer" and not rest:
         return objective.layer(layer)
-    if kind == "direction" and len(rest) in (1, 2):
-        return objective.direction(layer, rest[0], power=power, rows=rest[1] if rest[1:] else 0)
+    if kind in ("direction", "peak_direction") and len(rest) in (1, 2):
+        row, pool = rest[1] if rest[1:] else 0, "mean" if kind == "direction" else "max"
+        return objective.direction(layer, rest[0], power=power, rows=row, pool=pool)
     if kind == "custom" and len(rest) == 1 and ":" in rest[0]:
         return objective.custom(layer, find(rest[0]))
     raise FeatvizError(f"can't read '{kind}({inside})'.", _FORMS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from featviz import limits
@@ -22,7 +23,8 @@ from featviz.network.devices.placement import StraysMoved
 from featviz.network.layer import CLASS_TOKEN, base_name
 from featviz.network.modes import GATES
 from featviz.objectives.channels import Channels, select
-from featviz.objectives.dictionaries import Dictionary, read_dictionary
+from featviz.objectives.dictionaries import Dictionary
+from featviz.objectives.dictionary_files import read_dictionary
 from featviz.objectives.objective import Objective, chosen_layers
 from featviz.objectives.switches import SilenceFeatures, Switch
 from featviz.objectives.terms import Reader, Site, Term, widened
@@ -106,8 +108,8 @@ def feature(
 
     Args:
         layer: The layer that the dictionary was trained on.
-        sae: A file or folder of ViT-Prisma or overcomplete, or a function from `(..., channels)`
-            to codes.
+        sae: A file or folder of ViT-Prisma, SAELens, saev or overcomplete, a module with an
+            `encode` method, or a function from `(..., channels)` to codes.
         channels: The features: numbers, `"0-15"` or `"all"`. Each is a unit of its own.
         k: How many features TopK keeps, where the file doesn't say. 0 stands for a plain ReLU.
         token: `"cls"` for a dictionary of the class token, where its file doesn't say so.
@@ -120,7 +122,8 @@ def feature(
         file = publishable("sae", sae)
         parts: tuple[Dictionary | Encoder, str, str] = found, found.fingerprint, file
     elif callable(sae) and k is None:
-        parts = sae, digest(sae), ""
+        is_autoencoder = isinstance(sae, nn.Module) and callable(getattr(sae, "encode", None))
+        parts = _Encoding(sae) if is_autoencoder else sae, digest(sae), ""  # type: ignore[arg-type]
     else:
         raise FeatvizError("sae must be a file, a folder, or a function that needs no k.")
     counts: weakref.WeakKeyDictionary[Network, dict[str, int]] = weakref.WeakKeyDictionary()
@@ -155,7 +158,15 @@ def _count_features(net: Network, layer: Layer, sae: Dictionary | Encoder) -> in
 
     rows = some_rows(net.reader.activations(inputs, [layer])[layer.name])
     if not isinstance(sae, Dictionary):
-        return _encoded(sae, rows).shape[-1]
+        count = _encoded(sae, rows).shape[-1]
+        if isinstance(sae, nn.Module) and count == layer.channels and _widens(sae, count):
+            raise FeatvizError(
+                f"this {type(sae).__name__} has no encode method, and returns {count} numbers for "
+                f"{count} channels: that is its reconstruction, and not its codes.",
+                "Pass a function that gives the codes, such as lambda x: sae.encoder(x).relu().",
+            )
+        return count
+    _check_hook(net, layer, sae.hook)
     unexplained = sae.to(rows.device).unexplained(rows)
     if unexplained > _MOST_UNEXPLAINED:
         view = layer.name.removeprefix(layer.base)
@@ -171,6 +182,54 @@ def _count_features(net: Network, layer: Layer, sae: Dictionary | Encoder) -> in
             )
         net.say(f"{said}, and it fits no other layer of this model either.", warning=True)
     return len(sae.encoder)
+
+
+def _widens(module: nn.Module, channels: int) -> bool:
+    return any(
+        x.ndim == 2 and channels in x.shape and max(x.shape) != min(x.shape)
+        for x in module.parameters()
+    )
+
+
+def _check_hook(net: Network, layer: Layer, hook: str) -> None:
+    """Names differ between libraries, but a block's number is the same in all of them."""
+    stated, own = (re.search(r"(?<=[._])\d+(?=\.|$)", name) for name in (hook, layer.base))
+    if not (stated and own):
+        return
+    before, number = layer.base[: own.start()], int(stated[0]) - hook.endswith("resid_pre")
+    is_block = hook.endswith(("resid_post", "resid_pre"))
+    meant = f"{before}{number}" + layer.base[own.end() :] * (not is_block)
+    wanted = net.probe.layers.get(meant)
+    is_same = wanted and wanted.mark and layer.mark and wanted.mark.values == layer.mark.values
+    if meant != layer.base and not is_same:
+        raise FeatvizError(
+            f"the dictionary's config says that it was trained on {hook}, not '{layer.base}'.",
+            f"Name that layer: layer={meant}" if wanted else f"{net.name} has no such layer.",
+            "To try it here all the same, take the hook's name out of a copy of its config.",
+        )
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    """An autoencoder's codes. Its `forward` would give the reconstruction."""
+
+    autoencoder: Any
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        modes = [(part, part.training) for part in self.autoencoder.modules()]
+        try:
+            found = self.autoencoder.eval().encode(rows)
+        finally:
+            for part, training in modes:
+                part.training = training
+        if not isinstance(found, tuple):
+            return found
+        if len(found) != 2 or not all(x.is_floating_point() for x in found):
+            raise FeatvizError(
+                f"the autoencoder's encode returns {len(found)} values, so its codes are in doubt.",
+                "Pass a function that returns them alone.",
+            )
+        return found[1]  # ViT-Prisma, saev and overcomplete put what goes into the gate first
 
 
 def _rows(activations: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from featviz.objectives.terms import (
     Direction,
     Neuron,
     Peak,
+    PeakDirection,
     Term,
     Token,
     WholeLayer,
@@ -136,15 +137,23 @@ def neuron(
     listed = at if isinstance(at, Sequence) else [at]
     place = None if at is None else tuple(checked("at", x, limits.Count) for x in listed)
 
-    def term(found: Layer, index: int) -> Term:
-        if found.windows > 1:
-            raise FeatvizError(
-                f"'{found.name}' is cut into windows, so its positions aren't the picture's.",
-                "Choose the block around it, or a whole channel.",
-            )
-        return Neuron(found.name, index, place)
+    neurons = _per_channel(layer, channels, lambda found, index: Neuron(found.name, index, place))
 
-    return _per_channel(layer, channels, term)
+    def units(net: Network) -> Iterator[Unit]:
+        for found in chosen_layers(net, layer):
+            if net.measured.token_places(found) is None:
+                is_lost = found.windows > 1
+            else:
+                is_lost = net.measured.is_refuted(found, net.shape[1:])
+            if is_lost:
+                raise FeatvizError(
+                    f"can't tell where the positions of '{found.name}' lie in the picture: "
+                    "they don't fill one grid, as when windows are padded or tokens shuffled.",
+                    "Choose the block around it, or a whole channel.",
+                )
+        return neurons.units(net)
+
+    return Objective(units)
 
 
 def layer(layer: Layers) -> Objective:
@@ -157,7 +166,7 @@ def layer(layer: Layers) -> Objective:
 
 
 def direction(
-    layer: Layers, vectors: Vectors, *, power: float = 0, rows: Channels = "all"
+    layer: Layers, vectors: Vectors, *, power: float = 0, rows: Channels = "all", pool: str = "mean"
 ) -> Objective:
     """A weighted sum of a layer's channels, such as a probe: the mean of `dot * cosine ** power`.
 
@@ -166,7 +175,9 @@ def direction(
         vectors: An array `(units, channels)`, or a `.npy`, `.pt` or `.safetensors` file of one.
         power: Above 0, it favours activations that point along the vector over large ones.
         rows: Which vectors to take: numbers, `"0-15"` or `"all"`.
+        pool: `"max"` reads the strongest position, in place of the mean.
     """
+    kind = {"mean": Direction, "max": PeakDirection}[choice("pool", pool, ["mean", "max"])]
     matrix, power = read_vectors(vectors), checked("power", power, Real, ge=0, le=16)
     chosen = select(rows, len(matrix), "the dictionary of directions", None)
     file = publishable("directions", vectors) if isinstance(vectors, str | os.PathLike) else ""
@@ -181,7 +192,7 @@ def direction(
                     + (": transpose them." if len(matrix) == found.channels else " in that layer."),
                 )
             for row in chosen:
-                yield Unit.of(Direction(found.name, matrix[row], power, row, file))
+                yield Unit.of(kind(found.name, matrix[row], power, row, file))
 
     return Objective(units)
 

@@ -12,9 +12,7 @@ from featviz import facts
 from featviz.errors import FeatvizError
 from featviz.network import Layer, Network, check_network
 from featviz.network.edits import Edit
-from featviz.network.layout import Layout
 from featviz.network.naming.logits import before_squashing
-from featviz.network.outputs import UNPROJECTED
 from featviz.network.probing.probe import probe_pictures
 from featviz.objectives.objective import Objective, check_objective
 from featviz.objectives.scorer import layers_named, scores_of
@@ -99,8 +97,8 @@ def _site(net: Network, layer: Layer, terms: Sequence[Term], space: tuple[int, .
         with torch.no_grad():
             inputs = net.normalize(torch.full((1, net.shape[0], *space), 0.5))
             grid = tuple(net.reader.activations(inputs, [layer])[layer.name].shape[2:])
-    layout = Layout(3, 0, 2) if layer.place[2] == UNPROJECTED else layer.layout
-    return Site(layout, layer.channels or 1, grid, space)
+    places = net.measured.token_places(layer, space) if grid or layer.layout.amid else None
+    return Site(layer.layout, layer.channels or 1, grid, places, layer.windows)
 
 
 def _together(switches: list[Switch]) -> list[Switch]:

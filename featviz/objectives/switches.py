@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from featviz.network.layout import Layout, at_position
+from featviz.network.places import Places
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +50,25 @@ class ZeroChannels(Switch):
 class ZeroPlaces(Switch):
     """Single positions, found by arranging the output's own indices as a reading would."""
 
-    places: list[tuple[int, tuple[int, ...] | None]]  # a channel, and where; None is the centre
-    grid: tuple[int, ...]  # the layer's positions at the size for which the places are given
-    space: tuple[int, ...]  # that size
+    neurons: list[tuple[int, tuple[int, ...] | None]]  # a channel, and where; None is the centre
+    grid: tuple[int, ...]  # the layer's positions at the size for which the neurons are given
+    places: Places | None  # of its tokens at that size
+    windows: int  # how many rows of the batch one image takes
 
     def __call__(self, output: Tensor) -> None:
         batch = None if self.layout.rows else self.layout.batch
-        shape = tuple(1 if axis == batch else n for axis, n in enumerate(output.shape))
-        output.masked_fill_(self._once(shape, output, lambda: self._mask(shape)), 0)
+        shape = tuple(self.windows if axis == batch else n for axis, n in enumerate(output.shape))
+        mask = self._once(shape, output, lambda: self._mask(shape))
+        if batch is not None and self.windows > 1:
+            output, mask = output.unflatten(batch, (-1, self.windows)), mask.unsqueeze(batch)
+        output.masked_fill_(mask, 0)
 
     def _mask(self, shape: tuple[int, ...]) -> Tensor:
         mask = torch.zeros(shape, dtype=torch.bool)
-        indices = self.layout.arrange(torch.arange(mask.numel()).view(shape), 1, self.space)
-        for channel, at in self.places:
+        count = mask.numel() // (1 if self.layout.channel is None else shape[self.layout.channel])
+        places = self.places and self.places.resized(count)
+        indices = self.layout.arrange(torch.arange(mask.numel()).view(shape), 1, places)
+        for channel, at in self.neurons:
             here = at and scaled_place(at, self.grid, indices.shape[2:])
             mask.view(-1)[at_position(indices, here)[:, channel]] = True
         return mask

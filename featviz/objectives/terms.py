@@ -15,6 +15,7 @@ from featviz.errors import FeatvizError, running
 from featviz.network.devices.placement import StraysMoved
 from featviz.network.layer import base_name
 from featviz.network.layout import Layout, at_position
+from featviz.network.places import Places
 from featviz.objectives.switches import ProjectOut, Switch, ZeroChannels, ZeroPlaces, scaled_place
 
 # Activations `(batch, channels, *positions)` -> `(batch,)`.
@@ -42,17 +43,21 @@ def mismatch(activations: Tensor, reference: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Site:
-    """A layer in which units are switched off, for inputs of the size `space`."""
+    """A layer in which units are switched off, for inputs of one size."""
 
     layout: Layout
     channels: int
     grid: tuple[int, ...]
-    space: tuple[int, ...]
+    places: Places | None  # of its tokens
+    windows: int
 
     def zeroing(self, channels: Iterable[int]) -> Switch:
         chosen = torch.zeros(self.channels, dtype=torch.bool)
         chosen[list(channels)] = True
         return ZeroChannels(self.layout, chosen)
+
+    def zeroing_at(self, neurons: list[tuple[int, tuple[int, ...] | None]]) -> Switch:
+        return ZeroPlaces(self.layout, neurons, self.grid, self.places, self.windows)
 
 
 @dataclass(frozen=True)
@@ -147,7 +152,7 @@ class Token(Channel):
 
     @classmethod
     def switch(cls, terms: Sequence[Token], site: Site) -> Switch:
-        return ZeroPlaces(site.layout, [(x.index, None) for x in terms], site.grid, site.space)
+        return site.zeroing_at([(term.index, None) for term in terms])
 
     def __str__(self) -> str:
         return f"token({base_name(self.layer)}, {self.index})"
@@ -177,7 +182,7 @@ class Neuron(Channel):
     def switch(cls, terms: Sequence[Neuron], site: Site) -> Switch:
         for term in terms:  # which refuses a place outside the layer
             term.rivals(torch.empty(0, 0, *site.grid), site.grid)
-        return ZeroPlaces(site.layout, [(x.index, x.at) for x in terms], site.grid, site.space)
+        return site.zeroing_at([(term.index, term.at) for term in terms])
 
     @classmethod
     def maps(cls, terms: Sequence[Channel], activations: Tensor) -> None:
@@ -233,7 +238,7 @@ class Direction(Term):
             dots = (values * vectors).sum(1)
             if power:
                 dots = _sharpened(dots, values.norm(dim=1) * vectors.norm(dim=1), power)
-            return dots.mean(1)
+            return cls.pooled(dots[:, None])[:, 0]
 
         return read
 
@@ -252,7 +257,18 @@ class Direction(Term):
         return ProjectOut(site.layout, torch.stack([term.vector for term in terms]))
 
     def __str__(self) -> str:
-        return f"direction({', '.join(filter(None, [self.layer, self.file, str(self.row)]))})"
+        return f"{self.kind}({', '.join(filter(None, [self.layer, self.file, str(self.row)]))})"
+
+
+@dataclass(frozen=True)
+class PeakDirection(Direction):
+    """A direction at its strongest position."""
+
+    kind = "peak_direction"
+
+    @classmethod
+    def pooled(cls, maps: Tensor) -> Tensor:
+        return Peak.pooled(maps)
 
 
 def _sharpened(dots: Tensor, lengths: Tensor, power: float) -> Tensor:

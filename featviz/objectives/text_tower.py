@@ -1,8 +1,9 @@
-"""The text tower of a CLIP-like model from transformers."""
+"""The text tower of a CLIP-like model from transformers or open_clip, or OpenAI's own."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -14,13 +15,15 @@ from torch import Tensor
 from featviz.errors import FeatvizError, brief
 
 HF_EXTRA = "In featviz's folder, run: pip install '.[hf]'"
-_BATCH = 32
+_BATCH, _CLIPS_WORDS = 32, 49408
 _places: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 @torch.no_grad()
 def embed_texts(model: Any, texts: Sequence[str]) -> Tensor:
     """`(texts, width)`, each of length 1."""
+    if hasattr(model, "encode_text"):
+        return _encoded(model, texts)
     if not hasattr(model, "get_text_features"):
         raise FeatvizError(
             f"{type(model).__name__} has no text tower.",
@@ -33,11 +36,7 @@ def embed_texts(model: Any, texts: Sequence[str]) -> Tensor:
     for text, numbers in zip(
         texts, tokenizer(list(texts), verbose=False)["input_ids"], strict=True
     ):
-        if len(numbers) > longest:
-            raise FeatvizError(
-                f"'{text[:40]}…' has {len(numbers)} tokens, and the model reads only {longest}.",
-                "Shorten it.",
-            )
+        _check_length(text, len(numbers), longest)
     for start in range(0, len(texts), _BATCH):
         tokens = tokenizer(
             list(texts[start : start + _BATCH]),
@@ -48,6 +47,33 @@ def embed_texts(model: Any, texts: Sequence[str]) -> Tensor:
         )
         parts.append(pooled(model.get_text_features(**tokens.to(model.device))))
     return torch.cat(parts)
+
+
+def _encoded(model: Any, texts: Sequence[str]) -> Tensor:
+    """Such a model doesn't carry its tokenizer. Its vocabulary shows whether that is CLIP's."""
+    tower = getattr(model, "text", model)
+    words = getattr(getattr(tower, "token_embedding", None), "num_embeddings", None)
+    package = next(filter(importlib.util.find_spec, ("open_clip", "clip")), None)
+    if words != _CLIPS_WORDS or package is None:
+        raise FeatvizError(
+            f"{type(model).__name__} has encode_text, but featviz doesn't have its tokenizer.",
+            "For CLIP's own, run: pip install open_clip_torch" if words == _CLIPS_WORDS else "",
+            "Or embed the prompt yourself, and pass that to fv.direction on the image's embedding.",
+        )
+    length = tower.context_length
+    tokens = importlib.import_module(package).tokenize(list(texts), 100 * length)
+    for text, row in zip(texts, tokens, strict=True):
+        _check_length(text, int(row.argmax()) + 1, length)  # the last word ends each text
+    parts = tokens[:, :length].to(tower.token_embedding.weight.device).split(_BATCH)
+    return torch.cat([pooled(model.encode_text(part)) for part in parts])
+
+
+def _check_length(text: str, length: int, longest: int) -> None:
+    if length > longest:
+        raise FeatvizError(
+            f"'{text[:40]}…' has {length} tokens, and the model reads only {longest}.",
+            "Shorten it.",
+        )
 
 
 def tokens_of(model: Any, texts: Sequence[str]) -> list[list[int]]:

@@ -13,7 +13,6 @@ from featviz import limits
 from featviz.errors import FeatvizError
 from featviz.network import Layers, Network
 from featviz.network.layer import HEADS, base_name
-from featviz.network.naming.token_views import count_heads
 from featviz.objectives.channels import Channels, select
 from featviz.objectives.objective import Objective
 from featviz.objectives.switches import ProjectOut, Switch
@@ -27,6 +26,7 @@ class Head(Term):
     kind = "head"
     index: int
     count: int
+    interleaved: bool = False
 
     @classmethod
     def reader(cls, terms: Sequence[Head], grid: tuple[int, ...], device: torch.device) -> Reader:
@@ -39,11 +39,17 @@ class Head(Term):
 
     @classmethod
     def switch(cls, terms: Sequence[Head], site: Site) -> Switch:
-        width = site.channels // terms[0].count
-        return site.zeroing(term.index * width + x for term in terms for x in range(width))
+        channels = terms[0].apart(torch.arange(site.channels)[None])[0]
+        return site.zeroing(channels[[term.index for term in terms]].flatten().tolist())
+
+    def apart(self, values: Tensor) -> Tensor:
+        """`(batch, heads, width, *positions)`."""
+        if self.interleaved:
+            return values.unflatten(1, (-1, self.count)).transpose(1, 2)
+        return values.unflatten(1, (self.count, -1))
 
     def lengths(self, values: Tensor) -> Tensor:
-        return widened(values).unflatten(1, (self.count, -1)).norm(dim=2)
+        return self.apart(widened(values)).norm(dim=2)
 
     def __str__(self) -> str:
         return f"head({base_name(self.layer)}, {self.index})"
@@ -77,17 +83,20 @@ def head(layer: Layers, heads: Channels = 0) -> Objective:
     """
 
     def units(net: Network) -> Iterator[Unit]:
-        counted = [(x, count_heads(net.names, x)) for x in net.catalog.table(layer)]
-        if not any(count for _, count in counted):
-            known = [x.name for x in net.catalog.table() if x.main and count_heads(net.names, x)]
+        attending = [key for x in net.measured.attention() for key in x.modules]
+        chosen = net.catalog.table(layer)
+        if not (found := [x for x in chosen if x.main and x.place[:2] in attending]):
+            if chosen[0].mark is None:
+                net.catalog.layer(chosen[0].name)  # which says that it ignores the input
+            known = [x.name for x in net.catalog.table() if x.main and x.place[:2] in attending]
             raise FeatvizError(
-                f"'{counted[0][0].name}' is not an attention module, so it has no heads.",
+                f"'{chosen[0].name}' is not an attention module, so it has no heads.",
                 f"These are: {', '.join(known[:6])}" if known else f"{net.name} has none.",
             )
-        for found, count in counted:
-            if count:
-                for index in select(heads, count, f"'{found.name}', with its heads,", None):
-                    yield Unit.of(Head(found.name + HEADS, index, count))
+        views = (net.catalog.layer(x.name + HEADS) for x in found)
+        for view in {view.place: view for view in views}.values():
+            for index in select(heads, view.heads, f"'{view.base}', with its heads,", None):
+                yield Unit.of(Head(view.name, index, view.heads, view.interleaved))
 
     return Objective(units)
 
@@ -113,7 +122,7 @@ def text(prompts: str | Sequence[str]) -> Objective:
         if not fitting:
             raise FeatvizError(
                 f"{net.name} returns no image embedding of {vectors.shape[1]} numbers.",
-                "Load it with hf:REPO, or give a forward= that calls get_image_features.",
+                "Load it with hf:REPO, or give a forward= that calls its image tower.",
             )
         yield from (
             Unit.of(Text(fitting[0].name, *pair)) for pair in zip(listed, vectors, strict=True)

@@ -76,7 +76,7 @@ class Unit:
         only = self.only
         if self.series and self.series.kind == "frame":  # shared, so that the frames line up
             return digest(self.terms, self.photo)
-        if isinstance(only, Direction) and not (self.series or self.photo or only.power):
+        if type(only) is Direction and not (self.series or self.photo or only.power):
             used = only.vector.nonzero()
             if len(used) == 1:  # an axis is its channel, and gets the channel's picture
                 return f"{int(used[0]):04d}"

@@ -20,8 +20,12 @@ from featviz.optimize.loop import Outcome, optimize
 from featviz.optimize.plan import Plan, make_plan
 from featviz.optimize.request import Group, Request
 from featviz.optimize.verdict import failure, judge
+from featviz.optimize.warp_fit import tied_to_places
 from featviz.progress import Advance
 from featviz.result import Result
+
+_ENOUGH = 0.7  # of the rise without warps
+_WITHOUT_WARPS = "method=pyramid, with no warps of your own, draws such a unit without them"
 
 
 def draw(request: Request, groups: Iterable[Group], advance: Advance) -> Iterator[Result]:
@@ -56,16 +60,17 @@ def draw(request: Request, groups: Iterable[Group], advance: Advance) -> Iterato
 class Batches:
     """Draws units of one form, on the fastest copy of the model that agrees with it."""
 
-    def __init__(self, request: Request, first: Unit) -> None:
+    def __init__(self, request: Request, first: Unit, precision: str | None = None) -> None:
         plan = make_plan(request, first)
         narrow = isinstance(first.only, Channel) and first.together == 1
-        self.tuned = tune(request.net, plan.responses, channels_only=narrow)
+        self.tuned = tune(request.net, plan.responses, channels_only=narrow, precision=precision)
         if not plan.recipe.true_gradient:
             plan = replace(plan, anatomy=Anatomy.of(request.net, plan.layers))
         self.request, self.plan = request, replace(plan, net=self.tuned.net)
         replays = allowed_paths() == "graphs" and has_graphs(self.plan.device)
         self.graphs = Graphs(request.net) if replays else None
         self._feeding: Batches | None = None
+        self._in_float32: Batches | None = None
 
     @property
     def size(self) -> int:
@@ -86,7 +91,8 @@ class Batches:
 
         try:
             self.tuned.choose([unit.channel or 0 for unit in units])
-            results = self._fed(units, self._retried(units, self._draw(self.plan, units, count)))
+            results = self._widened(units, self._draw(self.plan, units, count))
+            results = self._fed(units, self._retried(units, self._unwarped(units, results)))
         except Exception as error:
             advance(-done)
             if out_of_memory(error) and len(units) > together:
@@ -114,6 +120,58 @@ class Batches:
         paths = [*self.tuned.paths, *(["graphs"] if self.graphs and self.graphs.used else [])]
         return [replace(result, fast_paths=paths) for result in results]
 
+    def _plan_for(self, case: str) -> Plan:
+        request = self.request
+        recipe = request.method.choose_recipe(*self.plan.cases, case)
+        stages = recipe.schedule(request.space, request.steps)
+        priors = [x for x in self.plan.priors if recipe.natural or not isinstance(x, Natural)]
+        return replace(self.plan, recipe=recipe, stages=stages, priors=priors)
+
+    def _widened(self, units: Group, results: list[Result]) -> list[Result]:
+        """What failed in float16 may only have overflowed, so it is drawn again in float32."""
+        failed = {
+            unit.family for unit, x in zip(units, results, strict=True) if x.status == "failed"
+        }
+        if not failed or self.tuned.precision != "fp16":
+            return results
+        rows = [row for row, unit in enumerate(units) if unit.family in failed]
+        own = [units[row] for row in rows]
+        wide = self._in_float32 = self._in_float32 or Batches(self.request, own[0], "fp32")
+        wide.tuned.choose([unit.channel or 0 for unit in own])
+        second = dict(zip(rows, wide._draw(wide.plan, own, lambda _: None), strict=True))
+        return [second.get(row, result) for row, result in enumerate(results)]
+
+    def _unwarped(self, units: Group, results: list[Result]) -> list[Result]:
+        """A unit that is tied to places in its input is drawn without warps too.
+
+        If the first picture falls far short of that one, it gives way. Where the method or the
+        user insists on warps, it stays, and says so.
+        """
+        plan, request = self.plan, self.request
+        if not (plan.steps and plan.recipe.moves) or units[0].photo or units[0].series:
+            return results
+        tied = tied_to_places(replace(plan, net=request.net), units)
+        rows = [row for row, x in enumerate(results) if tied[row] and x.status != "failed"]
+        if not rows:
+            return results
+        plain = self._plan_for("fixed")
+        if insists := plain.recipe.moves:
+            plain = replace(plan, recipe=plan.recipe.unmoved())
+        results, second = list(results), self._draw(plain, [units[x] for x in rows], lambda _: None)
+        for row, new in zip(rows, second, strict=True):
+            old, start = results[row], new.baseline or 0
+            if new.status != "ok":
+                continue
+            share = max(((old.activation or 0) - start) / ((new.activation or 0) - start), 0)
+            if share < _ENOUGH and not insists:
+                said = f"it is drawn without warps, which left it {share:.0%} of this rise"
+                results[row] = replace(new, reason=said)
+            elif share < _ENOUGH and old.status == "ok":
+                said = f"the warps leave it {share:.0%} of its rise. {_WITHOUT_WARPS}"
+                results[row] = replace(old, reason=said)
+                request.net.say(f"the warps weaken some of these units. {_WITHOUT_WARPS}.")
+        return results
+
     def _retried(self, units: Group, results: list[Result]) -> list[Result]:
         """A unit that moved but didn't rise gets the method's gentler settings before it is dead.
 
@@ -124,11 +182,7 @@ class Batches:
         rows = [row for row, r in enumerate(results) if r.status == "dead" and moved[row]]
         if not rows or "retry" not in request.method.when or units[0].together > 1:
             return results
-        recipe = request.method.choose_recipe(*self.plan.cases, "retry")
-        stages = recipe.schedule(request.space, request.steps)
-        priors = [x for x in self.plan.priors if recipe.natural or not isinstance(x, Natural)]
-        plan = replace(self.plan, recipe=recipe, stages=stages, priors=priors)
-        second = self._draw(plan, [units[row] for row in rows], lambda _: None)
+        second = self._draw(self._plan_for("retry"), [units[row] for row in rows], lambda _: None)
         risen = {row: r for row, r in zip(rows, second, strict=True) if r.status == "ok"}
         return [risen.get(row, result) for row, result in enumerate(results)]
 

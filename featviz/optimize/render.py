@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from featviz import limits, methods
 from featviz.accelerate.machine import keeping_memory
+from featviz.images.photo_set import Photos
 from featviz.network import Network
 from featviz.objectives import Objective
 from featviz.objectives.objective import Selection
 from featviz.optimize.batches import draw
-from featviz.optimize.request import Request, StartingPhotos
+from featviz.optimize.request import Request
 from featviz.progress import progress_bar
 from featviz.result import Result, Results
 from featviz.schema import Flag, checked
@@ -22,7 +23,7 @@ def render(
     steps: int | None = None,
     seed: int = 0,
     *,
-    images: StartingPhotos | None = None,
+    images: Photos | None = None,
     batch_size: int | str = "auto",
     animate: bool = False,
     progress: bool = True,
@@ -39,7 +40,7 @@ def render(
         size: The picture's side in pixels, or `(height, width)`. By default, the model's input.
         steps: How many steps to take in all. By default, as many as the method says.
         seed: Chooses the starting noise and the random warps. Another seed gives another picture.
-        images: A file, a folder or a tensor in 0..1, for the methods that work from a photo.
+        images: Photos as `exemplars` takes them, for the methods that work from a photo.
         batch_size: How many pictures to optimize at once, or `"auto"`.
         animate: Also keep frames from along the way.
         progress: Show a bar with the time left.

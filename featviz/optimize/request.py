@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated
 
@@ -14,9 +14,8 @@ from torch import Tensor
 from featviz import limits, methods
 from featviz.digest import digest
 from featviz.errors import FeatvizError
-from featviz.images.photo_set import PhotoSet
-from featviz.images.photos import Location, Photo, looks_like_photo, read_photos, walk
-from featviz.images.resampling import resize
+from featviz.images.photo_set import Photos
+from featviz.images.photos import Photo, looks_like_photo
 from featviz.methods import Method
 from featviz.network import Network, check_network
 from featviz.objectives import Unit
@@ -24,11 +23,10 @@ from featviz.objectives.terms import Caricature, Match
 from featviz.schema import OR_AUTO, Flag, checked, unusual
 from featviz.store import is_own
 
-_SAMPLED_PHOTOS = 32  # and up to twice as many
+_SAMPLED_PHOTOS = 48
 _WHOLE_LAYER_TERMS = {"match": Match, "exaggerate": Caricature}
 
 Group = list[Unit]  # units that must be optimized together
-StartingPhotos = Location | Tensor | Sequence[Location | Tensor]
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Request:
         size: limits.Size | None = None,
         steps: int | None = None,
         seed: int = 0,
-        images: StartingPhotos | None = None,
+        images: Photos | None = None,
         batch_size: int | str = "auto",
         animate: bool = False,
     ) -> Request:
@@ -84,7 +82,7 @@ class Request:
             real_images=None if images is None or starts is not None else _sample(images, net),
         )
         if isinstance(images, str | os.PathLike):
-            net.check_input(PhotoSet(images, net.shape, net.preparation, is_own))
+            net.check_input(net.photos(images, is_own))
         net.check_input()
         return request
 
@@ -128,39 +126,30 @@ class Request:
                 yield [replace(unit, photo=photo) for unit in group]
 
 
-def _read(images: StartingPhotos, net: Network, shape: tuple[int, ...]) -> list[Photo]:
-    if isinstance(images, str | os.PathLike):
-        files = list(walk(images, is_own))
-        if sum(looks_like_photo(path) for _, path in files) > limits.MAX_PHOTOS_TO_DRAW_FROM:
-            raise _too_many_photos()
-        found = read_photos(files, shape, net.preparation)
-        photos = list(itertools.islice(found, limits.MAX_PHOTOS_TO_DRAW_FROM + 1))
-        if len(photos) > limits.MAX_PHOTOS_TO_DRAW_FROM:  # their names didn't show it
-            raise _too_many_photos()
-        return photos
-    if isinstance(images, list | tuple) and images:
-        return [photo for item in images for photo in _read(item, net, shape)]
-    if isinstance(images, Tensor) and images.ndim in (len(shape), len(shape) + 1):
-        batch = images.detach().cpu().float().reshape(-1, *images.shape[-len(shape) :])
-        if batch.numel() and batch.shape[1] == shape[0] and 0 <= batch.min() <= batch.max() <= 1:
-            resized = resize(batch, shape[1:]).clamp(0, 1)
-            return [Photo(f"image {index}", picture) for index, picture in enumerate(resized)]
-    raise FeatvizError(
-        f"images must be a file, a folder, or a tensor like {list(shape)} with values in 0..1."
-    )
+def _read(images: Photos, net: Network, shape: tuple[int, ...]) -> list[Photo]:
+    if _is_several(images):
+        return [photo for item in images for photo in _read(item, net, shape)]  # type: ignore[union-attr]
+    source, most = net.photos(images, is_own, shape), limits.MAX_PHOTOS_TO_DRAW_FROM
+    if sum(looks_like_photo(file.path) for file in source.files or ()) > most:
+        raise _too_many_photos()
+    if len(photos := list(itertools.islice(source.readable(), most + 1))) > most:
+        raise _too_many_photos()
+    return photos
 
 
-def _sample(images: StartingPhotos, net: Network) -> Tensor:
+def _sample(images: Photos, net: Network) -> Tensor:
     """Some of the images, evenly spread, so that a folder of any size is quick."""
-    if isinstance(images, str | os.PathLike):
-        files = list(walk(images, is_own))
-        files = [file for file in files if looks_like_photo(file[1])] or files
-        spread = files[:: len(files) // _SAMPLED_PHOTOS or 1]
-        photos = read_photos(spread, net.shape, net.preparation)
-    else:
-        every = _read(images, net, net.shape)
-        photos = iter(every[:: len(every) // _SAMPLED_PHOTOS or 1])
-    return torch.stack([photo.picture for photo in itertools.islice(photos, 2 * _SAMPLED_PHOTOS)])
+    if _is_several(images):
+        return torch.cat([_sample(item, net) for item in images])  # type: ignore[union-attr]
+    return torch.stack([x.picture for x in net.photos(images, is_own).readable(_SAMPLED_PHOTOS)])
+
+
+def _is_several(images: Photos) -> bool:
+    """Whether this lists folders or batches, and not single photos."""
+    return isinstance(images, list | tuple) and any(
+        os.path.isdir(x) if isinstance(x, str | os.PathLike) else getattr(x, "ndim", 0) > 3
+        for x in images
+    )
 
 
 def _too_many_photos() -> FeatvizError:

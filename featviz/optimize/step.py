@@ -64,6 +64,9 @@ class Step:
         # These copy their constants to the device at the first call, which must not be in a step.
         canvas.picture(canvas.field(self.leaf[:1]))
         plan.net.normalize(field.new_empty(0, plan.net.shape[0], *views.space))
+        for places in plan.net.reader.places(plan.layers, views.space).values():
+            if places:
+                places.laid(field.new_empty(1, 1, places.count))
 
     def state(self) -> list[Tensor]:
         """All that a step changes, the leaf first."""

@@ -15,9 +15,11 @@ from featviz.methods.recipe import REFERENCE_SIZE, Distortions
 from featviz.methods.views import Views
 from featviz.network import Network
 from featviz.network.modes import GATES
+from featviz.network.probing.probe import probe_pictures
 from featviz.objectives import Unit
 from featviz.objectives.scorer import Activations, Scorer
 from featviz.objectives.terms import Channel, Direction, Match
+from featviz.optimize.causes import why_broken, why_still
 from featviz.optimize.loop import Outcome
 from featviz.optimize.plan import Plan
 from featviz.result import Result
@@ -58,8 +60,14 @@ def judge(
         noise = rounding * max(abs(value), abs(baseline), abs(sizes[row]))
         rose = plan.sign * (value - baseline) > max(noise, _SPREADS_TO_BEAT * spreads[row])
         status, reason = _status(curves[row], value, baseline)
-        if status == "ok" and plan.steps and not (rose and guided[row]):
-            status, reason = "dead", _why_dead(plan, guided[row], spreads[row] > noise)
+        if reason:
+            reason += why_broken(own, unit, torch.stack([starts[row].cpu(), pictures[row]]))
+        elif plan.steps and not (rose and guided[row]):
+            tried = torch.cat([pictures[row, None], probe_pictures(tuple(pictures.shape[1:]))])
+            status = "dead"
+            reason = why_still(own, unit, tried) or _why_dead(
+                plan, guided[row], spreads[row] > noise
+            )
         if status != "failed" and type(unit.only) is Match and -value > _MOST_UNMATCHED:
             status = "failed"
             reason = f"{-value:.0%} of the photo's activations stay unmatched. {_MATCH_BETTER}"

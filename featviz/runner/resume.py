@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ class ResumeState(Generic[Item]):
     done: Counter[str] = field(default_factory=Counter)  # by status
     silent: int = 0  # of those that are done
     layers: set[str] = field(default_factory=set)
+    selection: int = 0  # a checksum of its units, done or not
     renamed: list[Target] = field(default_factory=list)  # done, under another title or label
     # One waiting item of each form, and one finished one.
     next_up: dict[Hashable, Item] = field(default_factory=dict)
@@ -70,6 +72,10 @@ def _take_stock(task: Task[Item], run: Run, items: Iterator[Item], redo: bool) -
         found = [(target, run.done(target.layer, target.key)) for target in targets]
         complete = [(x, record) for x, record in found if record and task.is_current(record)]
         state.layers.update(target.layer for target in targets)
+        for target in targets if task.photos else ():
+            state.selection = zlib.crc32(
+                ascii((target.layer, target.key)).encode(), state.selection
+            )
         state.waiting.append(bool(targets) and (redo or len(complete) < len(targets)))
         for target, record in complete:
             # A dead unit scores the same on many models, so it is the last choice.

@@ -59,6 +59,7 @@ def run_task(task: Task[Item], destination: Destination) -> Summary:
     ):
         wanted = _only(task, destination.only)
         model, state = find_run(task, destination.out, items, destination.redo)
+        task.selection = state.selection
         task.check(list(state.next_up.values()))
         _announce(net, task.run, state, destination.shard)
         commands = destination.commands(task)
@@ -111,7 +112,8 @@ def _described(task: Task[Item], net: Network | None, name: str | None, command:
     words = {
         "about": ", ".join(f"{key}={spelled(value)}" for key, value in about.items()),
         "photos": about.get("images"),
-        "facts": net.all_facts() if net else info.facts,
+        "facts": (net.all_facts() if net else info.facts)
+        | (task.photos.facts if task.photos else {}),
         "name": publishable("name", name) or info.name,
         "command": command or info.command,
         "recipe": methods.edition(),

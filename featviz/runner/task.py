@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import torch
@@ -57,6 +58,11 @@ class Task(ABC, Generic[Item]):
     net: Network | StoredModel  # the latter for a task that works on stored results alone
     photos: PhotoSet | None = None  # that it scans. Its records are made again when they change
     run: Run  # the runner sets it, before it calls anything below but `settings` and `items`
+    selection: int  # and this, which stays the same when a command is run again
+
+    def checkpoint(self, name: str) -> Path:
+        """Where a long scan keeps its state. All of a selection's go once it is stored."""
+        return self.run.path / f".scan-{self.selection:08x}-{name}"
 
     @abstractmethod
     def settings(self) -> dict[str, object]:

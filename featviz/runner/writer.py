@@ -88,7 +88,7 @@ class Writer:
 
     def _tidy(self) -> None:
         """Once every output is safely stored, remove what no longer serves."""
-        for checkpoint in self.run.checkpoints:
+        for checkpoint in self.run.path.glob(self.task.checkpoint("*").name):
             checkpoint.unlink(missing_ok=True)
         if self.task.photos is not None:
             targets = (x for item in self.task.items() for x in self.task.targets(item))

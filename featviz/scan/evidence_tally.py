@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,10 +15,11 @@ from featviz.images.photo_set import PhotoSet
 from featviz.kinds.exemplars import Band, Evidence, Exemplar, Histogram
 from featviz.objectives import Unit
 from featviz.objectives.scorer import scores_of
-from featviz.objectives.terms import Channel, channel_means
-from featviz.scan import reducers, regions
+from featviz.objectives.terms import Channel, Peak, PeakDirection, channel_means
+from featviz.scan import reducers
 from featviz.scan.photo_scan import Batch
 from featviz.scan.reducers import State, States
+from featviz.scan.regions import MOST_AXES, Regions, as_text, fire_somewhere
 
 _BANDS, _PHOTOS_IN_BAND, _MOST_LISTED = 4, 2, 8
 _MOST_PRODUCTS = 1 << 25  # past this many pairs of channels, none are compared
@@ -28,7 +30,7 @@ _FEWEST_TO_CORRELATE = 6
 class EvidenceTally:
     units: Sequence[Unit]
     keep: int
-    placed: bool  # the layer's positions are places in the picture
+    regions: Regions | None  # None if the layer's positions are no places in the picture
 
     @property
     def layers(self) -> list[str]:
@@ -46,18 +48,18 @@ class EvidenceTally:
         if maps is None:
             maps = torch.stack([scores_of(unit, activations) for unit in self.units], 1)
         scores = self.units[0].terms[0].pooled(maps).cpu().double()
-        largest, places = regions.peaks(maps)
-        places = places if self.placed else places.fill_(math.nan)
+        fired, has_place = fire_somewhere(maps)
+        places = torch.full((*scores.shape, MOST_AXES), math.nan)
+        heat = torch.zeros(*scores.shape, 0, 0).byte()
+        if self.regions and maps.ndim > 2:
+            places = self.regions.peaks(maps).where(has_place[..., None], math.nan)
+            heat = self.regions.heat_maps(maps) if self.regions.is_flat else heat
         numbers = torch.tensor([batch.classes, batch.indices]).T[:, None].expand(*scores.shape, 2)
-        has_heat = self.placed and maps.ndim == 4
         found = {
             "scores": scores,
-            "fired": largest > 0,
+            "fired": fired,
             "entries": torch.cat([scores[..., None], places, numbers.double()], 2),
-            "heat": regions.heat_maps(maps)
-            if has_heat
-            else torch.zeros(*scores.shape, 0, 0).byte(),
-            "grid": torch.tensor([maps.shape[2:] if has_heat else ()]),
+            "heat": heat,
             "classes": torch.tensor(batch.classes),
         }
         if (
@@ -75,7 +77,6 @@ class EvidenceTally:
             "weakest": lambda state: reducers.extremes(state, new, self.keep, -1),
             "moments": lambda state: reducers.moments(state, new),
             "histogram": lambda state: reducers.histogram(state, new),
-            "layer": lambda _: {"grid": new["grid"][0]},
         }
         steps["classes"] = lambda state: reducers.class_sums(state, new)
         if "layer" in new:
@@ -84,10 +85,10 @@ class EvidenceTally:
         return {name: step(old.get(name, {})) for name, step in steps.items()}
 
     def results(self, states: States, photos: PhotoSet) -> Iterator[Evidence]:
-        grid, bins = tuple(states["layer"]["grid"].tolist()), states["histogram"]
-        ends = [_photos(states[name], grid, photos) for name in ("strongest", "weakest")]
+        bins = states["histogram"]
+        ends = [self._photos(states[name], photos) for name in ("strongest", "weakest")]
         chosen = _band_samples(bins)
-        samples = _photos(chosen, grid, photos)
+        samples = self._photos(chosen, photos)
         (similar, chance), sizes = self._similar(states), states["classes"]["counts"]
         means = _best((states["classes"]["sums"] / sizes).T)
         for row in range(len(self.units)):
@@ -115,6 +116,27 @@ class EvidenceTally:
                 bands=_bands(histogram, samples[row]),
             )
 
+    def _photos(self, state: State, source: PhotoSet) -> list[list[Exemplar]]:
+        """Each unit's. A photo on which the unit doesn't fire has no box."""
+        entries, heat, regions = state["entries"], state["heat"].flatten(0, 1), self.regions
+        marks: Iterator[Any] = itertools.repeat((None, None))
+        if regions and heat.numel():
+            marks = zip(regions.boxes(heat), as_text(heat), strict=True)
+        is_peak, photos = isinstance(self.units[0].only, Peak | PeakDirection), []
+        for (value, *place, number, index), (box, rows) in zip(
+            entries.flatten(0, 1).tolist(), marks, strict=False
+        ):
+            at = tuple(filter(math.isfinite, place)) or None
+            if regions and box and at and is_peak:  # that one place has earned the score
+                box = regions.box_around(at)
+            name, label = (
+                source.name(int(index)),
+                source.class_name(int(number)) if number >= 0 else None,
+            )
+            photos.append(Exemplar(name, int(index), value, at, at and box, at and rows, label))
+        each = (photos[x : x + entries.shape[1]] for x in range(0, len(photos), entries.shape[1]))
+        return [[photo for photo in row if math.isfinite(photo.activation)] for row in each]
+
     def _similar(self, states: States) -> tuple[list[list[tuple[int, float]]], float | None]:
         """Each unit's most similar channels, and the correlation that chance explains."""
         if "products" not in states or states["products"]["count"] < _FEWEST_TO_CORRELATE:
@@ -134,28 +156,6 @@ def _best(table: Tensor) -> list[list[tuple[int, float]]]:
         [pair for pair in zip(*row, strict=True) if math.isfinite(pair[1])]
         for row in zip(columns.tolist(), values.tolist(), strict=True)
     ]
-
-
-def _photos(state: State, grid: tuple[int, ...], source: PhotoSet) -> list[list[Exemplar]]:
-    entries, heat = state["entries"], state["heat"].flatten(0, 1)
-    marks = zip(regions.boxes(heat, grid), regions.as_text(heat), strict=True) if grid else ()
-    marked = zip(
-        entries.flatten(0, 1).tolist(), marks or itertools.repeat((None, None)), strict=False
-    )
-    photos = (
-        Exemplar(
-            source.name(int(index)),
-            int(index),
-            value,
-            tuple(filter(math.isfinite, at)) or None,
-            box,
-            rows,
-            source.class_name(int(number)) if number >= 0 else None,
-        )
-        for (value, *at, number, index), (box, rows) in marked
-    )
-    each = (itertools.islice(photos, entries.shape[1]) for _ in entries)
-    return [[photo for photo in row if math.isfinite(photo.activation)] for row in each]
 
 
 def _band_of(bins: Tensor | int, used: Tensor | int) -> Tensor | int:

@@ -92,10 +92,9 @@ class PhotoScan:
         if checked("workers", workers, Annotated[limits.Workers, OR_AUTO]) == "auto":
             # A user's dataset may not be safe to read from several threads.
             workers = min(8, os.cpu_count() or 1) if isinstance(images, str | os.PathLike) else 0
-        undo = (
-            check_network(net).normalize.undo if checked("normalized", normalized, Flag) else None
+        photos = check_network(net).photos(
+            images, is_own, shape, checked("normalized", normalized, Flag)
         )
-        photos = PhotoSet(images, shape or net.shape, net.preparation, is_own, undo)
         if not (normalized or is_synthetic):  # neither says anything of what is assumed
             net.check_input(photos)
         return cls(net, photos, photos_at_once(net, batch_size), int(workers), is_synthetic)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from featviz.network import Layer, Network
-from featviz.network.probing.probe import probe_pictures
+from featviz.network.places import Places
 
 MOST_AXES = 3
 _HEAT_SIDE = 14
@@ -17,70 +19,92 @@ _CROP_POSITIONS = 4  # of the layer's own, which follow its receptive field
 _SMALLEST_CROP, _LARGEST_CROP = 0.2, 0.6  # shares of the picture's side
 _DIGITS = b"0123456789abcdef".ljust(256)
 
-
-@torch.no_grad()
-def lies_on_picture(net: Network, layer: Layer) -> bool:
-    """Whether the layer's positions are places in the picture, as a detector's queries are not.
-
-    For tokens that is measured: changing a corner of the picture must change that corner most.
-    """
-    if layer.layout is None or layer.windows > 1 or not layer.spatial:
-        return False
-    if len(layer.layout.positions) != 1 or len(net.shape) != 3:
-        return True
-    first, second = probe_pictures(net.shape)
-    rows, columns = (torch.arange(length) * 2 // length for length in net.shape[1:])
-    corners = 2 * rows[:, None] + columns
-    pictures = torch.stack([first, *(second.where(corners == x, first) for x in range(4))])
-    values = net.reader.activations(net.normalize(pictures), [layer])[layer.name].float().cpu()
-    if values.ndim != 4:
-        return False
-    changes = (values[1:] - values[:1]).norm(dim=1) / values[0].norm(dim=0).clamp(min=1e-12)
-    return F.adaptive_avg_pool2d(changes, 2).flatten(1).argmax(1).tolist() == [0, 1, 2, 3]
+Box = tuple[float, ...]  # top, left, bottom and right, as shares of the picture
 
 
-def peaks(maps: Tensor) -> tuple[Tensor, Tensor]:
-    """Each map's largest value, and its place `(batch, units, 3)` with NaN for absent axes."""
-    space = maps.shape[2:]
-    if maps.ndim == 4:  # several times faster than argmax
-        largest, flat = F.max_pool2d(maps, space, return_indices=True)
-    else:
-        largest, flat = maps.reshape(*maps.shape[:2], -1).max(2)
-    flat = flat.reshape(maps.shape[:2]).cpu()
-    places = torch.full((*maps.shape[:2], MOST_AXES), math.nan, dtype=torch.float64)
-    for axis, length in enumerate(space if len(space) <= MOST_AXES else ()):
-        places[..., axis] = (flat // math.prod(space[axis + 1 :]) % length + 0.5) / length
-    return largest.reshape(maps.shape[:2]).cpu(), places
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """A layer's maps, as they lie on the picture. Maps are `(batch, units, *positions)`."""
+
+    places: Places
+
+    @classmethod
+    def of(cls, net: Network, layer: Layer, space: tuple[int, ...]) -> Regions | None:
+        """None if the layer's positions are no places in the picture."""
+        places = net.measured.places(layer, space)
+        return cls(places) if places else None
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the picture has two axes, and so can have heat maps and crops."""
+        return len(self.places.shape) == 2
+
+    def peaks(self, maps: Tensor) -> Tensor:
+        """Where each map is largest, `(batch, units, 3)`, with NaN for absent axes."""
+        maps = self.places.upright(maps)
+        if maps.ndim == 4:  # several times faster than argmax
+            flat = F.max_pool2d(maps, maps.shape[2:], return_indices=True)[1]
+        else:
+            flat = maps.flatten(2).argmax(2)
+        shape, flat = self.places.shape, flat.reshape(maps.shape[:2]).cpu()
+        found = torch.full((*maps.shape[:2], MOST_AXES), math.nan, dtype=torch.float64)
+        for axis, centres in enumerate(self.places.centres):
+            found[..., axis] = centres[flat // math.prod(shape[axis + 1 :]) % shape[axis]]
+        return found.clamp(0, 1).round(decimals=6)
+
+    def heat_maps(self, maps: Tensor) -> Tensor:
+        """Each map on a coarse grid over the whole picture, from 0 at its least to 255."""
+        rows, columns = (x.to(maps.device) for x in self._shares)
+        maps = self.places.upright(maps).float()
+        # From the least value, so that what no position covers is as cold as can be.
+        coarse = rows @ (maps - maps.amin((2, 3), keepdim=True)) @ columns.T
+        low, high = coarse.amin((2, 3), keepdim=True), coarse.amax((2, 3), keepdim=True)
+        return ((coarse - low) * (255 / (high - low))).nan_to_num_(0, 0, 0).round_().byte().cpu()
+
+    def boxes(self, heat: Tensor) -> list[Box]:
+        """For each of the `(count, height, width)` heat maps, the window with the most of it."""
+        cells = torch.tensor(heat.shape[1:])
+        window = (self._crop_sides * cells).round().clamp(min=1)
+        # Among windows that hold the same, the one that has it in its middle wins.
+        rows, columns = (1 - 1e-4 * torch.linspace(-1, 1, int(n)).double() ** 2 for n in window)
+        sums = (heat.double().unfold(1, len(rows), 1) @ rows).unfold(2, len(columns), 1) @ columns
+        best = sums.flatten(1).argmax(1)
+        corners = torch.stack([best // sums.shape[2], best % sums.shape[2]], 1)
+        edges = torch.cat([corners, corners + window], 1).double() / cells.repeat(2)
+        return list(map(tuple, edges.round(decimals=4).tolist()))
+
+    def box_around(self, at: tuple[float, ...]) -> Box:
+        """The crop about one place, moved inwards where it would leave the picture."""
+        sides = self._crop_sides
+        corner = (torch.tensor(at) - sides / 2).clamp(torch.zeros(2), 1 - sides)
+        return tuple(torch.cat([corner, corner + sides]).double().round(decimals=4).tolist())
+
+    @cached_property
+    def _steps(self) -> list[float]:
+        return [float(x.diff().mean()) if len(x) > 1 else 1.0 for x in self.places.centres]
+
+    @property
+    def _crop_sides(self) -> Tensor:
+        return (_CROP_POSITIONS * torch.tensor(self._steps)).clamp(_SMALLEST_CROP, _LARGEST_CROP)
+
+    @cached_property
+    def _shares(self) -> list[Tensor]:
+        """For each axis, `(cells, positions)`: how much of each cell each position covers."""
+        found = []
+        for centres, step in zip(self.places.centres, self._steps, strict=True):
+            edges = torch.linspace(0, 1, min(max(round(1 / step), 1), _HEAT_SIDE) + 1)[:, None]
+            covered = (centres + step / 2).minimum(edges[1:]) - (centres - step / 2).maximum(
+                edges[:-1]
+            )
+            found.append(F.normalize(covered.where(covered > 1e-6, 0), p=1).float())
+        return found
 
 
-def heat_maps(maps: Tensor) -> Tensor:
-    """Coarse copies of 2-D maps, each from 0 at its least to 255 at its greatest."""
-    side = [min(length, _HEAT_SIDE) for length in maps.shape[2:]]
-    coarse = F.adaptive_avg_pool2d(maps, (side[0], side[1])).float().contiguous()
-    low, high = coarse.amin((2, 3), keepdim=True), coarse.amax((2, 3), keepdim=True)
-    return ((coarse - low) * (255 / (high - low))).nan_to_num_(0, 0, 0).round_().byte().cpu()
-
-
-def boxes(heat: Tensor, grid: tuple[int, ...]) -> list[tuple[float, ...]]:
-    """For each of the `(count, height, width)` heat maps, the window that holds the most of it."""
-    cells = torch.tensor(heat.shape[1:])
-    window = (_crop_sides(grid) * cells).round().clamp(min=1)
-    sums = F.avg_pool2d(heat[:, None].float(), window.int().tolist(), stride=1)
-    best = sums.flatten(1).argmax(1)
-    corners = torch.stack([best // sums.shape[3], best % sums.shape[3]], 1)
-    edges = (torch.cat([corners, corners + window], 1).double() / cells.repeat(2)).round(decimals=4)
-    return list(map(tuple, edges.tolist()))
-
-
-def box_around(at: tuple[float, ...], grid: tuple[int, ...]) -> tuple[float, ...]:
-    """The crop about one place, moved inwards where it would leave the picture."""
-    sides = _crop_sides(grid)
-    corner = (torch.tensor(at) - sides / 2).clamp(torch.zeros(2), 1 - sides)
-    return tuple(torch.cat([corner, corner + sides]).double().round(decimals=4).tolist())
-
-
-def _crop_sides(grid: tuple[int, ...]) -> Tensor:
-    return (_CROP_POSITIONS / torch.tensor(grid)).clamp(_SMALLEST_CROP, _LARGEST_CROP)
+def fire_somewhere(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """For each map, whether it is ever above zero, and whether it is then more so in some place."""
+    flat = maps.reshape(*maps.shape[:2], -1)
+    low, high = flat.amin(2).cpu(), flat.amax(2).cpu()
+    return high > 0, high > low.clamp(min=0)
 
 
 def as_text(heat: Tensor) -> list[tuple[str, ...]]:

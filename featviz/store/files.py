@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import platform
 import re
 import time
 import uuid
@@ -17,6 +18,7 @@ from featviz.errors import FeatvizError
 _SAFE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.@-]{0,118}[A-Za-z0-9_@-])?")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|index\.html|run\.json", re.IGNORECASE)
 _ABANDONED_SECONDS = 3600
+_HOST = digest(platform.node(), length=8)
 
 
 def escape(name: str, *, always: bool = False) -> str:
@@ -66,7 +68,7 @@ def write_all(files: Mapping[Path, bytes], scratch: Path, *, durable: bool = Tru
 
     So a full disk replaces nothing, and the last file vouches for those before it.
     """
-    aside = {path: scratch / uuid.uuid4().hex for path in files}
+    aside = {path: scratch / f"{_HOST}-{os.getpid()}-{uuid.uuid4().hex}" for path in files}
     with writing(next(iter(files)).parent):
         try:
             scratch.mkdir(parents=True, exist_ok=True)
@@ -87,8 +89,19 @@ def write_all(files: Mapping[Path, bytes], scratch: Path, *, durable: bool = Tru
 
 
 def sweep_scratch(scratch: Path) -> None:
-    """Remove what killed jobs left. Younger files may belong to a job that is still running."""
+    """Remove what killed jobs left. Another machine's young files may be those of a running job."""
     for path in scratch.glob("*"):
         with contextlib.suppress(OSError):
-            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS or _has_ended(path.name):
                 path.unlink()
+
+
+def _has_ended(name: str) -> bool:
+    """Whether the process that wrote this file ran on this machine, and is gone."""
+    writer = re.match(rf"{_HOST}-(\d+)-", name)
+    if writer and os.name == "posix":  # on Windows, any signal ends the process
+        try:
+            os.kill(int(writer[1]), 0)
+        except ProcessLookupError:
+            return True
+    return False

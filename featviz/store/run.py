@@ -63,16 +63,6 @@ class Run:
     def thumbnails(self) -> Path:
         return self.path / "_photos"
 
-    def checkpoint(self, name: str) -> Path:
-        """Where a long scan keeps its state until its records are written."""
-        self.checkpoints.add(path := self.path / f".scan-{name}")
-        return path
-
-    @cached_property
-    def checkpoints(self) -> set[Path]:
-        """Those that this job has used."""
-        return set()
-
     @property
     def record_type(self) -> type[Record]:
         return KINDS.get(self.info.task, Record)

@@ -10,7 +10,7 @@ from PIL import Image
 from featviz.digest import digest
 from featviz.images.encoding import encode, encode_photo
 from featviz.images.photo_set import PhotoSet
-from featviz.images.pictures import to_image
+from featviz.images.pictures import to_image, viewable
 from featviz.kinds import Record
 from featviz.kinds.picture import PictureRecord
 from featviz.store.files import write_all
@@ -23,7 +23,7 @@ def add_thumbnails(run: Run, photos: PhotoSet, records: Sequence[Record]) -> Non
     """Copy the photos that these records show into the run, and name the copies in them."""
     names, shown = {}, {photo.index for record in records for photo in record.shown_photos}
     for index, picture in photos.again(sorted(shown)):
-        image = to_image(picture)
+        image = to_image(viewable(picture))
         image.thumbnail((_THUMBNAIL, _THUMBNAIL))
         content = encode_photo(image)
         names[index] = f"{photos.contents}-{digest(content)}.jpg"
@@ -54,7 +54,7 @@ def forget_deleted_photos(
     earlier = {x.name for x in run.thumbnails.glob("*") if not x.name.startswith(photos.contents)}
     if not earlier or photos.files is None:
         return
-    present = {name for name, _ in photos.files}
+    present = {file.name for file in photos.files}
     for record in (x for layer in run.filled_layers() for x in run.records(layer)):
         has_deleted = any(photo.name not in present for photo in record.shown_photos)
         if has_deleted and (record.layer, record.key) not in selected:

@@ -78,5 +78,5 @@ class AtlasTask(UnitTask[NamedTarget]):
         return read_result(self.run, self._name(layer))
 
     def _lay_out(self, layer: str, names: list[str]) -> list[State]:
-        checkpoint, seed = self.run.checkpoint(names[0]), self.request.seed
+        checkpoint, seed = self.checkpoint(names[0]), self.request.seed
         return [lay_out(self.scan, self.layers[layer], self.grid, seed, checkpoint)]

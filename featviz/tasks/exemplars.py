@@ -39,7 +39,7 @@ class ExemplarsTask(UnitTask[Unit]):
     def compute(self, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
         units = list(items)
         name = digest(self.photos.contents, [(unit.layer, unit.key) for unit in units])
-        found = self.search.find(units, self.run.checkpoint(name))
+        found = self.search.find(units, self.checkpoint(name))
         records = [ExemplarsRecord.of(evidence, self.photos.title) for evidence in found]
         add_thumbnails(self.run, self.photos, records)
         for unit, record in zip(units, records, strict=True):

@@ -200,7 +200,7 @@ def test_input_past_a_limit_is_refused_before_any_unit_or_photo_is_read(
     (tmp_path / "many").mkdir()
     for index in range(1001 * ("images=many" in arguments)):
         Image.new("L", (1, 1)).save(tmp_path / f"many/{index}.png")
-    monkeypatch.setattr(photo_files, "open_photo", pytest.fail)
+    monkeypatch.setattr(photo_files, "opened", pytest.fail)
     monkeypatch.setattr("featviz.store.Run.done", pytest.fail)
     assert "limit" in cli(*QUICK, *arguments, ok=False).text
 

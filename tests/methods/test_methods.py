@@ -6,11 +6,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from torch import nn
 
 import featviz as fv
 from featviz import methods
-from featviz.images.photos import Preparation, open_photo, prepare
+from featviz.images.preparation import Preparation, prepare
 from featviz.images.resampling import grow
 from featviz.methods import Recipe, Stage
 from featviz.methods.canvas import COLOUR_BASIS, Phase, Spectrum, frequencies
@@ -120,7 +121,7 @@ def test_maco_changes_the_phase_and_not_the_magnitude(small):
 @pytest.fixture
 def cat(photos):
     return photos / "chelsea.png", prepare(
-        open_photo(photos / "chelsea.png"), (3, 32, 32), Preparation()
+        Image.open(photos / "chelsea.png"), (3, 32, 32), Preparation()
     )
 
 

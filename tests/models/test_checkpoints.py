@@ -1,5 +1,7 @@
 """Checkpoints with more in them than one network's weights, and fine-tunes."""
 
+import argparse
+import collections
 import gzip
 import json
 import logging
@@ -14,6 +16,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from omegaconf import OmegaConf
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn.utils import prune
@@ -273,3 +276,45 @@ def test_a_googlenet_checkpoint_is_asked_about_its_input_transform(path, rescale
         torch.rand(1, 3, 64, 64),
     )
     assert torch.equal(net.module.cpu()(image), tuned(image))
+
+
+class Settings(dict):
+    pass
+
+
+class History(list):
+    pass
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_plain_data_is_passed_over_in_one_reading(path, monkeypatch, is_zip):
+    state, loads, real = Small().state_dict(), [], torch.load
+    extras = [
+        OmegaConf.create({"a": [0.1]}),
+        collections.defaultdict(list, loss=[1.0]),
+        np.zeros(0),
+    ]
+    extras += [torch.__version__, collections.deque([1.0, 2.0]), Settings(a=1), History([1, 2])]
+    torch.save({"model": state, "extras": extras}, path, _use_new_zipfile_serialization=is_zip)
+    monkeypatch.setattr(
+        torch, "load", lambda *x, **y: loads.append(y["weights_only"]) or real(*x, **y)
+    )
+    assert same(load(path), state)
+    assert loads == [True]
+
+
+def strided(width, stride=1, gate=None):
+    return nn.Sequential(nn.Conv2d(3, width, 3, stride))
+
+
+@pytest.mark.parametrize("holder", [dict, Settings, OmegaConf.create])
+def test_lightnings_hyperparameters_are_used(path, holder):
+    def loaded(recorded, **given):
+        torch.save({"state_dict": strided(4).state_dict(), "hyper_parameters": recorded}, path)
+        return fv.load(f"{__name__}:strided", weights=path, shape=(3, 8, 8), model_args=given)
+
+    recorded = holder({"width": 4, "stride": 2, "lr": 0.1})
+    assert loaded(recorded).module[0].stride == (2, 2)
+    assert loaded(recorded, stride=3).module[0].stride == (3, 3)
+    with pytest.raises(fv.FeatvizError, match=r"model_args\.gate=VALUE"):
+        loaded({"width": 4, "gate": argparse.Namespace()})

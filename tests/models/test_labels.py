@@ -85,3 +85,50 @@ def test_numbers_that_can_be_sorted_in_several_ways_are_asked_about(tmp_path, na
     assert labels("numbers") == ["cat", "dog", "fox"]
     assert labels("text") == ["fox", "dog", "cat"]
     assert labels("lines") == ["dog", "cat", "fox"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "names"),
+    [
+        ("0 bedrooms\n1 bedroom", "utf-8", ["0 bedrooms", "1 bedroom"]),
+        ("1 star\n2 stars", "utf-8", ["1 star", "2 stars"]),
+        ("0 cat\n1 dog", "utf-8", ["cat", "dog"]),
+        ('id,name\r\n0,"sea\r\nlion"\r\n1,12" pizza', "utf-8", ["sea\nlion", '12" pizza']),
+        ('"sea\nlion"\ncat', "utf-8", ["sea\nlion", "cat"]),
+        ("ação\npão", "cp1252", ["ação", "pão"]),
+        ("Bär\nKäfer", "cp1252", ["Bär", "Käfer"]),
+        ("кошка\nсобака", "utf-16", ["кошка", "собака"]),
+    ],
+)
+def test_a_label_stays_as_it_was_typed(tmp_path, text, encoding, names):
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    assert read_labels(tmp_path / "a.csv") == names
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.txt", "кошка\nсобака".encode("cp1251"), "Save it as UTF-8"),
+        ("a.txt", "żółw\nkoń".encode("cp1250"), "Save it as UTF-8"),
+        ("a.json", b'["cat", null]', "class 1 has no name"),
+        ("a.json", b'{"0": "cat", "1": "dog", "note": "x"}', "'note' is no class number"),
+        ("a.json", b"[" * 100_000, "nested past the limit"),
+        ("a.txt", b"cat\n" * (3 << 20), "limit of 8 MB"),
+        ("a.txt", b"cat\n" * 300_000, "limit of 100,000 classes"),
+        ("a.yaml", b"- cat\n" * (1 << 20), "limit of 1 MB"),
+        ("a.yaml", b"[" * 100_000, "nested past the limit"),
+        ("a.yaml", b"a: &a [*a]", "nested past the limit"),
+        (
+            "a.yaml",
+            "".join(
+                f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9 if n else 0}]\n" for n in range(12)
+            ).encode(),
+            "limit of 100,000 values",
+        ),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_doubtful_or_endless_file_gets_a_true_message(tmp_path, name, content, words):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(fv.FeatvizError, match=words):
+        read_labels(tmp_path / name)

@@ -7,10 +7,11 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
 import featviz as fv
-from featviz.images.photos import open_photo, prepare
+from featviz.images.preparation import prepare
 from featviz.models import glyphs
 from featviz.models.labels import in_order, read_numbered
 from tests.conftest import NETS
@@ -187,7 +188,7 @@ def test_pretrained_transformers_models(spec, layer, photos):
     net = fv.load(spec, precision="fp32")
     result = draw(net, layer, 3, steps=4)
     assert result.activation > result.baseline
-    image = open_photo(photos / "chelsea.png")
+    image = Image.open(photos / "chelsea.png")
     processor = AutoImageProcessor.from_pretrained(
         spec.replace("vit", "hf:google/vit-base-patch16-224")[3:]
     )
@@ -202,7 +203,7 @@ def test_photos_are_prepared_as_timm_and_torchvision_do(photos):
     import timm.data
     from torchvision.models import SqueezeNet1_1_Weights
 
-    resnet, image = fv.load("resnet18"), open_photo(photos / "chelsea.png")
+    resnet, image = fv.load("resnet18"), Image.open(photos / "chelsea.png")
     pairs = [
         (resnet, timm.data.create_transform(**timm.data.resolve_model_data_config(resnet.module))),
         (

@@ -4,11 +4,11 @@ import json
 
 import pytest
 import torch
+from PIL import Image
 
 import featviz as fv
 from benchmarks import families
 from benchmarks.architectures import has_processors_input
-from featviz.images.photos import open_photo
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,6 @@ def test_a_processor_config_and_bgr_hold_for_stored_pictures_too(tmp_path, photo
     net, photo = fv.load(f"hf:{tmp_path / 'model'}", device="cpu"), photos / "coffee.png"
     fv.survey(net, fv.channel(None, 0), tmp_path / "out", "dream", steps=0, images=photo)
     (result,) = fv.read_results(tmp_path / "out")
-    wanted = processor(open_photo(photo), return_tensors="pt")["pixel_values"][0]
+    wanted = processor(Image.open(photo), return_tensors="pt")["pixel_values"][0]
     assert torch.allclose(result.input, wanted, atol=0.02)
     assert result.image[0].mean() > result.image[2].mean()  # the picture itself stays RGB

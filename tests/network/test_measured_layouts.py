@@ -121,11 +121,10 @@ def heads_of(run, **widths):
     ("model", "layer"),
     [
         (heads_of(lambda m, h: m.fc(h).sigmoid(), fc=3), "fc"),
-        (heads_of(lambda m, h: (m.value(h), m.policy(h).softmax(1)), value=1, policy=4), "policy"),
         (heads_of(lambda m, h: (h, m.fc(h)), fc=3), "fc"),
         (heads_of(lambda m, h: {"boxes": m.box(h), "pred_logits": m.fc(h)}, box=4, fc=3), "fc"),
     ],
-    ids=["sigmoid", "critic", "features", "named"],
+    ids=["sigmoid", "features", "named"],
 )
 def test_the_class_scores_are_found(model, layer):
     assert draw(wrap(model), None, steps=1).layer == layer

@@ -111,6 +111,11 @@ TABLE = {
     "neuron": conv(fv.neuron("conv2", 3, at=(1, 6)), lambda x: x[:, 3, 1, 6], zeroing(3, 1, 6)),
     "layer": conv(fv.layer("conv2"), lambda x: x.square().mean((1, 2, 3)), zeroing()),
     "direction": conv(fv.direction("conv2", WAY), lambda x: x.mean((2, 3)) @ WAY, projecting(WAY)),
+    "peak_direction": conv(
+        fv.direction("conv2", WAY, pool="max"),
+        lambda x: (x.movedim(1, -1) @ WAY).amax((1, 2)),
+        projecting(WAY),
+    ),
     "custom": conv(
         fv.custom("conv2", lambda x: x.amax((1, 2, 3))), lambda x: x.amax((1, 2, 3)), None
     ),

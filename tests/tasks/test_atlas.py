@@ -50,7 +50,7 @@ def test_each_cell_shows_its_own_photos_and_a_rerun_draws_the_same_map(cli, monk
 
 def test_the_sample_stays_bounded_and_does_not_depend_on_the_batches(monkeypatch):
     monkeypatch.setattr(atlas, "MOST_SAMPLES", 50)
-    sampler, maps, found = atlas.Sampler(["x"], None), torch.rand(60, 4, 6, 6), []
+    sampler, maps, found = atlas.Sampler(["x"], None, None), torch.rand(60, 4, 6, 6), []
     for size in (7, 60):
         states = {}
         for indices in torch.arange(60).split(size):

@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -7,8 +10,7 @@ from torch import nn
 from torch.utils.data import IterableDataset, TensorDataset
 
 import featviz as fv
-from featviz.images.photos import read_photos, walk
-from featviz.store import is_own
+from featviz.store import files, is_own
 from tests.conftest import SMALL, records
 from tests.nets import Small, colours, output_of, wrap
 
@@ -17,7 +19,7 @@ EVERY = fv.channel(["block.conv", "conv2", "fc"], "all")
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_the_ranking_equals_brute_force(small, photos, workers):
-    found = list(read_photos(walk(photos, is_own), small.shape, small.preparation))
+    found = list(small.photos(photos, is_own).readable())
     inputs = torch.stack([photo.picture for photo in found])
     results = fv.exemplars(small, EVERY, photos, top=3, batch_size=3, workers=workers)
     assert len(results) == 19
@@ -91,3 +93,21 @@ def test_a_changed_folder_is_noticed_and_no_path_reaches_a_page(cli, photos, tmp
     stored = [path for path in (tmp_path / "outputs").rglob("*") if path.is_file()]
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in stored)
     assert not any(b"notes.txt" in path.read_bytes() for path in stored)
+
+
+def test_what_a_killed_job_left_goes_with_the_finished_rerun(small, photos, tmp_path, monkeypatch):
+    def scan(channels):
+        return fv.exemplars(small, fv.channel("conv2", channels), photos, out=tmp_path)
+
+    with monkeypatch.context() as killed:
+        killed.setattr("featviz.runner.writer.Writer._tidy", lambda _: None)
+        scan(0), scan(1)
+    (run,) = tmp_path.glob("*/exemplars-*")
+    ended = subprocess.Popen([sys.executable, "-c", ""])
+    ended.wait()
+    for writer in (ended.pid, os.getpid()):
+        (run / ".scratch" / f"{files._HOST}-{writer}-half").touch()
+    assert len(list(run.glob(".scan-*"))) == 2
+    scan(0)
+    assert len(list(run.glob(".scan-*"))) == 1  # the other command's, which it may resume from
+    assert [x.name.split("-")[1] for x in run.glob(".scratch/*")] == [str(os.getpid())]

@@ -26,6 +26,7 @@ function verdictOf(unit) {
   if (unit.flag === "unoptimized") return "This is only the start, since no step was taken. It shows nothing of the unit.";
   if (unit.fires === false) return "Silent: even on this picture, the unit stays under the gate that follows it.";
   if (unit.flag === "silent") return `Silent: the unit is above zero on none of these ${unit.count} photos.`;
+  if (unit.reason) return `A note on this unit: ${unit.reason}.`;
   return unit.fragile ? "Fragile: a small warp removes most of the response, so don't read much into this picture." : "";
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from featviz.errors import FeatvizError, brief, warn
+from featviz.errors import FeatvizError, brief, out_of_memory, warn
 from featviz.network.devices.placement import MissingKernelsOnHost
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -38,15 +38,22 @@ def choose_device(wanted: str | torch.device) -> torch.device:
             _why_no_cuda(),
             f"Use device=auto, or one of: {', '.join(present)}",
         )
+    choices = [device]
     if device.type != "cpu" and device.index is None:
-        index = torch.cuda.current_device() if device.type == "cuda" else 0
-        device = torch.device(device.type, index)
-    fault = _fault(device) or (wanted == "auto" and is_host(device) and _why_no_cuda())
-    if fault and wanted != "auto":
-        raise FeatvizError(fault, _OTHER_BUILD)
-    if fault:
-        warn(f"running on the CPU. {fault} {_OTHER_BUILD}")
-    return torch.device("cpu") if fault else device
+        first = torch.cuda.current_device() if device.type == "cuda" else 0
+        indices = sorted(range(counts[device.type]), key=lambda index: index != first)
+        choices = [torch.device(device.type, index) for index in indices]
+    faults = []
+    for device in choices:
+        if (fault := _fault(device)) is None:
+            if wanted == "auto" and is_host(device) and (why := _why_no_cuda()):
+                warn(f"running on the CPU. {why} {_OTHER_BUILD}")
+            return device
+        faults.append(fault)
+    if wanted != "auto":
+        raise FeatvizError(*faults[0])
+    warn(" ".join(["running on the CPU.", *faults[0]]))
+    return torch.device("cpu")
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
@@ -93,6 +100,8 @@ def current(device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.cuda.device(device))
         if device.type == "mps":
             stack.enter_context(MissingKernelsOnHost())
+            stack.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+            torch.mps.manual_seed(0)
         yield
 
 
@@ -119,13 +128,16 @@ def _true_float32() -> Iterator[None]:
         yield
 
 
-def _fault(device: torch.device) -> str | None:
-    """Why the device can't compute. PyTorch lists cards that its build has no kernels for."""
+def _fault(device: torch.device) -> tuple[str, str] | None:
+    """Why it can't compute, and what to do. PyTorch lists cards that it has no kernels for."""
     try:
         torch.ones(2, device=device).sum().item()
     except RuntimeError as error:
+        if out_of_memory(error):
+            return f"The memory of {device} is full.", "Stop what is using it, or set device=cpu."
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-        return f"PyTorch {torch.__version__} can't run on this GPU, {name} ({brief(error)})."
+        fault = f"PyTorch {torch.__version__} can't run on this GPU, {name} ({brief(error)})."
+        return fault, _OTHER_BUILD
     return None
 
 

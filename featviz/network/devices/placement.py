@@ -13,21 +13,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
+from featviz.errors import out_of_memory
+
 
 @contextlib.contextmanager
 def placed(module: nn.Module, device: torch.device) -> Iterator[None]:
     """Copies on `device` stand in for the module's tensors, which are themselves not touched."""
-    tables: list[Any] = [
-        table
-        for part in module.modules()
-        for table in (part._parameters, part._buffers, vars(part))
-    ]
-    found = [
-        (table, name, tensor)
-        for table in tables
-        for name, tensor in table.items()
-        if isinstance(tensor, Tensor) and tensor.device != device
-    ]
+    found = _elsewhere(module, device)
     copies: dict[int, Tensor] = {}  # tied weights stay tied
     try:
         for table, name, tensor in found:
@@ -40,6 +32,26 @@ def placed(module: nn.Module, device: torch.device) -> Iterator[None]:
     finally:
         for table, name, tensor in found:
             table[name] = tensor
+
+
+def move(module: nn.Module, device: torch.device) -> None:
+    """`module.to(device)`, and the tensors that it keeps as plain attributes too."""
+    for table, name, tensor in _elsewhere(module.to(device), device):
+        table[name] = tensor.to(device)
+
+
+def _elsewhere(module: nn.Module, device: torch.device) -> list[tuple[Any, str, Tensor]]:
+    tables: list[Any] = [
+        table
+        for part in module.modules()
+        for table in (part._parameters, part._buffers, vars(part))
+    ]
+    return [
+        (table, name, tensor)
+        for table in tables
+        for name, tensor in table.items()
+        if isinstance(tensor, Tensor) and tensor.device != device
+    ]
 
 
 class StraysMoved(TorchFunctionMode):
@@ -77,10 +89,12 @@ class MissingKernelsOnHost(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
             return func(*args, **(kwargs or {}))
-        except NotImplementedError:
+        except RuntimeError as error:
+            # MPS also refuses some sizes, as of an adaptive pool, and then names itself.
+            is_missing = isinstance(error, NotImplementedError) or "MPS" in str(error)
             tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
             device = next((x.device for x in tensors if x.device.type != "cpu"), None)
-            if device is None or func._schema.is_mutable:
+            if not is_missing or out_of_memory(error) or not device or func._schema.is_mutable:
                 raise
         args, kwargs = tree_map_only(Tensor, lambda x: x.cpu(), (args, kwargs or {}))
         return tree_map_only(Tensor, lambda x: x.to(device), func(*args, **kwargs))

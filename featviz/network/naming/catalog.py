@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featviz.errors import FeatvizError, Notices, plural
-from featviz.network.layer import CLASS_TOKEN, Layer, base_name
+from featviz.network.layer import CLASS_TOKEN, HEADS, Layer, base_name
 from featviz.network.layout import Layout
+from featviz.network.naming.class_token import class_token
 from featviz.network.naming.logits import fits, labels_for, score_candidates
 from featviz.network.naming.names import LayerTable, Names
-from featviz.network.naming.token_views import class_token, heads
+
+if TYPE_CHECKING:
+    from featviz.network.measuring import Measurements
 
 Layers = str | Sequence[str]  # names, globs or "all"
 
@@ -23,6 +26,7 @@ class Catalog:
     labels: Sequence[str] | None  # the user's
     own_labels: Sequence[str] | None  # a hub's, used if they fit the logits
     say: Notices
+    measured: Measurements
 
     def table(self, patterns: Layers | None = None) -> LayerTable:
         """These layers or all of them, whether they can be read or not."""
@@ -38,9 +42,10 @@ class Catalog:
     def layer(self, name: str) -> Layer:
         """The layer that a name means, if its channels can be read."""
         names = self.names
-        if isinstance(name, str) and name != base_name(name):
-            view = class_token if name.endswith(CLASS_TOKEN) else heads
-            return view(names, self.layer(base_name(name)))
+        if isinstance(name, str) and name.endswith(CLASS_TOKEN):
+            return class_token(names, self.layer(base_name(name)), self.measured.token_places)
+        if isinstance(name, str) and name.endswith(HEADS):
+            return self.measured.heads(names.find(base_name(name)))
         layer = self._with_layout(names.find(name))
         if layer.name != name and names.stage(name):
             self.say(f"{name} is {layer.name} in {names.model}")
@@ -115,7 +120,9 @@ class Catalog:
                 found = layer.layout
                 layout = Layout.parse(text, layer.shape)
                 if found and ":" not in text and found.positions == layout.positions:
-                    layout = dataclasses.replace(layout, skip=found.skip, rows=found.rows)
+                    layout = dataclasses.replace(
+                        layout, skip=found.skip, rows=found.rows, amid=found.amid
+                    )
                 layer = dataclasses.replace(layer, layout=layout)
                 if layer.width in layer.shape[1:] and layer.channels != layer.width:
                     self.say(

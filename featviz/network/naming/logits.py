@@ -8,6 +8,7 @@ from featviz.network.layer import Layer
 from featviz.network.probing.probe import Probe
 
 _NAMED = ("logits", "pred_logits", "out")
+_OF_A_DISTRIBUTION = (".logits", ".probs")  # as an actor returns it, beside its critic's value
 
 
 def before_squashing(probe: Probe, layer: Layer) -> Layer:
@@ -15,11 +16,11 @@ def before_squashing(probe: Probe, layer: Layer) -> Layer:
     mark = layer.mark
     if mark is None:
         return layer
-    values = mark.squashed[1] if mark.squashed else mark.values
+    scores = mark.squashed[1] if mark.squashed else mark
     alike = [x for x in probe.layers.values() if x.mark and x.channels == layer.channels]
-    same = [x for x in alike if x.mark and x.mark.values == values]
-    if not same and mark.squashed:  # pooled on the way, by a function
-        same = [x for x in alike if x.mark and x.mark.source == mark.source]
+    same = [x for x in alike if x.mark and x.mark.values == scores.values]
+    if not same and mark.squashed:  # pooled or scaled on the way, by a function
+        same = [x for x in alike if x.mark and x.mark.ranking == scores.ranking != 0]
     return same[0] if same else layer
 
 
@@ -29,20 +30,19 @@ def score_candidates(probe: Probe, labels: int | None) -> list[Layer]:
     `labels` is how many classes there are said to be.
     """
     outputs = [x for x in probe.layers.values() if not x.place[0] and x.mark and x.shape]
-    named = [x for x in outputs if x.place[2] in _NAMED]
-    if named:
+    if named := [x for x in outputs if x.place[2] in _NAMED]:
         return [before_squashing(probe, named[0])]
     if probe.selects and (hidden := _before_selection(probe, labels)):
         return hidden
+    outputs = [x for x in outputs if x.place[2].endswith(_OF_A_DISTRIBUTION)] or outputs
     found = list({(x := before_squashing(probe, out)).name: x for out in outputs}.values())
     tests = (
         lambda x: labels is not None and fits(x, labels),
         lambda x: x.mark.source not in probe.consumed,  # features, from which the scores are made
-        lambda x: x.channels != 1,  # a critic's value, or a confidence
     )
     for test in tests:
         found = [x for x in found if test(x)] or found
-    return found[:1] if len({x.shape for x in found}) == 1 else found
+    return found
 
 
 def fits(layer: Layer, labels: int) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch import fx, nn
 
 from featviz import shell
 from featviz.errors import FeatvizError, closest, plural
@@ -165,9 +165,26 @@ class Names:
             f"'{name}' is never called in a forward pass in eval mode, so it has no output.",
             f"These layers inside it are: {', '.join(inside[-3:])}" if inside else "",
             f"Its nearest parent that is called: layer={parent or 'output'}",
+            self._why_no_layers(),
         )
 
+    def _why_no_layers(self) -> str:
+        if isinstance(self.module, fx.GraphModule):
+            return (
+                "A module of torch.export calls none of its layers, so only its output can be "
+                "read. Pass torch.export.unflatten(program), or the model from before the export."
+            )
+        if any(kind.__module__.startswith("keras.") for kind in type(self.module).__mro__):
+            return (
+                "Keras doesn't register a model's layers as submodules. Wrap a model that ends at "
+                "the layer, keras.Model(model.inputs, model.get_layer(NAME).output), and read its "
+                "layer 'output'."
+            )
+        return ""
+
     def _how_to_list(self) -> str:
+        if len(self.probe.layers) == len(self.outputs) and (hidden := self._why_no_layers()):
+            return hidden
         if not self.spec:
             return "List them all: print(net.layers())"
         return f"List them all: {shell.command(['task=layers', f'model={self.spec}'])}"

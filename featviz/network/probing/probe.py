@@ -43,6 +43,7 @@ class Probe:
     selects: bool  # it picks among its results, as a detector does, so their number varies
     samples: bool  # the same input gives different outputs
     first_width: int | None  # the channels that its first convolution takes
+    special_tokens: dict[int, tuple[int, int, int]]  # as the tracer has them
 
 
 def probe_pictures(shape: tuple[int, ...]) -> Tensor:
@@ -107,6 +108,7 @@ def probe(module: nn.Module, forward: Callable[[Tensor], Any], inputs: Tensor) -
         single.tracer.ragged,
         samples,
         single.tracer.first_width,
+        single.tracer.special_tokens,
     )
 
 
@@ -164,7 +166,7 @@ def _describe(
         batch = next((i for i, n in enumerate(shape) if n == smallest and i != axis), None)
     if batch is not None:
         shape[batch] //= smallest
-    layout = _layout(shape, batch, axis, run.tracer.special_tokens) if mark else None
+    layout = layout_of(shape, batch, axis, run.tracer.special_tokens) if mark else None
     weighted = next(part.parameters(), None) is not None
     kind = type(part).__name__
     return Layer(
@@ -215,11 +217,11 @@ def _gates_after(layers: dict[str, Layer], tracer: Tracer) -> dict[str, Layer]:
     return found
 
 
-def _layout(
+def layout_of(
     shape: list[int],
     batch: int | None,
     axis: int | None,
-    special_tokens: dict[int, tuple[int, int] | None],
+    special_tokens: dict[int, tuple[int, int, int]],
 ) -> Layout | None:
     others = [other for other in range(len(shape)) if other != batch]
     if len(others) <= 1:
@@ -229,8 +231,8 @@ def _layout(
     layout = Layout(len(shape), batch, axis)
     if len(layout.positions) != 1:
         return layout
-    skip = special_tokens.get(shape[layout.positions[0]], (0, 0))
-    return None if skip is None else Layout(len(shape), batch, axis, skip)
+    lead, trail, amid = special_tokens.get(shape[layout.positions[0]], (0, 0, 0))
+    return Layout(len(shape), batch, axis, (lead, trail), amid=amid)
 
 
 def _conv_norms(run: Pass, parts: dict[str, nn.Module]) -> dict[str, str]:

@@ -9,6 +9,7 @@ and the user is asked.
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -42,6 +43,7 @@ _MOVING = {"getitem", "gather", "index_select", "take_along_dim", "rot90"}
 _JOINS = {"cat", "concat", "concatenate", "stack"}
 _SELECTIONS = {"nms", "nonzero", "argwhere", "masked_select", "unique"}
 _SQUASHES = {"softmax": "softmax", "log_softmax": "softmax", "sigmoid": "sigmoid"}
+_KEEPS_RANKS = re.compile(r"mean|sum|a?max|logsumexp|.*pool\dd|interpolate|dropout.*|relu|tanh")
 _SMALLEST_PATCH = 8
 
 
@@ -61,9 +63,8 @@ class Tracer(TorchFunctionMode):
         self.marks: Any = WeakIdKeyDictionary()
         self.marks[inputs] = Mark(axis=1)
         self.uses: Counter[int] = Counter()
-        # Sequence length -> the class and register tokens at its start and end, or None
-        # where some lie in the middle.
-        self.special_tokens: dict[int, tuple[int, int] | None] = {}
+        # Sequence length -> the class and register tokens at its start, at its end and between.
+        self.special_tokens: dict[int, tuple[int, int, int]] = {}
         self.cut_into_patches = False
         self.first_width: int | None = None  # the channels that the first convolution takes
         self.called: set[str] = set()  # the functions that the input went through
@@ -74,6 +75,7 @@ class Tracer(TorchFunctionMode):
         self.joined_rows = False  # fixed rows were joined to the batch
         self.ragged = False  # from here on, shapes may depend on the picture
         self.paused = False
+        self._totals: dict[int, tuple[str, int]] = {}  # by their values: how, and of which values
         self._learned: Any = WeakIdKeyDictionary()  # made of parameters alone
         self._clock, self._gate_calls = itertools.count(1), itertools.count()
 
@@ -149,14 +151,13 @@ class Tracer(TorchFunctionMode):
         if made is not None:
             self.consumed.add(mark.source)
             across = name == "linear" and mark.age != ASSUMED and mark.axis not in (None, made)
-            return Mark(made, age=now, across=across, source=now, values=now)
+            return Mark(made, age=now, across=across, source=now, values=now, ranking=now)
         kept = (
             self._kept(name, args, kwargs, known, out) if axis is None else replace(mark, axis=axis)
         )
         if name in _JOINS:
             self._note_join(name, args, kwargs, kept, out)
-        squash = _SQUASHES.get(name)
-        if squash == "softmax" and mark.whole and mark.axis is not None:
+        if _SQUASHES.get(name) == "softmax" and mark.whole and mark.axis is not None:
             dim = argument(args, kwargs, 1, "dim")
             self.softmaxed += [mark.values] * (isinstance(dim, int) and dim % out.ndim == mark.axis)
         sources = {other.source for _, other in known}
@@ -165,8 +166,22 @@ class Tracer(TorchFunctionMode):
             kept,
             source=mark.source if len(sources) == 1 else now,
             values=now,
-            squashed=(squash, mark.values) if squash else None,
+            ranking=mark.ranking if _keeps_ranks(name, args, known) else now,
+            squashed=self._squash(name, known, now),
         )
+
+    def _squash(
+        self, name: str, known: list[tuple[Tensor, Mark]], now: int
+    ) -> tuple[str, Mark] | None:
+        """PyTorch's distributions write their softmax out, or normalize its result once more."""
+        (_, mark), (_, last) = known[0], known[-1]
+        if name in ("sum", "logsumexp"):
+            self._totals[now] = name, mark.values
+        total = self._totals.get(last.values)
+        if name in _SQUASHES or (name == "sub" and total == ("logsumexp", mark.values)):
+            return _SQUASHES.get(name, "softmax"), mark.squashed[1] if mark.squashed else mark
+        is_kept = name == "log" or (name in ("div", "truediv") and total == ("sum", mark.values))
+        return mark.squashed if is_kept else None
 
     def _is_doubtful(
         self, name: str, args: Any, known: list[tuple[Tensor, Mark]], out: Tensor
@@ -265,14 +280,14 @@ class Tracer(TorchFunctionMode):
         if name == "stack" or out.ndim != 3 or dim == mark.axis or not parts:
             return
         # A class token may have passed through layers on its own, and is then joined again.
-        own = [count for ends in self.special_tokens.values() for count in ends or ()]
+        own = [count for ends in self.special_tokens.values() for count in ends]
         few = min(max(own, default=0), max(part.shape[dim] for part in parts) // 4)
         # Constants along the last axis, or beside the raw input, are a signal's padding.
         pads = dim == 2 or mark.age == ASSUMED
         flags = ""
         for part in parts:
             length = part.shape[dim]
-            lead, trail = self.special_tokens.get(length) or (0, 0)
+            lead, trail, _ = self.special_tokens.get(length, (0, 0, 0))
             special = length <= few if part in self.marks else self._is_learned(part) or not pads
             flags += (
                 "s" * length
@@ -281,7 +296,16 @@ class Tracer(TorchFunctionMode):
             )
         if "s" in flags and "p" in flags:
             ends = flags.index("p"), len(flags) - 1 - flags.rindex("p")
-            self.special_tokens[len(flags)] = None if "s" in flags.strip("s") else ends
+            self.special_tokens[len(flags)] = (*ends, flags.strip("s").count("s"))
+
+
+def _keeps_ranks(name: str, args: Any, known: list[tuple[Tensor, Mark]]) -> bool:
+    """Whether more of a unit going in is more of that same unit coming out."""
+    if name in ("mul", "rmul", "imul", "div", "truediv", "itruediv") and len(known) == 1:
+        factors = [x for x in args if x is not known[0][0]]
+        is_dividend = "mul" in name or args[0] is known[0][0]
+        return is_dividend and all(torch.as_tensor(x).numel() == 1 and x > 0 for x in factors)
+    return bool(_KEEPS_RANKS.fullmatch(name))
 
 
 def _shares_memory(one: Tensor, other: Tensor) -> bool:

@@ -1,0 +1,54 @@
+"""Match the labels that come with photos to a model's classes, by their names."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from featviz.errors import FeatvizError
+
+_MOST_LISTED = 12
+
+
+def numbers_of(names: Iterable[str], labels: Sequence[str]) -> list[int | None]:
+    """Each name's class, or None. Case, `_` and `-` don't count, and one synonym is enough."""
+    exact, loose = {label: number for number, label in enumerate(labels)}, defaultdict(set)
+    for number, label in enumerate(labels):
+        for form in (label, *label.split(",")):
+            loose[_plain(form)].add(number)
+    only = {form: min(numbers) for form, numbers in loose.items() if len(numbers) == 1}
+    return [exact.get(name, only.get(_plain(name))) for name in names]
+
+
+def check_classes(
+    names: Collection[str], labels: Sequence[str], numbers: Sequence[int] | None, are_stated: bool
+) -> None:
+    """Refuse photos whose labels aren't the model's.
+
+    Folders of which none has a class's name only group the photos, unless they `are_stated` to be
+    classes. A number is a class's own, or the one that it has in the file of labels.
+    """
+    known = set(map(str, [*range(len(labels)), *(numbers or ())]))
+    found = zip(names, numbers_of(names, labels), strict=True)
+    strangers = [name for name, number in found if number is None and name not in known]
+    if strangers and (are_stated or any(x is not None for x in numbers_of(names, labels))):
+        raise mismatch(strangers, labels)
+
+
+def mismatch(strangers: Sequence[str], labels: Sequence[str]) -> FeatvizError:
+    return FeatvizError(
+        "some of the photos' labels are no class of the model.",
+        f"The photos have: {_listed(strangers)}",
+        f"The model has: {_listed(labels)}",
+        "Rename those, take their photos out, or give the model its own names with labels=.",
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
+    return "; ".join(names[:_MOST_LISTED]) + more

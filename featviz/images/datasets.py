@@ -1,0 +1,147 @@
+"""What PyTorch's users hold their photos in: datasets, loaders, lists, arrays and single images."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import numbers
+import os
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils import data
+
+from featviz.errors import FeatvizError
+
+_IMAGE_KEYS = ("image", "img", "pixel_values", "x", "input", "data")
+_LABEL_KEYS = ("label", "labels", "target", "y", "class")
+_DRAWS_FROM_ALL = (data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler)
+
+
+@dataclass(frozen=True)
+class Items:
+    """A dataset's images, each with its label if it has one."""
+
+    dataset: Any
+    collate: Any = None  # a loader's own function, which may be where its transform is
+
+    @classmethod
+    def of(cls, images: Any, shape: tuple[int, ...]) -> Items:
+        if isinstance(images, data.DataLoader):
+            is_usual = images.collate_fn is data.default_collate or images.batch_sampler is None
+            return cls(_drawn_from(images), None if is_usual else images.collate_fn)
+        is_array = isinstance(images, Tensor | np.ndarray)
+        is_gray_batch = (
+            is_array and shape[0] == 1 and images.shape[1:] == shape[1:] and len(images) > 1
+        )
+        if isinstance(images, Image.Image) or (
+            is_array and images.ndim <= len(shape) and not is_gray_batch
+        ):
+            return cls([images])
+        is_indexed = hasattr(images, "__getitem__") and hasattr(images, "__len__")
+        if isinstance(images, Mapping) or not (
+            is_indexed or isinstance(images, data.IterableDataset)
+        ):
+            raise FeatvizError(
+                f"images can't be a {type(images).__name__}.",
+                "Give a folder, a CSV file, a Dataset, a DataLoader, an image, or a list of them.",
+            )
+        return cls(images)
+
+    @property
+    def count(self) -> int | None:
+        """None for a stream."""
+        return None if isinstance(self.dataset, data.IterableDataset) else len(self.dataset)
+
+    @property
+    def classes(self) -> list[str]:
+        own = _under_subsets(self.dataset, 0)[0]
+        features = getattr(own, "features", None)  # of Hugging Face's datasets
+        stated = [features.get(key) for key in _LABEL_KEYS] if isinstance(features, Mapping) else []
+        found = (getattr(own, "classes", None), *(getattr(x, "names", None) for x in stated))
+        return [str(name) for name in next((x for x in found if x is not None), ())]
+
+    def name(self, index: int) -> str:
+        own, place = _under_subsets(self.dataset, index)
+        listed, root = getattr(own, "samples", own), getattr(own, "root", None)
+        image = _split(listed[place])[0] if isinstance(listed, list | tuple) and listed else None
+        path = getattr(image, "filename", image)
+        if not (isinstance(path, str | os.PathLike) and path):
+            return f"item {index}"
+        is_inside = root is not None and Path(path).is_relative_to(root)
+        return Path(path).relative_to(str(root)).as_posix() if is_inside else Path(path).name
+
+    def get(self, index: int, *, repeatably: bool = True) -> tuple[Any, int | str | None]:
+        """A random transform gives the same picture each time, unless threads are reading."""
+        with (
+            _seeded(index)
+            if repeatably and isinstance(self.dataset, data.Dataset)
+            else contextlib.nullcontext()
+        ):
+            return self._unpacked(self.dataset[index])
+
+    def __iter__(self) -> Iterator[tuple[Any, int | str | None]]:
+        if self.count is None:
+            return map(self._unpacked, self.dataset)
+        return map(self.get, range(self.count))
+
+    def _unpacked(self, item: Any) -> tuple[Any, int | str | None]:
+        image, label = _split(item if self.collate is None else self.collate([item]))
+        if self.collate is not None:
+            image, label = (None if x is None else x[0] for x in (image, label))
+        if isinstance(label, Tensor | np.ndarray):
+            label = label.item() if label.reshape(-1).shape == (1,) else None
+        if isinstance(label, numbers.Real) and float(label).is_integer():
+            return image, int(float(label)) if float(label) >= 0 else None
+        return image, label if isinstance(label, str) else None
+
+
+def _drawn_from(loader: Any) -> Any:
+    """A loader's dataset, or the part of it that its sampler draws from."""
+    batches = loader.batch_sampler
+    sampler = loader.sampler if batches is None else getattr(batches, "sampler", None)
+    if isinstance(loader.dataset, data.IterableDataset) or isinstance(sampler, _DRAWS_FROM_ALL):
+        return loader.dataset
+    with torch.random.fork_rng([]):
+        drawn = itertools.chain.from_iterable(batches) if sampler is None else sampler
+        return data.Subset(loader.dataset, sorted({int(index) for index in drawn}))
+
+
+def _under_subsets(dataset: Any, index: int) -> tuple[Any, int]:
+    while isinstance(dataset, data.Subset):
+        indices: Sequence[int] = dataset.indices
+        dataset, index = dataset.dataset, int(indices[index]) if len(indices) else 0
+    return dataset, index
+
+
+def _split(item: Any) -> tuple[Any, Any]:
+    """An item's image, and its label or None."""
+    if isinstance(item, Mapping):
+        image, label = (
+            next((item[x] for x in keys if x in item), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)
+        )
+        return item if image is None else image, label
+    if isinstance(item, list | tuple) and item:
+        return item[0], item[1] if item[1:] else None
+    return item, None
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
