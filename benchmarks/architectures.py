@@ -1,5 +1,8 @@
 """Real architectures with random weights: python -m benchmarks.architectures [MODEL ...]
 
+With --readings, only heads, class tokens, token places and crops are judged, on the models with
+attention and the odd convolutions. `benchmarks.readings` has their judge.
+
 The judge of layouts shares no code with featviz. It finds a layer's feature axis from the widths
 that its modules declare, and its special tokens from what is left over a square grid.
 """
@@ -21,8 +24,8 @@ from skimage import data
 from torch import Tensor, nn
 
 import featviz as fv
-from benchmarks import families
-from featviz.images.photos import prepare
+from benchmarks import families, readings
+from featviz.images.preparation import prepare
 
 STEPS, CHANNEL = 8, 1
 
@@ -47,7 +50,9 @@ def enliven(net: fv.Network) -> None:
 
 
 def run(module: nn.Module, inputs: Tensor) -> None:
-    if hasattr(module, "get_image_features"):
+    if hasattr(module, "encode_image"):
+        module.encode_image(inputs)
+    elif hasattr(module, "get_image_features"):
         module.get_image_features(pixel_values=inputs)
     else:  # transformers takes a video's frames before its colours
         module(inputs.transpose(1, 2) if inputs.ndim == 5 and hasattr(module, "config") else inputs)
@@ -117,10 +122,20 @@ def has_processors_input(net: fv.Network, processor: Any) -> bool:
     return bool((own - wanted).abs().mean() < 0.01 * wanted.std())
 
 
-def examine(spec: str) -> Counter[str]:
+def examine(spec: str, *, only_readings: bool = False) -> Counter[str]:
     with tempfile.TemporaryDirectory() as folder:
         net, processor = families.load(spec, Path(folder))
     enliven(net)
+    tally = Counter[str]() if only_readings else examine_layouts(net, processor)
+    if spec in families.with_readings():
+        for what, name, (verdict, detail) in readings.judge(net, lambda x: run(net.module, x)):
+            tally[f"{what} {verdict}"] += 1
+            if verdict != "right":
+                print(f"  {what} {verdict}: {name}: {detail}")
+    return tally
+
+
+def examine_layouts(net: fv.Network, processor: Any) -> Counter[str]:
     seen = outputs(net.module, torch.randn(1, *net.shape))
     axes = {name: feature_axis(net.module.get_submodule(name), x) for name, x in seen.items()}
     layers, tally = {layer.name: layer for layer in net.layers()}, Counter[str]()
@@ -129,7 +144,7 @@ def examine(spec: str) -> Counter[str]:
     judged = [name for name, axis in axes.items() if axis is not None and layers[name].mark]
     for name in judged:  # every layer's layout, without drawing
         layout, axis = layers[name].layout, axes[name] or 0
-        right = layout and (layout.channel, sum(layout.skip)) == (
+        right = layout and (layout.channel, layout.special) == (
             axis,
             reading(seen[name], axis, net.module)[1],
         )
@@ -163,9 +178,10 @@ def examine(spec: str) -> Counter[str]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     total: Counter[str] = Counter()
-    for spec in sys.argv[1:] or families.every_spec():
+    quick, named = "--readings" in sys.argv, [x for x in sys.argv[1:] if x != "--readings"]
+    for spec in named or (families.with_readings() if quick else families.every_spec()):
         torch.manual_seed(0)
-        total += (found := examine(spec))
+        total += (found := examine(spec, only_readings=quick))
         print(spec, dict(found), flush=True)
     print("total", dict(total))
-    sys.exit(bool(total["wrong"] or total["layout wrong"] or total["input wrong"]))
+    sys.exit(any(verdict.endswith("wrong") for verdict in total))

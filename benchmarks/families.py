@@ -19,6 +19,22 @@ cait_xxs24_224 coat_lite_tiny convit_tiny crossvit_tiny_240 edgenext_xx_small ef
 efficientvit_b0 eva02_tiny_patch14_224 fastvit_t8 ghostnet_050 gmlp_ti16_224 levit_128s
 mobilevit_xxs pit_ti_distilled_224 poolformer_s12 repvgg_a0 resmlp_12_224 resnest14d
 tiny_vit_5m_224 visformer_tiny xcit_nano_12_p16_224 dla34"""
+# With attention, beside those above: windowed, pooling, cascaded, linear and channel-wise kinds.
+MORE_ATTENTION = """vit_tiny_patch16_224 beit_base_patch16_224 vit_small_patch16_dinov3_qkvb
+swinv2_tiny_window8_256 swinv2_cr_tiny_224 coatnet_nano_rw_224 twins_svt_small davit_tiny
+gcvit_xxtiny hiera_tiny_224 mvitv2_tiny nest_tiny_jx efficientvit_m0 fastvit_sa12
+vit_base_patch32_siglip_256 resnet50_clip efficientformerv2_s0"""
+_WITHOUT_ATTENTION = (
+    "convnext mixer efficientnet fastvit_t8 ghost gmlp pool repvgg resmlp resne dla"
+)
+OPEN_CLIP = "ViT-S-32 RN50 coca_ViT-B-32"
+# Each convolution's kernel, stride, padding and dilation.
+CONVOLUTIONS = {
+    "unpadded": [(5, 1, 0, 1)] * 4,
+    "strided": [(4, 2, 0, 1), (3, 2, 1, 1), (3, 1, 0, 1)],
+    "dilated": [(3, 1, 0, 2), (3, 1, 4, 4), (3, 2, 0, 3)],
+    "oblong": [((3, 7), (1, 2), 0, 1), ((7, 3), (2, 1), (0, 4), 1), (3, 1, 0, 1)],
+}
 DETECTORS = """fasterrcnn_mobilenet_v3_large_320_fpn ssdlite320_mobilenet_v3_large ssd300_vgg16
 retinanet_resnet50_fpn fcos_resnet50_fpn maskrcnn_resnet50_fpn"""
 SEGMENTERS = "lraspp_mobilenet_v3_large deeplabv3_mobilenet_v3_large fcn_resnet50"
@@ -112,7 +128,22 @@ def _pair(before: int, after: int) -> nn.Module:
 def every_spec() -> list[str]:
     vision = " ".join([TORCHVISION, DETECTORS, SEGMENTERS, VIDEO]).split()
     specs = [f"torchvision:{x}" for x in vision] + [f"timm:{x}" for x in TIMM.split()]
-    return [*specs, "unet", *(f"family:{x}" for x in TRANSFORMERS)]
+    specs += ["unet", *(f"family:{x}" for x in TRANSFORMERS)]
+    return list(dict.fromkeys(specs + with_readings()))
+
+
+def with_readings() -> list[str]:
+    plain = tuple(_WITHOUT_ATTENTION.split())
+    timm = [x for x in TIMM.split() if not x.startswith(plain)] + MORE_ATTENTION.split()
+    vision = "vit_b_32 swin_t swin_v2_t maxvit_t alexnet inception_v3 resnet18 squeezenet1_1"
+    transformers = [x for x in TRANSFORMERS if not x.startswith((*plain, "mobilenet", "video"))]
+    return [
+        *(f"timm:{x}" for x in timm),
+        *(f"torchvision:{x}" for x in vision.split()),
+        *(f"family:{x}" for x in transformers),
+        *(f"open_clip:{x}" for x in OPEN_CLIP.split()),
+        *(f"convolutions:{x}" for x in CONVOLUTIONS),
+    ]
 
 
 def save_family(name: str, folder: Path) -> Any:
@@ -133,6 +164,16 @@ def load(spec: str, folder: Path) -> tuple[fv.Network, Any]:
     options: dict[str, Any] = {"device": "cpu", "precision": "fp32"}
     if kind == "unet":
         return fv.Network(UNet().eval(), (1, 64, 64), **options), None
+    if kind == "convolutions":
+        layers = (nn.Conv2d(16 if n else 3, 16, *x) for n, x in enumerate(CONVOLUTIONS[name]))
+        return fv.Network(nn.Sequential(*layers).eval(), (3, 48, 64), **options), None
+    if kind == "open_clip":
+        import open_clip
+
+        model = open_clip.create_model(name).eval()
+        return fv.Network(
+            model, (3, 224, 224), forward="encode_image", mean=0.5, std=0.25, **options
+        ), None
     if kind == "family":
         processor = save_family(name, folder)
         return fv.load(f"hf:{folder}", **options), processor
