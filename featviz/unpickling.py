@@ -27,7 +27,7 @@ from featviz.text_files import read_text
 _BYSTANDERS = ("numpy", "pathlib", "omegaconf", "typing", "pandas", "copyreg", "copy_reg")
 _PLAIN_DATA = re.compile(
     r"(builtins|__builtin__)\.(dict|list|int|long|float|str|unicode|bool|bytes|tuple|range|xrange"
-    r"|slice|frozenset|object)|(collections|datetime|array)\.\w+"
+    r"|slice|frozenset|object)|(collections|datetime|array)\.\w+|functools\.partial"
     r"|(?!torch\.nn\.|subprocess\.)[\w.]+\._?[A-Z]\w*"  # a class, other than a model's
 )
 # What PyTorch's safe reader knows, for files from before 1.6, in which it can't list the rest.

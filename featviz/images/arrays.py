@@ -15,7 +15,7 @@ from featviz.limits import MAX_INPUT_NUMBERS
 
 Reserve = Callable[[int], None]  # is told how many numbers are about to be decoded
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow turns RGB gray
-_GDAL_NO_DATA, _ORIENTATION = 42113, 274
+_GDAL_NO_DATA, _ORIENTATION, _PALETTE = 42113, 274, 3
 _MASK_SHARE = 0.8  # a true alpha band is fully on or off on this share of its pixels
 
 
@@ -107,6 +107,9 @@ def _read_tiff(path: Path, reserve: Reserve, channels: int) -> Array | None:
 
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.series[0].keyframe
+        if page.photometric == _PALETTE and page.colormap.max() < 256:  # Pillow would show black
+            _reserve((3, *page.shape), reserve)
+            return Array(page.colormap.astype(np.uint8)[:, page.asarray()], 0)
         is_plain = series.axes in ("YX", "YXS", "SYX") and series.dtype in (np.uint8, bool)
         has_usual_bands = page.samplesperpixel == 1 or page.photometric > 1
         if is_plain and has_usual_bands and not page.extrasamples and channels in (1, 3):
@@ -120,7 +123,9 @@ def _read_tiff(path: Path, reserve: Reserve, channels: int) -> Array | None:
     values = np.flip(values, (rows,) * (turn in (3, 4, 7, 8)) + (columns,) * (turn in (2, 3, 6, 7)))
     band = next((axes.index(x) for x in "SC" if x in axes), None)
     values = values if band is None else np.moveaxis(values, band, 0)
-    has_alpha = tuple(page.extrasamples) in ((1,), (2,)) and len(values) != channels
+    has_one_more = len(page.extrasamples) == 1 and len(values) != channels
+    # A band that isn't marked as alpha, and is full everywhere, only fills the pixel up.
+    has_alpha = has_one_more and bool(page.extrasamples[0] or (values[-1] == _full(values)).all())
     if has_alpha and np.isin(values[-1], (0, _full(values))).mean() < _MASK_SHARE:
         raise UnreadablePhoto(
             f"a TIFF of {len(values)} bands, for a model that takes {channels}. Its last band is "
@@ -137,6 +142,11 @@ def _read_dicom(path: Path, reserve: Reserve, _channels: int) -> Array:
     _reserve(
         [scan.Rows, scan.Columns, scan.SamplesPerPixel, scan.get("NumberOfFrames") or 1], reserve
     )
+    syntax = scan.file_meta.get("TransferSyntaxUID")
+    if syntax and syntax.is_compressed and not pydicom.pixels.get_decoder(syntax).is_available:
+        raise UnreadablePhoto(
+            "a compressed DICOM file. To read it, run: pip install pylibjpeg[all]"
+        )
     values = scan.pixel_array
     if scan.PhotometricInterpretation == "PALETTE COLOR":
         return Array(pydicom.pixels.apply_color_lut(values, scan), -1)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import itertools
 import numbers
 import os
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ class Items:
 
     dataset: Any
     collate: Any = None  # a loader's own function, which may be where its transform is
+    _names: dict[int, dict[Any, str]] = field(default_factory=dict)  # of each part's classes
 
     @classmethod
     def of(cls, images: Any, shape: tuple[int, ...]) -> Items:
@@ -62,14 +64,12 @@ class Items:
 
     @property
     def classes(self) -> list[str]:
-        own = _under_subsets(self.dataset, 0)[0]
-        features = getattr(own, "features", None)  # of Hugging Face's datasets
-        stated = [features.get(key) for key in _LABEL_KEYS] if isinstance(features, Mapping) else []
-        found = (getattr(own, "classes", None), *(getattr(x, "names", None) for x in stated))
-        return [str(name) for name in next((x for x in found if x is not None), ())]
+        return list(
+            dict.fromkeys(x for own in _parts(self.dataset) for x in _class_names(own).values())
+        )
 
     def name(self, index: int) -> str:
-        own, place = _under_subsets(self.dataset, index)
+        own, place = _located(self.dataset, index)
         listed, root = getattr(own, "samples", own), getattr(own, "root", None)
         image = _split(listed[place])[0] if isinstance(listed, list | tuple) and listed else None
         path = getattr(image, "filename", image)
@@ -85,22 +85,46 @@ class Items:
             if repeatably and isinstance(self.dataset, data.Dataset)
             else contextlib.nullcontext()
         ):
-            return self._unpacked(self.dataset[index])
+            image, label = self._unpacked(self.dataset[index])
+        own, place = _located(self.dataset, index)
+        if getattr(own, "target_transform", None) and hasattr(own, "targets"):
+            label = _as_label(own.targets[place])  # from before it was renumbered
+        return image, self._named(own, label)
+
+    def _named(self, own: Any, label: int | str | None) -> int | str | None:
+        if id(own) not in self._names:
+            self._names[id(own)] = _class_names(own)
+        return self._names[id(own)].get(label, label)
 
     def __iter__(self) -> Iterator[tuple[Any, int | str | None]]:
         if self.count is None:
-            return map(self._unpacked, self.dataset)
+            items = map(self._unpacked, self.dataset)
+            return ((image, self._named(self.dataset, label)) for image, label in items)
         return map(self.get, range(self.count))
 
     def _unpacked(self, item: Any) -> tuple[Any, int | str | None]:
         image, label = _split(item if self.collate is None else self.collate([item]))
         if self.collate is not None:
             image, label = (None if x is None else x[0] for x in (image, label))
-        if isinstance(label, Tensor | np.ndarray):
-            label = label.item() if label.reshape(-1).shape == (1,) else None
-        if isinstance(label, numbers.Real) and float(label).is_integer():
-            return image, int(float(label)) if float(label) >= 0 else None
-        return image, label if isinstance(label, str) else None
+        return image, _as_label(label)
+
+
+def _as_label(label: Any) -> int | str | None:
+    if isinstance(label, Tensor | np.ndarray):
+        label = label.item() if label.reshape(-1).shape == (1,) else None
+    if isinstance(label, numbers.Real) and float(label).is_integer():
+        return int(float(label)) if float(label) >= 0 else None
+    return label if isinstance(label, str) else None
+
+
+def _class_names(dataset: Any) -> dict[Any, str]:
+    """By their numbers, as torchvision's and Hugging Face's datasets state them."""
+    if isinstance(numbered := getattr(dataset, "class_to_idx", None), Mapping):
+        return dict(sorted((number, str(name)) for name, number in numbered.items()))
+    features = getattr(dataset, "features", None)
+    stated = [features.get(key) for key in _LABEL_KEYS] if isinstance(features, Mapping) else []
+    found = (getattr(dataset, "classes", None), *(getattr(x, "names", None) for x in stated))
+    return dict(enumerate(map(str, next((x for x in found if isinstance(x, list | tuple)), ()))))
 
 
 def _drawn_from(loader: Any) -> Any:
@@ -114,11 +138,20 @@ def _drawn_from(loader: Any) -> Any:
         return data.Subset(loader.dataset, sorted({int(index) for index in drawn}))
 
 
-def _under_subsets(dataset: Any, index: int) -> tuple[Any, int]:
-    while isinstance(dataset, data.Subset):
-        indices: Sequence[int] = dataset.indices
-        dataset, index = dataset.dataset, int(indices[index]) if len(indices) else 0
+def _located(dataset: Any, index: int) -> tuple[Any, int]:
+    """The dataset that holds this item, under any subsets and joins, and its place in that."""
+    if isinstance(dataset, data.Subset):
+        return _located(dataset.dataset, int(dataset.indices[index]))
+    if isinstance(dataset, data.ConcatDataset):
+        part = bisect.bisect(dataset.cumulative_sizes, index)
+        return _located(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
     return dataset, index
+
+
+def _parts(dataset: Any) -> list[Any]:
+    if isinstance(dataset, data.ConcatDataset):
+        return [part for joined in dataset.datasets for part in _parts(joined)]
+    return _parts(dataset.dataset) if isinstance(dataset, data.Subset) else [dataset]
 
 
 def _split(item: Any) -> tuple[Any, Any]:

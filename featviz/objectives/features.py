@@ -242,7 +242,10 @@ def _encoded(encoder: Encoder, rows: Tensor) -> Tensor:
         codes = encoder(rows)
     if not isinstance(codes, Tensor) or codes.shape[:-1] != rows.shape[:-1]:
         got = list(codes.shape) if isinstance(codes, Tensor) else type(codes).__name__
-        raise FeatvizError(f"the sae function must turn {list(rows.shape)} into codes, not {got}.")
+        raise FeatvizError(
+            f"the sae function must turn {list(rows.shape)} into codes, not {got}.",
+            "If the codes are one of several results, pick them, as in lambda x: sae(x)[1].",
+        )
     return codes
 
 
