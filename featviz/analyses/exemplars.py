@@ -81,8 +81,7 @@ class ExemplarScan:
         for unit in units:
             forms.setdefault((unit.form, unit.only is None), {})[unit.key] = unit
         tallies = []
-        # One pass measures the places of all layers.
-        net.measured.measure_places(read_layers(net, units), self.scan.photos.shape[1:])
+        net.measured.check_maps(read_layers(net, units), self.scan.photos.shape[1:])
         for alike in (list(by_key.values()) for by_key in forms.values()):
             layer = net.catalog.layer(alike[0].terms[0].layer)
             regions = Regions.of(net, layer, self.scan.photos.shape[1:])

@@ -29,7 +29,7 @@ def check_classes(
     Folders of which none has a class's name only group the photos, unless they `are_stated` to be
     classes. A number is a class's own, or the one that it has in the file of labels.
     """
-    known = set(map(str, [*range(len(labels)), *(numbers or ())]))
+    known = set(map(str, numbers or range(len(labels))))
     found = zip(names, numbers_of(names, labels), strict=True)
     strangers = [name for name, number in found if number is None and name not in known]
     if strangers and (are_stated or any(x is not None for x in numbers_of(names, labels))):

@@ -63,11 +63,12 @@ class PhotoSet:
         skip: Skip,
         undo: Callable[[Tensor], Tensor] | None = None,
         labels: Sequence[str] | None = None,
+        label_numbers: Sequence[int] | None = None,
     ) -> None:
         self.shape, self.preparation, self.undo, self.labels = shape, preparation, undo, labels
         self.data: Any = images
         self.files: list[File] | None = None
-        self.states_classes = True  # false for folders, which may only group the photos
+        states_classes = True  # false for folders, which may only group the photos
         self._items = Items([])
         if not isinstance(images, str | os.PathLike):
             self._items = Items.of(images, shape)
@@ -78,10 +79,16 @@ class PhotoSet:
         elif (stack := _stack_in(path, shape)) is not None:
             self._items = Items(stack)
         else:
-            self.files, self.states_classes = list(walk(images, skip)), False
+            self.files, states_classes = list(walk(images, skip)), False
         names = sorted({x.label for x in self.files or () if x.label}) or self._items.classes
-        names = names if self.states_classes or names[1:] else []
+        names = names if states_classes or names[1:] else []
         self.classes = {name: number for number, name in enumerate(names)}
+        self._numbered: dict[str, str] = {}
+        if labels:
+            check_classes(self.classes, labels, label_numbers, states_classes)
+            if self.files is not None and states_classes and not self.classes.keys() & labels:
+                numbers = map(str, label_numbers or range(len(labels)))
+                self._numbered = dict(zip(numbers, labels, strict=False))
         self._numbers: dict[int, int] = {}  # the class of each item that has been read
         self._prints: dict[int, int] = {}  # a checksum of each item, as the scan saw it
         self._scale = DeepScale(self._deep_arrays, preparation.ends)
@@ -111,15 +118,11 @@ class PhotoSet:
         return self.classes.get(self.files[index].label or "", -1)
 
     def class_name(self, number: int) -> str:
+        """A table's bare number is the one that the class has in the model's file of labels."""
+        if not self.classes:
+            return self.labels[number] if self.labels else str(number)
         name = next(itertools.islice(self.classes, number, None), str(number))
-        is_bare = (
-            self.states_classes and name.isdecimal() and self.labels and name not in self.labels
-        )
-        return (
-            self.labels[int(name)]
-            if self.labels and is_bare and int(name) < len(self.labels)
-            else name
-        )
+        return self._numbered.get(name, name)
 
     def again(self, indices: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
         """Photos that could be read before, in any order."""

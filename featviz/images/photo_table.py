@@ -116,6 +116,8 @@ def _files(path: Path, rows: list[list[str]], column: int, finder: _Finder) -> l
     root = os.path.commonpath([os.path.dirname(name) for name in there])
     if all(Path(name).is_relative_to(os.path.abspath(finder.folder)) for name in there):
         root = os.path.abspath(finder.folder)
+    elif Path(root) in Path.home().parents:
+        return [x._replace(name=os.path.basename(x.path)) for x in files.values()]
     return [x._replace(name=Path(os.path.relpath(x.path, root)).as_posix()) for x in files.values()]
 
 

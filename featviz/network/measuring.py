@@ -6,6 +6,7 @@ Each is found one way and checked in another. What fails its check is not used.
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from featviz.digest import digest
 from featviz.errors import FeatvizError, out_of_memory
 from featviz.network.edits import suspended
 from featviz.network.layer import HEADS, Layer
@@ -68,6 +70,16 @@ class Measurements:
             return None
         found = self.measure_places([layer], space)[layer.name]
         return None if found is None or self.is_refuted(layer, space) else found
+
+    def check_maps(self, layers: Sequence[Layer], space: Space) -> None:
+        """For many layers in call order: the last of the maps that lie alike vouches for them."""
+        alike = defaultdict(list)
+        for layer, found in zip(layers, self.measure_places(layers, space).values(), strict=True):
+            if found and found.is_map:
+                alike[digest(found.centres, found.order)].append(layer)
+        for maps in alike.values():
+            if not self.is_refuted(maps[-1], space):
+                self._refuted = {(layer.place, space): False for layer in maps} | self._refuted
 
     def is_refuted(self, layer: Layer, space: Space) -> bool:
         """Whether the pixels that matter to some positions lie far from where those are said to."""

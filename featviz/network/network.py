@@ -18,7 +18,6 @@ from featviz import facts, questions
 from featviz.digest import digest
 from featviz.errors import FeatvizError, Notices, brief, closest, culprit_of, out_of_memory, running
 from featviz.facts import ASSUMED, GIVEN, STATED, Fact
-from featviz.images.class_names import check_classes
 from featviz.images.folders import Skip
 from featviz.images.photo_set import Photos, PhotoSet
 from featviz.images.preparation import Preparation
@@ -223,10 +222,8 @@ class Network:
     ) -> PhotoSet:
         """These photos as this model takes them, by default at its own size."""
         undo = self.normalize.undo if normalized else None
-        found = PhotoSet(images, shape or self.shape, self.preparation, skip, undo, self.labels)
-        if self.labels:
-            check_classes(found.classes, self.labels, self.label_numbers, found.states_classes)
-        return found
+        labels = self.labels, self.label_numbers
+        return PhotoSet(images, shape or self.shape, self.preparation, skip, undo, *labels)
 
     def _can_move(self) -> bool:
         """Whether a module that lies on another device runs on the chosen one."""

@@ -77,12 +77,12 @@ class Places:
         return len(self.order) + len(self.special)
 
     @cached_property
-    def _is_in_order(self) -> bool:
+    def is_in_order(self) -> bool:
         return bool((self.order.diff() == 1).all())
 
     def laid(self, values: Tensor) -> Tensor:
         """`(batch, channels, *shape)` for values with all of the layer's positions."""
-        if self._is_in_order:
+        if self.is_in_order:
             if values.shape[2:] == self.shape:
                 return values
             values = values.flatten(2).narrow(2, int(self.order[0]), len(self.order))
@@ -103,7 +103,7 @@ class Places:
         patches = count - len(self.special)
         scale = (patches / len(self.order)) ** (1 / len(self.shape))
         shape = [round(length * scale) for length in self.shape]
-        if not self._is_in_order or math.prod(shape) != patches:
+        if not self.is_in_order or math.prod(shape) != patches:
             raise FeatvizError(
                 f"a neuron removed among {self.count} tokens can't be found among {count}.",
                 "Give this model inputs of its own size.",

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
+import operator
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,7 +15,8 @@ from torch import Tensor, nn
 from featviz.network.outputs import tensors_in
 
 _PYTORCHS_OWN = frozenset(vars(nn.Module())) - {"_buffers"}
-_CONTAINERS = (dict, list, collections.deque, types.SimpleNamespace)
+_CONTAINERS = {dict, list, types.SimpleNamespace}
+_CONTAINERS |= {collections.deque, collections.defaultdict, collections.OrderedDict}
 
 
 class Forgetting:
@@ -25,11 +28,10 @@ class Forgetting:
 
     @contextlib.contextmanager
     def of(self, module: nn.Module) -> Iterator[None]:
-        """A container that has got a new tensor is put back whole, since a cache and its key
-        belong together.
-        """
-        saved = [(holder, holder.copy()) for holder in _holders(module)]
-        watched = self._watch(saved) if self._overwritten != set() else []
+        """A module that has kept a new tensor is put back whole, as a cache needs its key."""
+        saved = [[(x, x.copy()) for x in _holders(part)] for part in module.modules()]
+        every = itertools.chain.from_iterable(saved)
+        watched = self._watch(every) if self._overwritten != set() else []
         try:
             yield
             if self._overwritten is None:
@@ -38,12 +40,12 @@ class Forgetting:
             for _, tensor, before, version in watched:
                 if tensor._version != version:
                     tensor.data = before
-            for holder, before in saved:
-                if _has_new_tensors(holder, before):
+            for holders in saved:
+                for holder, before in holders if any(_has_new_tensors(*x) for x in holders) else ():
                     holder.clear()
                     (holder.update if isinstance(holder, dict) else holder.extend)(before)
 
-    def _watch(self, saved: list[tuple[Any, Any]]) -> list[tuple[Any, Tensor, Tensor, int]]:
+    def _watch(self, saved: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Tensor, Tensor, int]]:
         """Copies of all tensors for the first pass. Later ones get copies of what it overwrote."""
         watched = []
         for holder, before in saved:
@@ -57,15 +59,12 @@ class Forgetting:
         return watched
 
 
-def _holders(module: nn.Module) -> Iterator[Any]:
-    """Each module's attributes and buffers, and the containers among those."""
-    for part in module.modules():
-        yield vars(part)
-        for name, value in vars(part).items():
-            if name not in _PYTORCHS_OWN and isinstance(value, _CONTAINERS):
-                is_namespace = isinstance(value, types.SimpleNamespace)
-                if is_namespace or type(value).__module__ in ("builtins", "collections"):
-                    yield vars(value) if is_namespace else value
+def _holders(part: nn.Module) -> Iterator[Any]:
+    """A module's attributes and buffers, and the containers among those."""
+    yield vars(part)
+    for name, value in vars(part).items():
+        if type(value) in _CONTAINERS and name not in _PYTORCHS_OWN:
+            yield vars(value) if type(value) is types.SimpleNamespace else value
 
 
 def _items(holder: Any) -> Any:
@@ -73,8 +72,9 @@ def _items(holder: Any) -> Any:
 
 
 def _has_new_tensors(holder: Any, before: Any) -> bool:
-    if not holder:
+    values = (x.values() if isinstance(x, dict) else x for x in (holder, before))
+    if len(holder) == len(before) and all(map(operator.is_, *values)):
         return False
     old = dict(_items(before))
     new = [value for key, value in _items(holder) if old.get(key) is not value]
-    return any(True for _ in tensors_in(new)) if new else False
+    return any(True for _ in tensors_in(new))

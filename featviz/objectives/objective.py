@@ -141,10 +141,10 @@ def neuron(
 
     def units(net: Network) -> Iterator[Unit]:
         for found in chosen_layers(net, layer):
-            if net.measured.token_places(found) is None:
+            if (places := net.measured.token_places(found)) is None:
                 is_lost = found.windows > 1
             else:
-                is_lost = net.measured.is_refuted(found, net.shape[1:])
+                is_lost = not places.is_in_order and net.measured.is_refuted(found, net.shape[1:])
             if is_lost:
                 raise FeatvizError(
                     f"can't tell where the positions of '{found.name}' lie in the picture: "

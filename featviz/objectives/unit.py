@@ -41,12 +41,13 @@ class Unit:
 
     @property
     def layer(self) -> str:
-        return base_name(self.terms[0].layer)
+        return base_name(self.parts[0][1][0].layer)
 
     @property
     def only(self) -> Term | None:
         """The term, if the unit is nothing more than one."""
-        return self.terms[0] if len(self.terms) == 1 and self.parts[0][0] == 1 else None
+        weight, product = self.parts[0]
+        return product[0] if len(self.parts) == len(product) == weight == 1 else None
 
     @property
     def channel(self) -> int | None:

@@ -150,7 +150,7 @@ class Batches:
         plan, request = self.plan, self.request
         if not (plan.steps and plan.recipe.moves) or units[0].photo or units[0].series:
             return results
-        tied = tied_to_places(replace(plan, net=request.net), units)
+        tied = tied_to_places(plan, units)
         rows = [row for row, x in enumerate(results) if tied[row] and x.status != "failed"]
         if not rows:
             return results

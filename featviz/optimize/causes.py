@@ -91,7 +91,7 @@ def _are_finite(values: Any) -> bool:
 
 
 class _Calls(TorchFunctionMode):
-    """Notes the functions that a pass calls, and the last that made NaN or infinity of numbers."""
+    """Notes the functions that a pass calls, and the one that first made NaN or infinity."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -101,9 +101,12 @@ class _Calls(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        is_watched = torch.is_grad_enabled() and _are_finite((args, kwargs))
+        given = [x for _, x in tensors_in((args, kwargs)) if x.grad_fn is not None]
+        was_finite = _are_finite(given)
         result = func(*args, **(kwargs or {}))
         self.names.append(name_of(func))
-        if is_watched and not _are_finite(result):
-            self.broken = self.names[-1]
+        if given and isinstance(result, Tensor) and result.is_floating_point():
+            is_finite = _are_finite(result)
+            if was_finite != is_finite:  # a softmax mends the infinities of a mask
+                self.broken = "" if is_finite else self.broken or self.names[-1]
         return result

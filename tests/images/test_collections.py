@@ -187,3 +187,11 @@ def test_the_photos_that_were_ranked_are_the_ones_that_are_shown(root):
     restless = datasets.ImageFolder(root, lambda _: torch.full((3, 8, 8), own.random()))
     with pytest.raises(fv.FeatvizError, match="random transforms"):
         fv.exemplars(meter(), fv.channel("mean"), restless)[0].load([0])
+
+
+def test_a_tables_numbers_are_those_of_the_file_of_labels(root):
+    (root / "a.csv").write_text("b.png,2\nc.png,1")
+    net = meter(labels=["cat", "bär"])
+    net.label_numbers = [1, 2]
+    (found,) = fv.exemplars(net, fv.channel("mean"), root / "a.csv")
+    assert [photo.label for photo in found.strongest] == ["cat", "bär"]

@@ -75,12 +75,19 @@ def passing(*settings):
     return conv
 
 
+def padded(x):
+    whole = x.new_zeros(len(x), 1, 32, 40)
+    whole[..., :28, :28].copy_(x)
+    return whole
+
+
 MAPS = {
     "unpadded": lambda x: passing(5)(passing(5)(x)),
     "dilated": lambda x: passing(3, 1, 0, 4)(x),
     "strided": lambda x: passing(5, 2)(x),
     "padded too much": lambda x: passing(3, 1, 9)(x),
     "pooled": lambda x: F.max_pool2d(passing(7)(x), 2),
+    "copied into a corner": padded,
     "cut and mirrored": lambda x: x[..., 3:, :-4].flip(3).mT,
 }
 

@@ -166,6 +166,23 @@ def test_its_reading_equals_a_plain_hooks(case):
     assert torch.allclose(scores(case.net, case.objective), wanted, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:the dictionary's error")
+@pytest.mark.parametrize("mps", [False, True], ids=["cuda", "mps"])
+def test_a_gpu_reads_draws_and_removes_it_alike(case, mps):
+    def figures(device):
+        net = wrap(case.net.module, case.net.shape, device=device, forward=case.net._forward)
+        net.normalize = case.net.normalize
+        edited = fv.remove(net, case.objective) if case.removed else net
+        (drawn,) = fv.render(net, case.objective, steps=2)
+        return [drawn.activation, *(scores(x, case.objective).mean().item() for x in (net, edited))]
+
+    wanted = figures("cpu")
+    with pretending(mps=mps) as gpu:
+        assert figures("cuda") == pytest.approx(wanted, rel=1e-2, abs=1e-4)
+    assert gpu.steps
+    assert [wait for step in gpu.steps for wait in step.waits] == []
+
+
 def test_once_removed_it_reads_zero_and_the_rest_stays(case):
     if case.removed is None:
         with pytest.raises(fv.FeatvizError, match="can't be removed"):

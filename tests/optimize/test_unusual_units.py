@@ -216,3 +216,15 @@ def test_an_exported_module_is_drawn_and_says_how_to_reach_its_layers():
     result = draw(wrap(torch.export.unflatten(program)), "conv2", 1)
     wanted = output_of(model, "conv2", result.input[None])[0, 1].mean().item()
     assert result.activation == pytest.approx(wanted, abs=1e-5)
+
+
+def test_a_buffer_that_a_pass_makes_goes_together_with_its_flag():
+    def run(model, x):
+        if not model.is_ready:
+            model.register_buffer("offset", torch.ones_like(x[0]))
+            model.is_ready = True
+        return model.conv(x + model.offset)
+
+    model = Made(run, conv=colours(), is_ready=False)
+    assert draw(wrap(model), "conv").status == "ok"
+    assert (model.is_ready, list(model.buffers())) == (False, [])

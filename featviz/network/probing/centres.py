@@ -66,6 +66,7 @@ class CentreTracer(TorchFunctionMode):
         name, kwargs = name_of(func), kwargs or {}
         given = [x for _, x in tensors_in((args, kwargs))]
         given = given[:1] if name.endswith("_as") or name == "to" else given
+        given = given[1:] if name == "copy" else given
         known = [self._shadows[x] for x in given if x in self._shadows]
         result = func(*args, **kwargs)
         outputs = [x for _, x in tensors_in(args[0] if name == "setitem" else result)]
@@ -80,7 +81,17 @@ class CentreTracer(TorchFunctionMode):
             if shadows and all(_fits(x, output) for x in shadows.axes):
                 axes = [x.expand(output.shape) for x in shadows.axes]
                 self._shadows[output] = _Shadows(axes, shadows.age)
+        if name == "copy" and (whole := result._base) is not None and whole.is_contiguous():
+            self._copy_into(whole, result)
         return result
+
+    def _copy_into(self, whole: Tensor, part: Tensor) -> None:
+        """As a detector pads a picture, by copying it into a corner of a new tensor."""
+        axes = [x.clone(memory_format=torch.contiguous_format) for x in self.shadows_of(whole)]
+        start = part.storage_offset() - whole.storage_offset()
+        for shadow, own in zip(axes, self.shadows_of(part), strict=True):
+            shadow.as_strided(part.shape, part.stride(), start).copy_(own)
+        self._shadows[whole] = _Shadows(axes, next(self._clock))
 
     def _follow(
         self,
