@@ -21,6 +21,7 @@ MAX_WORDS = 100_000
 MAX_PHOTO_PIXELS = 120_000_000
 MAX_PHOTOS_TO_DRAW_FROM = 1000
 MAX_CLASSES = 100_000
+MAX_LABEL_LENGTH = 1000
 MAX_DEPTH = 32  # of lists and mappings within each other
 MAX_YAML_VALUES = 100_000  # with each alias written out
 MAX_YAML_BYTES = 1 << 20

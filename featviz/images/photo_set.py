@@ -187,7 +187,7 @@ class PhotoSet:
         return digest(items, self.classes, self.labels)
 
     def __getitem__(self, index: int) -> Item:
-        return self._read(index, repeatably=True)
+        return self._read(index, in_thread=False)
 
     def batches(self, start: int, size: int, workers: int) -> Iterator[Sequence[Item]]:
         """The items from `start` on. With `workers`, threads decode them a little ahead."""
@@ -216,12 +216,13 @@ class PhotoSet:
 
     def _ahead(self, indices: range, workers: int, lead: int) -> Iterator[tuple[int, Item]]:
         with ThreadPoolExecutor(workers) as pool:
-            futures = ((x, pool.submit(self._read, x, repeatably=False)) for x in indices)
+            futures = ((x, pool.submit(self._read, x, in_thread=True)) for x in indices)
             waiting = deque(itertools.islice(futures, lead))
             while waiting:
                 waiting.extend(itertools.islice(futures, 1))
                 index, future = waiting.popleft()
-                yield index, future.result()
+                is_large = isinstance(future.exception(), photos.Deferred)
+                yield index, self[index] if is_large else future.result()
 
     def _pick(self, indices: Sequence[int]) -> Iterator[tuple[int, Item]]:
         if self.count is not None:
@@ -241,10 +242,10 @@ class PhotoSet:
             if isinstance(picture := self._picture(image), Tensor):
                 yield from ((index, picture) for index in wanted.pop(_print_of(picture), ()))
 
-    def _read(self, index: int, *, repeatably: bool) -> Item:
+    def _read(self, index: int, *, in_thread: bool) -> Item:
         if self.files is None:
-            return self._of_item(index, *self._items.get(index, repeatably=repeatably))
-        return self.files[index].fault or self._picture(self.files[index].path)
+            return self._of_item(index, *self._items.get(index, repeatably=not in_thread))
+        return self.files[index].fault or self._picture(self.files[index].path, in_thread)
 
     def _of_item(self, index: int, image: Any, label: int | str | None) -> Item:
         if isinstance(label, str):
@@ -257,9 +258,9 @@ class PhotoSet:
             self._numbers[index] = label
         return self._picture(image)
 
-    def _picture(self, image: Any) -> Item:
+    def _picture(self, image: Any, in_thread: bool = False) -> Item:
         try:
-            with self._content(image, only_deep=False) as content:
+            with self._content(image, defer_large=in_thread) as content:
                 assert content is not None
                 if isinstance(content, Array) and _is_picture(image):
                     return self._of_floats(content)
@@ -269,9 +270,9 @@ class PhotoSet:
                 return str(reason)
             raise FeatvizError(f"the dataset has an item that is {reason}.") from None
 
-    def _content(self, image: Any, *, only_deep: bool) -> Any:
+    def _content(self, image: Any, **options: bool) -> Any:
         if isinstance(image, str | os.PathLike):
-            return photos.opened(Path(image), self.shape[0], only_deep=only_deep)
+            return photos.opened(Path(image), self.shape[0], **options)
         if isinstance(image, Image.Image):
             return contextlib.nullcontext(photos.content_of(image, self.shape[0]))
         if isinstance(image, Tensor):

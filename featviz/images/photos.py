@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,8 +31,7 @@ _OTHER_FORMATS |= dict.fromkeys(
 )
 # By EXIF's orientation. Pillow's exif_transpose also writes the tags again, and fails on a bad one.
 _TURNS = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
-_LARGE = 100_000_000  # numbers. Larger images are decoded one at a time, to bound the memory
-_one_large_image = threading.RLock()
+_LARGE = 100_000_000  # numbers
 MOST_LISTED = 10
 
 Content = Image.Image | Array
@@ -45,6 +43,10 @@ class Photo:
     picture: Tensor
 
 
+class Deferred(Exception):
+    """An image is too large to decode beside others, and each thread would keep its memory."""
+
+
 def looks_like_photo(path: str) -> bool:
     """Judged by the name alone, for counting photos without opening them."""
     suffix = os.path.splitext(path)[1].lower()
@@ -52,7 +54,9 @@ def looks_like_photo(path: str) -> bool:
 
 
 @contextlib.contextmanager
-def opened(path: Path, channels: int, *, only_deep: bool = False) -> Iterator[Content | None]:
+def opened(
+    path: Path, channels: int, *, only_deep: bool = False, defer_large: bool = False
+) -> Iterator[Content | None]:
     """A file's upright image. With `only_deep`, an ordinary photo isn't decoded, and is None."""
     if not os.path.isfile(path):
         raise UnreadablePhoto("not a plain file" if os.path.lexists(path) else "not there")
@@ -60,8 +64,8 @@ def opened(path: Path, channels: int, *, only_deep: bool = False) -> Iterator[Co
     with contextlib.ExitStack() as stack:
 
         def reserve(numbers: int) -> None:
-            if numbers > _LARGE:
-                stack.enter_context(_one_large_image)
+            if defer_large and numbers > _LARGE:
+                raise Deferred
 
         try:
             read = reader_of(path)
@@ -82,7 +86,7 @@ def opened(path: Path, channels: int, *, only_deep: bool = False) -> Iterator[Co
             reason = _OTHER_FORMATS.get(path.suffix.lower(), "not an image")
             raise UnreadablePhoto(reason if path.stat().st_size else "empty") from None
         except Exception as error:  # each library has its own for a file that it can't decode
-            if isinstance(error, UnreadablePhoto) or out_of_memory(error):
+            if isinstance(error, UnreadablePhoto | Deferred) or out_of_memory(error):
                 raise
             detail = brief(error).replace(str(path), path.name)
             raise UnreadablePhoto(f"damaged ({detail})") from None

@@ -27,10 +27,10 @@ ORDERS = {
 }
 _NUMBER_HEADING = re.compile(r"((class|label|category|target)[ _]?)?(index|idx|id|number|no)", re.I)
 _NAME_HEADING = re.compile(r"((class|label|category|display)[ _]?)?names?|labels?|class(es)?", re.I)
-_NUMBER_FIRST = re.compile(r"(?s)(\d+(?:\.0)?)\s*[\s,;:]\s*(.+)")
-_NUMBER_LAST = re.compile(r"(?s)(.+?)\s*[\s,;:]\s*(\d+(?:\.0)?)")
+_NUMBER_FIRST = re.compile(r"(?s)(\d+(?:\.0)?)(?:\s*[,;:]\s*|\s+)(.+)")
+_NUMBER_LAST = re.compile(r"(?s)(.*[^\s,;:])(?:\s*[,;:]\s*|\s+)(\d+(?:\.0)?)")
 _TABLE_NUMBER_FIRST = re.compile(r"(?s)(\d+) *[,;\t]\s*(\D.*)")
-_TABLE_NUMBER_LAST = re.compile(r"(?s)(.*\D) *[,;\t]\s*(\d+)")
+_TABLE_NUMBER_LAST = re.compile(r"(?s)(.*[^\d\s]) *[,;\t]\s*(\d+)")
 _BLANK = re.compile(r"\s*(```\w*)?")  # or the fence around text that was pasted from Markdown
 # A line, or several where a quoted cell has line breaks in it.
 _RECORD = re.compile(r'(?:(?<![^\n,;\t])"(?:[^"]|""){0,1000}"(?![^\n,;\t])|[^\n])+')
@@ -139,6 +139,8 @@ def _from_lines(lines: list[str]) -> Numbered:
         )
         if table := _from_table(_without_surroundings(rows)):
             return table
+    if max(map(len, lines), default=0) > limits.MAX_LABEL_LENGTH:
+        raise ValueError(f"a line is past the limit of {limits.MAX_LABEL_LENGTH:,} letters")
     for pattern, place in ((_NUMBER_FIRST, 1), (_NUMBER_LAST, 2)):
         has_heading = (
             bool(lines) and _NUMBER_HEADING.match(lines[0]) and not pattern.match(lines[0])

@@ -1,7 +1,7 @@
 """Photos as people save them."""
 
 import struct
-import time
+import threading
 import zlib
 
 import cv2
@@ -276,17 +276,14 @@ def test_a_model_of_five_bands_runs_every_task_that_takes_photos(cli, tmp_path):
     assert {Image.open(x).size for x in tmp_path.rglob("_photos/*")} == {(8, 6)}
 
 
-def test_large_images_are_decoded_one_at_a_time(small, photos, monkeypatch):
-    inside, seen = [], []
+def test_large_images_are_decoded_by_one_thread(small, photos, monkeypatch):
+    threads = set()
 
-    def slowly(*arguments):
-        inside.append(None)
-        time.sleep(0.02)
-        seen.append(len(inside))
-        inside.pop()
+    def watched(*arguments):
+        threads.add(threading.current_thread())
         return prepare(*arguments)
 
-    monkeypatch.setattr("featviz.images.photos.prepare", slowly)
+    monkeypatch.setattr("featviz.images.photos.prepare", watched)
     monkeypatch.setattr("featviz.images.photos._LARGE", 1000)
-    fv.exemplars(small, fv.channel("conv2"), photos, workers=4)
-    assert set(seen) == {1}
+    assert fv.exemplars(small, fv.channel("conv2"), photos, workers=4)[0].count == 8
+    assert threads == {threading.current_thread()}

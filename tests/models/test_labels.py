@@ -114,6 +114,7 @@ def test_a_label_stays_as_it_was_typed(tmp_path, text, encoding, names):
         ("a.json", b'{"0": "cat", "1": "dog", "note": "x"}', "'note' is no class number"),
         ("a.json", b"[" * 100_000, "nested past the limit"),
         ("a.txt", b"cat\n" * (3 << 20), "limit of 8 MB"),
+        ("a.txt", b"a" + b" " * 100_000 + b"b", "limit of 1,000 letters"),
         ("a.txt", b"cat\n" * 300_000, "limit of 100,000 classes"),
         ("a.yaml", b"- cat\n" * (1 << 20), "limit of 1 MB"),
         ("a.yaml", b"[" * 100_000, "nested past the limit"),
