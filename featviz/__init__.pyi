@@ -2,8 +2,10 @@
 from .analyses.atlas import atlas as atlas
 from .analyses.circuits import circuit as circuit
 from .analyses.comparison import compare as compare
+from .analyses.concepts.finding import concepts as concepts
 from .analyses.gradients import gradient as gradient
 from .analyses.gradients import jacobian as jacobian
+from .analyses.region import region as region
 from .analyses.words import describe as describe
 from .errors import FeatvizError as FeatvizError
 from .errors import FeatvizWarning as FeatvizWarning

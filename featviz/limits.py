@@ -21,6 +21,7 @@ MAX_WORDS = 100_000
 MAX_PHOTO_PIXELS = 120_000_000
 MAX_PHOTOS_TO_DRAW_FROM = 1000
 MAX_CLASSES = 100_000
+MAX_SAMPLED_CHANNELS = 8192  # of a layer that is mapped or split into concepts
 MAX_LABEL_LENGTH = 1000
 MAX_DEPTH = 32  # of lists and mappings within each other
 MAX_YAML_VALUES = 100_000  # with each alias written out
@@ -37,6 +38,7 @@ SeriesLength = Annotated[Whole, Field(ge=1, le=64)]
 Shards = Annotated[Whole, Field(ge=1, le=MAX_UNITS)]
 Top = Annotated[Whole, Field(ge=1, le=100)]
 Workers = Annotated[Count, Field(le=256)]
+ConceptCount = Annotated[Whole, Field(ge=1, le=32)]
 Grid = Annotated[Whole, Field(ge=2, le=32)]
 Samples = Annotated[Count, Field(le=10_000)]
 
@@ -81,6 +83,13 @@ def nesting(name: str, value: object, depth: int = 0) -> None:
     items = value.values() if isinstance(value, Mapping) else value
     for item in items if isinstance(value, Mapping | list | tuple) else ():  # type: ignore[attr-defined]
         nesting(name, item, depth + 1)
+
+
+def too_wide(layer: str, channels: int) -> FeatvizError:
+    return FeatvizError(
+        f"'{layer}' has {channels:,} channels, past the limit of {MAX_SAMPLED_CHANNELS:,}.",
+        "Choose a narrower layer, such as the one before it is flattened.",
+    )
 
 
 def too_deep(name: str) -> FeatvizError:

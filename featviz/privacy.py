@@ -15,7 +15,9 @@ _NAMES = ("layer", "channel", "only", "text", "name", "label")  # never paths, w
 _SHORTEST_SECRET = 4  # a shorter one is replaced only where it is a word of its own
 _VARIABLE = re.compile(r"\$\{oc\.env:\w+\}")
 _LOCATION = re.compile(r"(hf:|timm:local-dir:|)(.*?)(:[^/\\]*|)", re.DOTALL)
-_FILE_IN_A_SUM = re.compile(r"""((?:direction|feature|custom)\([^,()]*,[\s'"]*)([^,()'"]*)""")
+_FILE_IN_A_SUM = re.compile(
+    r"""((?:(?:direction|feature|custom)\([^,()]*|concept\([^()]*),[\s'"]*)([^,()'"]*)"""
+)
 _PATH_IN_A_MESSAGE = re.compile(r"""(?<![\w}])(~|\.\.|[A-Za-z]:)?[/\\][^\s'"][^'"\n,()]*""")
 
 _stand_ins: ContextVar[Mapping[str, str] | None] = ContextVar("stand_ins", default=None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,7 +32,6 @@ from featviz.schema import checked
 
 MOST_SAMPLES, ICON_SIZE = 4096, 96
 _MOST_FROM_A_PHOTO = 32
-_MOST_CHANNELS = 8192
 _FEWEST_IN_A_CELL = 2
 _COMPONENTS, _LISTED, _POWER = 50, 8, 2.0
 _RIDGE = 0.1  # of the mean second moment, so that whitening can't blow up what never varies
@@ -83,17 +81,10 @@ def atlas(
 
 
 def mappable(net: Network, name: str) -> Layer:
-    """The layer, if an atlas of it can be made here."""
-    if importlib.util.find_spec("sklearn") is None:
-        raise FeatvizError(
-            "an atlas needs scikit-learn.", "In featviz's folder, run: pip install '.[atlas]'"
-        )
+    """The layer, if an atlas of it can be made."""
     layer = net.catalog.layer(name)
-    if (layer.channels or 0) > _MOST_CHANNELS:
-        raise FeatvizError(
-            f"'{name}' has {layer.channels:,} channels, past the limit of {_MOST_CHANNELS:,}.",
-            "Choose a narrower layer, such as the one before it is flattened.",
-        )
+    if (layer.channels or 0) > limits.MAX_SAMPLED_CHANNELS:
+        raise limits.too_wide(name, layer.channels or 0)
     return layer
 
 

@@ -10,9 +10,10 @@ import torch
 
 from featviz import facts, questions
 from featviz.cli.launchers import COMMAND
+from featviz.cli.objective import Named
 from featviz.cli.settings import Input, Settings
 from featviz.errors import FeatvizError, log
-from featviz.models import load, user_code
+from featviz.models import load
 from featviz.models.origin import PRESETS
 from featviz.network import Network
 from featviz.objectives import expressions
@@ -47,7 +48,7 @@ def network_of(settings: Settings) -> Network:
     net = _loaded[key]
     if settings.remove is None:
         return net
-    listed = expressions.parse_list(settings.remove, lambda spec: user_code.find(spec)[0])
+    listed = expressions.parse_list(settings.remove, Named(settings.out))
     with net.borrow():
         terms = [x for objective in listed for unit in objective.units(net) for x in unit.terms]
     edited = remove_terms(net, terms)

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
 from featviz import objectives
+from featviz.analyses.concepts.targets import default_source
+from featviz.analyses.region import region
 from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError
 from featviz.models import user_code
+from featviz.network import Network
 from featviz.objectives import Objective, expressions
 from featviz.schema import choice
+from featviz.store.mixtures import StoredMixture
 
 KINDS = ("channel", "neuron", "layer", "direction")
 
@@ -16,25 +24,57 @@ def is_expression(objective: str | None) -> bool:
     return "(" in (objective or "")
 
 
-def _parse(text: str, power: float) -> Objective:
-    return expressions.parse(text, power, lambda spec: user_code.find(spec)[0])
+@dataclass(frozen=True)
+class Named:
+    """The user's functions, and the concepts in a gallery."""
+
+    out: str
+
+    def function(self, spec: str) -> Any:
+        return user_code.find(spec)[0]
+
+    def concepts(self, name: str, numbers: str, gallery: str | None = None) -> Objective:
+        return StoredMixture.find(Path(gallery or self.out).expanduser(), name).objective(numbers)
 
 
-def objective_of(settings: Settings, layer: str | list[str] | None) -> Objective:
-    objective = _base(settings, layer)
+def _parse(text: str, settings: Settings) -> Objective:
+    return expressions.parse(text, settings.power, Named(settings.out))
+
+
+def objective_of(settings: Settings, net: Network, layer: str | list[str] | None) -> Objective:
+    objective = _base(settings, layer) if settings.box is None else _region(settings, net)
     if settings.towards is not None:
         objective = objectives.interpolate(
-            objective, _parse(settings.towards, settings.power), settings.frames
+            objective, _parse(settings.towards, settings), settings.frames
         )
     if settings.variants > 1:
         objective = objectives.diverse(objective, settings.variants, weight=settings.diversity)
     return objective
 
 
+def _region(settings: Settings, net: Network) -> Objective:
+    _refuse_all_but(settings, "a region", "layer", "box", "photo")
+    photo = settings.photo or settings.images
+    if photo is None or not Path(photo).expanduser().is_file():
+        raise FeatvizError(
+            "box= is a part of one photo.", "Name it with photo=FILE. images= are then searched."
+        )
+    if settings.layers[1:]:
+        raise FeatvizError("a region is compared in one layer.", "Name just one.")
+    layer = settings.layers[0] if settings.layers else default_source(net, None).name
+    found = region(net, photo, settings.box, layer)
+    channels = ", ".join(str(channel) for channel, _ in found.channels)
+    net.say(f"the channels of {found.layer} that respond to the box most: {channels}")
+    if settings.photo is None:
+        net.say("to search other photos for it, give this one as photo= and those as images=")
+    return found
+
+
 def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
     if settings.objective and is_expression(settings.objective):
-        _refuse_all_but(settings, "a sum, which names its own units", "objective")
-        return _parse(settings.objective, settings.power)
+        laid_out = ["layer"] * bool(settings.layout)  # which then only says whose layout that is
+        _refuse_all_but(settings, "a sum, which names its own units", "objective", *laid_out)
+        return _parse(settings.objective, settings)
     if settings.text is not None:
         _refuse_all_but(settings, "a prompt", "text")
         return objectives.text(settings.text)

@@ -32,6 +32,19 @@ def commands_for(settings: Settings, net: Network | None, *, is_own: bool, alone
     )
 
 
+def concept_commands(settings: Settings, net: Network | None) -> Commands:
+    """The commands of a run that `task=concepts` fills. A concept's title is its objective."""
+    plain = settings.model_copy(update=dict.fromkeys(("layer", "channel", *UNIT_KEYS)))
+    layer = _selection(settings).get("layer")
+
+    def command(target: Target) -> str:
+        own = plain.model_copy(update={"objective": target.title.replace(" ", "")})
+        pinned = [f"layer={publishable('layer', layer)}"] if own.layout else []
+        return shell.command([*_words(own, net), *pinned])
+
+    return Commands(command, _model_command(settings, net))
+
+
 def _command_maker(settings: Settings, net: Network | None, alone: bool) -> Callable[[Target], str]:
     """A function that gives the command that makes one unit again, in the same folder."""
     words, as_typed = _words(settings, net), _selection(settings)

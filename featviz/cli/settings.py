@@ -17,14 +17,25 @@ from featviz.schema import ONE_OR_MORE, OR_AUTO, Flag, Real, Schema, Text, check
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 # The tasks, by the groups of keys that they read.
-_DRAWING = ("render", "circuits", "compare", "atlas")
+_DRAWING = ("render", "circuits", "compare", "atlas", "concepts")
 _SCANNING = ("exemplars", "circuits")
 _RUNNING = tuple(dict.fromkeys((*_DRAWING, "gradients", *_SCANNING)))
 _STORING, _WITH_MODEL = (*_RUNNING, "describe"), (*_RUNNING, "layers")
 TASKS = (*_STORING, "layers", "gallery")
 
 # The keys that make the units something else than plain channels.
-UNIT_KEYS = ("objective", "at", "directions", "token", "pool", "head", "text", "sae", "k")
+UNIT_KEYS: tuple[str, ...] = (
+    "objective",
+    "at",
+    "directions",
+    "token",
+    "pool",
+    "head",
+    "text",
+    "sae",
+    "k",
+)
+UNIT_KEYS += ("box", "photo")
 
 
 @dataclass(frozen=True)
@@ -38,7 +49,7 @@ class ReadBy:
 _TEXT = "text"  # marks a key whose value reaches featviz as it was typed
 _MODEL, _STORE = ReadBy(_WITH_MODEL), ReadBy(_STORING)
 _DRAW, _WHAT = ReadBy(_DRAWING), ReadBy(("render",))
-_UNITS = ReadBy(("render", *_SCANNING))
+_UNITS = ReadBy(("render", *_SCANNING, "concepts"))
 
 
 def _key(default: Any, description: str) -> Any:
@@ -140,6 +151,12 @@ class Settings(Schema):
     k: Annotated[limits.Count | None, ReadBy(_UNITS.tasks, "sae")] = _key(
         None, "How many features its TopK keeps, where the file doesn't say"
     )
+    box: Annotated[Any, _UNITS] = _key(
+        None, "A part of one photo to search by: `[top,left,bottom,right]`, from 0 to 1"
+    )
+    photo: Annotated[Text | None, ReadBy(_UNITS.tasks, "box"), _TEXT] = _key(
+        None, "The photo of that `box`, where `images` are the photos to search"
+    )
     variants: Annotated[limits.SeriesLength, _WHAT] = _key(1, "Different pictures of each unit")
     diversity: Annotated[Real, ReadBy(("render",), "variants")] = _key(
         1.0, "How hard the variants are pushed apart"
@@ -181,10 +198,13 @@ class Settings(Schema):
     top: Annotated[limits.Top, ReadBy((*_SCANNING, "compare"))] = _key(
         8, "Photos kept at each end, photos behind a circuit, or changed units to draw"
     )
-    source: Annotated[Text | None, ReadBy(("circuits",)), _TEXT] = _key(
-        None, "The earlier layer of a circuit. By default, the stage or block before"
+    source: Annotated[Text | None, ReadBy(("circuits", "concepts")), _TEXT] = _key(
+        None, "The earlier layer that a circuit comes from, or that is split into concepts"
     )
-    workers: Annotated[limits.Workers, OR_AUTO, ReadBy((*_SCANNING, "atlas"))] = _key(
+    count: Annotated[limits.ConceptCount, ReadBy(("concepts",))] = _key(
+        8, "Concepts for each class, unit or layer"
+    )
+    workers: Annotated[limits.Workers, OR_AUTO, ReadBy((*_SCANNING, "atlas", "concepts"))] = _key(
         "auto", "Threads that decode photos"
     )
     words: Annotated[Text | None, ReadBy(("describe",)), _TEXT] = _key(

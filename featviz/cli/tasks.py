@@ -12,18 +12,20 @@ from featviz import limits, methods
 from featviz.analyses.atlas import icon_size, mappable
 from featviz.analyses.circuits import GRAPH_LEVELS, GRAPH_WIDTH, Measuring
 from featviz.analyses.comparison import shared_scan
+from featviz.analyses.concepts.targets import TargetPhotos
 from featviz.analyses.exemplars import ExemplarScan
 from featviz.analyses.gradients import top_unit
 from featviz.analyses.photo_gradients import PhotoGradients
 from featviz.analyses.words import DESCRIBER, Describer, read_words
+from featviz.cli import concepts
 from featviz.cli.networks import network_of, other_settings
 from featviz.cli.objective import is_expression, objective_of
-from featviz.cli.reproduce import commands_for
+from featviz.cli.reproduce import commands_for, concept_commands
 from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError, closest, log, plural
 from featviz.gallery.layers import unit_url
 from featviz.network import Network
-from featviz.objectives import Objective, channel
+from featviz.objectives import Objective, Unit, channel
 from featviz.objectives.channels import has_label
 from featviz.objectives.objective import Selection
 from featviz.optimize.request import Request
@@ -36,6 +38,7 @@ from featviz.store.evidence import best_units, runs_by_model
 from featviz.tasks.atlas import AtlasTask
 from featviz.tasks.circuits import CircuitsTask
 from featviz.tasks.compare import CompareTask
+from featviz.tasks.concepts import ConceptsTask
 from featviz.tasks.describe import DescribeTask
 from featviz.tasks.exemplars import ExemplarsTask
 from featviz.tasks.gradients import GradientsTask
@@ -77,11 +80,12 @@ class Job:
         """`channels` stand in where the keys would name channels, and name none."""
         keys = self.settings
         names_own = is_expression(keys.objective) or keys.text is not None
+        names_own |= keys.box is not None
         layer = None if names_own else _layer(keys, net)
         has_channels = not names_own and keys.objective != "layer" and keys.head is None
         if keys.channel is None and has_channels:
             keys = keys.model_copy(update={"channel": channels})
-        return objective_of(keys, layer)
+        return objective_of(keys, net, layer)
 
     def search(self, net: Network, objective: Objective) -> ExemplarScan:
         keys = self.settings
@@ -93,6 +97,8 @@ class Job:
         keys = (self._keys[net] if net else self.settings).for_task(task.kind.task)
         alone = isinstance(task, CircuitsTask) and not task.measuring.has_graph
         keys = keys if is_own else keys.model_copy(update={"source": None})
+        if self.settings.task == "concepts" and not is_own:
+            return concept_commands(keys, net)
         return commands_for(keys, net, is_own=is_own, alone=alone)
 
 
@@ -185,6 +191,22 @@ def _atlas(job: Job) -> list[Task[Any]]:
     return [AtlasTask(layers, scan, job.request(net, icon_size(net, layers)), keys.grid)]
 
 
+def _concepts(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    if keys.box is not None:
+        region = job.objective(net)
+        drawing = RenderTask(job.request(net), Selection(region, net))
+        return [drawing, ExemplarsTask(job.search(net, region))]
+    scan = PhotoScan.of(net, _images(keys), None, keys.batch_size, keys.workers)
+    targets, given = concepts.targets_in(keys, scan, lambda: job.objective(net))
+
+    def evidence(units: list[Unit]) -> ExemplarsTask:
+        return ExemplarsTask(job.search(net, Objective(lambda _: iter(units))))
+
+    chosen = TargetPhotos(scan, targets, keys.count)
+    return [ConceptsTask(chosen, job.request(net), evidence, keys.source, given)]
+
+
 _BUILDERS: dict[str, Callable[[Job], list[Task[Any]]]] = {
     "render": _render,
     "gradients": _gradients,
@@ -193,6 +215,7 @@ _BUILDERS: dict[str, Callable[[Job], list[Task[Any]]]] = {
     "describe": _describe,
     "compare": _compare,
     "atlas": _atlas,
+    "concepts": _concepts,
 }
 
 
@@ -210,13 +233,15 @@ def run(settings: Settings) -> None:
             settings.name,
             lambda task: job.commands(task, is_own=task in own),
         )
-        if settings.task in ("gradients", "exemplars", "atlas"):
+        if settings.task in ("gradients", "exemplars", "atlas", "concepts"):
             _images(settings)
         own += _BUILDERS[settings.task](job)
         summaries = [run_task(task, destination) for task in own]
     if not settings.dry_run:
         if isinstance(own[0], CircuitsTask) and len(units := list(own[0].units)) == 1:
             log.info(f"circuit: {unit_url(summaries[0].folder, units[0].layer, units[0].key)}")
+        if isinstance(own[0], ConceptsTask):
+            concepts.report(own[0])
         log.info(f"gallery: {(summaries[-1].folder / 'index.html').absolute()}")
     if failed := sum(summary.failed for summary in summaries):
         raise FeatvizError(

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import fnmatch
-import io
 import json
 import re
 from collections import Counter
@@ -14,6 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from featviz.csv_files import encode_table
 from featviz.errors import FeatvizError, closest
 from featviz.gallery.search import search_script
 from featviz.gallery.sheets import contact_sheet
@@ -25,7 +24,6 @@ SAMPLES = 24
 _COLUMNS = ("layer", "channel", "key", "title", "label", "status", "activation", "baseline")
 _SCORES = ("robustness", "selectivity", "fragile", "reason", "image", "fires")
 _UNSHOWN = {"layer", "layout", "image", "input_shape", "input_dtype", "scan", "basis", "describer"}
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass(frozen=True)
@@ -131,19 +129,7 @@ def _script(run: Run, layer: str, records: list[Record]) -> bytes:
 
 
 def _table(run: Run, records: list[Record]) -> bytes:
-    def cell(value: object) -> object:
-        formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-        return f"'{value}" if formula else value  # so that a spreadsheet doesn't run it
-
-    text = io.StringIO()
-    writer = csv.writer(text)
-    names, origin = (
-        _COLUMNS + _SCORES + run.record_type.columns,
-        (run.info.model_title, run.info.title, run.path.name),
-    )
-    writer.writerow((*names, "flag", "model", "run", "folder"))
-    writer.writerows(
-        map(cell, (*(record.figure(name) for name in names), record.flag, *origin))
-        for record in records
-    )
-    return text.getvalue().encode(errors="replace")
+    names = _COLUMNS + _SCORES + run.record_type.columns
+    origin = run.info.model_title, run.info.title, run.path.name
+    rows = ((*map(record.figure, names), record.flag, *origin) for record in records)
+    return encode_table([(*names, "flag", "model", "run", "folder"), *rows])

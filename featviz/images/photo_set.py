@@ -108,6 +108,15 @@ class PhotoSet:
     def count(self) -> int | None:
         return self._items.count if self.files is None else len(self.files)
 
+    @property
+    def is_single(self) -> bool:
+        """Whether one photo was given as itself, and not in a folder or a list."""
+        is_file = (
+            isinstance(self.data, str | os.PathLike) and Path(self.data).expanduser().is_file()
+        )
+        is_array = getattr(self.data, "ndim", len(self.shape) + 1) <= len(self.shape)
+        return self.count == 1 and (is_file or is_array or isinstance(self.data, Image.Image))
+
     def name(self, index: int) -> str:
         return self._items.name(index) if self.files is None else self.files[index].name
 

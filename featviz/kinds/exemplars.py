@@ -59,6 +59,7 @@ class Evidence:
     std: float | None
     firing_rate: float | None = None  # the share of photos on which it is above zero somewhere
     similar: list[tuple[int, float]] = field(default_factory=list)  # channels, with correlations
+    channels: list[tuple[int, float]] = field(default_factory=list)  # the main ones of a direction
     chance: float | None = None  # the correlation that some unrelated channel may reach
     classes: list[tuple[str, float]] = field(default_factory=list)  # with the unit's mean on each
     class_sizes: list[int] = field(default_factory=list, repr=False)  # the photos behind those

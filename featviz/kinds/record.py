@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
@@ -95,6 +95,15 @@ class Record(Stored):
     @property
     def shown_photos(self) -> list[Exemplar]:
         return [photo for photos in self.photo_lists for photo in photos]
+
+    def names_other_photos(self, run: Run, present: Collection[str]) -> bool:
+        return any(photo.name not in present for photo in self.shown_photos)
+
+    def keep_photos(self, run: Run, present: Collection[str]) -> dict[str, bytes] | None:
+        """Forget all other photos. Returns its new files, or None to keep those that it has."""
+        for listed in self.photo_lists:
+            listed[:] = [photo for photo in listed if photo.name in present]
+        return None
 
     def search_texts(self) -> dict[str, float]:
         """The texts by which a search finds the unit, each with a weight. A label's is 2."""

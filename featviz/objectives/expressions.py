@@ -7,7 +7,7 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -18,7 +18,14 @@ from featviz.objectives.objective import Objective
 from featviz.objectives.transformers import head
 from featviz.objectives.transformers import text as text_objective
 
-Finder = Callable[[str], Callable[[Tensor], Tensor]]
+
+class Finder(Protocol):
+    """Loads what an objective names outside the model."""
+
+    def function(self, spec: str) -> Callable[[Tensor], Tensor]: ...
+    def concepts(self, name: str, numbers: str, gallery: str | None = None) -> Objective: ...
+
+
 _FACTOR = re.compile(
     r"\s*(?P<join>[-+*]?)\s*(?:(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)|(?P<kind>\w+)\((?P<inside>[^()]*)\))\s*"
 )
@@ -26,12 +33,12 @@ _FORMS = (
     "Join these and numbers with + - *: channel(LAYER,N), neuron(LAYER,N[,Y,X]), layer(LAYER), "
     "direction(LAYER,FILE[,ROW]), custom(LAYER,file.py:function), peak(LAYER,N), token(LAYER,N), "
     "peak_direction(LAYER,FILE[,ROW]), "
-    "head(LAYER,N), text(PROMPT), feature(LAYER,FILE,N[,K])"
+    "head(LAYER,N), text(PROMPT), feature(LAYER,FILE,N[,K]), concept(NAME,N[,GALLERY])"
 )
 
 
 def parse(text: str, power: float, find: Finder) -> Objective:
-    """`power` is that of its directions, and `find` loads a `file.py:function`."""
+    """`power` is that of its directions."""
     products: list[tuple[list[float], list[Objective]]] = []
     position = 0
     while position < len(text):
@@ -84,5 +91,9 @@ def _term(kind: str, inside: str, power: float, find: Finder) -> Objective:
         row, pool = rest[1] if rest[1:] else 0, "mean" if kind == "direction" else "max"
         return objective.direction(layer, rest[0], power=power, rows=row, pool=pool)
     if kind == "custom" and len(rest) == 1 and ":" in rest[0]:
-        return objective.custom(layer, find(rest[0]))
+        return objective.custom(layer, find.function(rest[0]))
+    if kind == "concept" and rest:
+        has_gallery = rest[1:] and not re.fullmatch(r"[\d\s-]+", rest[-1])
+        numbers, gallery = (rest[:-1], rest[-1]) if has_gallery else (rest, None)
+        return find.concepts(layer, ",".join(numbers), gallery)
     raise FeatvizError(f"can't read '{kind}({inside})'.", _FORMS)

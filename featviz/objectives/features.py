@@ -27,7 +27,7 @@ from featviz.objectives.dictionaries import Dictionary
 from featviz.objectives.dictionary_files import read_dictionary
 from featviz.objectives.objective import Objective, chosen_layers
 from featviz.objectives.switches import SilenceFeatures, Switch
-from featviz.objectives.terms import Reader, Site, Term, widened
+from featviz.objectives.terms import Reader, Site, Term, as_rows
 from featviz.objectives.unit import Unit
 from featviz.privacy import publishable
 from featviz.schema import checked, choice
@@ -65,17 +65,17 @@ class Feature(Term):
         sae, indices = terms[0].sae, torch.tensor([term.index for term in terms]).to(device)
         if not isinstance(sae, Dictionary):
             return lambda values: (
-                _before_gate(sae, _rows(values)).mean(1).gather(1, indices[:, None])[:, 0]
+                _before_gate(sae, as_rows(values)).mean(1).gather(1, indices[:, None])[:, 0]
             )
         own = sae.to(device)
         rows, biases = own.encoder[indices], own.bias[indices]
         return lambda values: (
-            ((own.normalized(_rows(values)).mean(1) - own.centre) * rows).sum(1) + biases
+            ((own.normalized(as_rows(values)).mean(1) - own.centre) * rows).sum(1) + biases
         )
 
     @classmethod
     def maps(cls, terms: Sequence[Feature], activations: Tensor) -> Tensor:
-        sae, rows = terms[0].sae, _rows(activations).flatten(0, 1)
+        sae, rows = terms[0].sae, as_rows(activations).flatten(0, 1)
         indices = torch.tensor([term.index for term in terms]).to(rows.device)
         if isinstance(sae, Dictionary):
             codes = sae.to(rows.device).codes(rows, indices)
@@ -153,7 +153,7 @@ def _count_features(net: Network, layer: Layer, sae: Dictionary | Encoder) -> in
     inputs = net.normalize(torch.stack([dead_leaves(net.shape, x) for x in range(_TRIAL_PICTURES)]))
 
     def some_rows(activations: Tensor) -> Tensor:
-        rows = _rows(activations).flatten(0, 1)
+        rows = as_rows(activations).flatten(0, 1)
         return rows[:: len(rows) // _TRIAL_ROWS | 1].clone()
 
     rows = some_rows(net.reader.activations(inputs, [layer])[layer.name])
@@ -230,11 +230,6 @@ class _Encoding:
                 "Pass a function that returns them alone.",
             )
         return found[1]  # ViT-Prisma, saev and overcomplete put what goes into the gate first
-
-
-def _rows(activations: Tensor) -> Tensor:
-    """`(batch, positions, channels)`."""
-    return widened(activations).reshape(*activations.shape[:2], -1).mT
 
 
 def _encoded(encoder: Encoder, rows: Tensor) -> Tensor:

@@ -28,9 +28,9 @@ def remove(net: Network, objective: Objective) -> Network:
     """A new network in which all of the objective's units are switched off. `net` is unchanged.
 
     A channel, a neuron, a class token's channel or a head is set to zero, and a direction or a
-    prompt is projected out. A dictionary's feature is taken out along its decoder row. Of a sum,
-    every term goes. The result has its own copy of the weights. Every function takes it, and its
-    `module` has the edit when you call it yourself.
+    prompt is projected out. A dictionary's feature is taken out along its decoder row, and a
+    neutral response takes a concept's place. Of a sum, every term goes. The result has its own copy
+    of the weights. Every function takes it, and its `module` has the edit when you call it.
 
     Args:
         net: The model, from `load`, `Network` or `remove`.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,9 @@ from torch import Tensor
 
 from featviz.network.layout import Layout, at_position
 from featviz.network.places import Places
+from featviz.objectives.mixture import Mixture
+
+_CLEARINGS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,36 @@ class SilenceFeatures(Switch):
         ways = self._once("ways", output, lambda: self.dictionary.ways_to_lower(self.features))
         own = self.dictionary.to(output.device)
         values.copy_(own.without(values.to(torch.float32, copy=True), features, ways))
+
+
+@dataclass(frozen=True, eq=False)
+class ReplaceConcepts(Switch):
+    """A neutral vector takes the place of concepts, as far as they take up each position."""
+
+    windows: int
+    mixtures: list[tuple[Mixture, Tensor]]  # each with a 1 for the concepts that go
+
+    def __call__(self, output: Tensor) -> None:
+        values = picture_positions(self.layout, self.windows, output)
+        rows = values.to(torch.float32, copy=True).flatten(1, -2)
+        placed = [
+            (mixture.to(output.device), self._once(number, output, chosen.clone))
+            for number, (mixture, chosen) in enumerate(self.mixtures)
+        ]
+        for mixture, chosen in placed:
+            rows = mixture.replaced(rows, chosen)
+        # The neutral vector has a little of every concept. Clearing one may raise another, unless
+        # they are parts of one mixture.
+        is_simple = len(placed) == 1 and not len(placed[0][0].detectors)
+        for mixture, chosen in placed * (1 if is_simple else _CLEARINGS):
+            rows = mixture.cleared(rows, chosen)
+        values.copy_(rows.view_as(values))
+
+
+def picture_positions(layout: Layout, windows: int, output: Tensor) -> Tensor:
+    """A view `(images, *positions, channels)` of an output, without its special tokens."""
+    count = 1 if layout.batch is None or layout.rows else output.shape[layout.batch] // windows
+    return replace(layout, amid=0).arrange(output, count).movedim(1, -1)
 
 
 def scaled_place(at: tuple[int, ...], grid: tuple[int, ...], lengths: Any) -> list[int]:

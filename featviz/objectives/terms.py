@@ -35,6 +35,11 @@ def channel_means(activations: Tensor) -> Tensor:
     return widened(activations).sum(axes) / math.prod(activations.shape[2:])
 
 
+def as_rows(activations: Tensor) -> Tensor:
+    """`(batch, positions, channels)`."""
+    return widened(activations).reshape(*activations.shape[:2], -1).mT
+
+
 def mismatch(activations: Tensor, reference: Tensor) -> Tensor:
     """The squared distance from the reference, as a share of the reference's own square."""
     values, wanted = widened(activations).flatten(1), widened(reference).flatten(1)
@@ -63,6 +68,7 @@ class Site:
 @dataclass(frozen=True)
 class Term(ABC):
     kind: ClassVar[str]
+    is_peak: ClassVar[bool] = False  # its strongest position gives its score, and not the mean
     layer: str
 
     @property
@@ -83,6 +89,8 @@ class Term(ABC):
     @classmethod
     def pooled(cls, maps: Tensor) -> Tensor:
         """The scores, from the `maps`."""
+        if cls.is_peak:
+            return widened(maps).reshape(*maps.shape[:2], -1).amax(2)
         return channel_means(maps)
 
     @classmethod
@@ -135,10 +143,7 @@ class Peak(Channel):
     """A channel at its strongest position."""
 
     kind = "peak"
-
-    @classmethod
-    def pooled(cls, maps: Tensor) -> Tensor:
-        return widened(maps).reshape(*maps.shape[:2], -1).amax(2)
+    is_peak = True
 
     def __str__(self) -> str:
         return f"peak({self.layer}, {self.index})"
@@ -265,10 +270,14 @@ class PeakDirection(Direction):
     """A direction at its strongest position."""
 
     kind = "peak_direction"
+    is_peak = True
 
-    @classmethod
-    def pooled(cls, maps: Tensor) -> Tensor:
-        return Peak.pooled(maps)
+
+def main_channels(term: Term | None, most: int = 8) -> list[tuple[int, float]]:
+    """The channels that weigh most in a term's vector, if it has one."""
+    vector = getattr(term, "vector", torch.zeros(0))
+    best = vector.topk(min(most, len(vector)))
+    return [x for x in zip(best.indices.tolist(), best.values.tolist(), strict=True) if x[1] > 0]
 
 
 def _sharpened(dots: Tensor, lengths: Tensor, power: float) -> Tensor:

@@ -16,7 +16,7 @@ from featviz.network.outputs import tensors_in
 from featviz.network.probing.products import name_of
 from featviz.objectives import Unit
 from featviz.objectives.scorer import Scorer
-from featviz.objectives.terms import Channel, Direction, Peak, PeakDirection, WholeLayer
+from featviz.objectives.terms import Channel, Direction, WholeLayer
 from featviz.optimize.plan import Plan
 
 _NORMS = re.compile(r"(instance|group|layer|rms|batch)_norm|normalize|(log_)?softmax")
@@ -69,7 +69,7 @@ def why_still(plan: Plan, unit: Unit, pictures: Tensor) -> str:
         limit = "floor" if plan.sign < 0 else "ceiling"
         return f"it is already at {at_end[0]}, the {limit} of {gate}(). Draw what goes in: {way}"
     spread = values.std() if isinstance(term, WholeLayer) or maps is None else maps.std()
-    is_mean = maps is not None and not isinstance(term, Peak | PeakDirection)
+    is_mean = maps is not None and not term.is_peak
     if not is_mean or not scores.max() - scores.min() <= _STILL * spread > 0:
         return ""
     norm = next((x for x in calls.names[::-1] if _NORMS.fullmatch(x)), None)

@@ -15,7 +15,7 @@ from featviz.images.photo_set import PhotoSet
 from featviz.kinds.exemplars import Band, Evidence, Exemplar, Histogram
 from featviz.objectives import Unit
 from featviz.objectives.scorer import scores_of
-from featviz.objectives.terms import Channel, Peak, PeakDirection, channel_means
+from featviz.objectives.terms import Channel, channel_means, main_channels
 from featviz.scan import reducers
 from featviz.scan.photo_scan import Batch
 from featviz.scan.reducers import State, States
@@ -109,6 +109,7 @@ class EvidenceTally:
                 std=math.sqrt(squares / count),
                 firing_rate=fired / count,
                 similar=similar[row],
+                channels=main_channels(self.units[row].only),
                 chance=chance,
                 classes=[(photos.class_name(number), mean) for number, mean in classes],
                 class_sizes=[int(sizes[number, row]) for number, _ in classes],
@@ -122,7 +123,7 @@ class EvidenceTally:
         marks: Iterator[Any] = itertools.repeat((None, None))
         if regions and heat.numel():
             marks = zip(regions.boxes(heat), as_text(heat), strict=True)
-        is_peak, photos = isinstance(self.units[0].only, Peak | PeakDirection), []
+        is_peak, photos = self.units[0].terms[0].is_peak, []
         for (value, *place, number, index), (box, rows) in zip(
             entries.flatten(0, 1).tolist(), marks, strict=False
         ):

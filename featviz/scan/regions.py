@@ -52,12 +52,24 @@ class Regions:
             found[..., axis] = centres[flat // math.prod(shape[axis + 1 :]) % shape[axis]]
         return found.clamp(0, 1).round(decimals=6)
 
+    def coarse(self, maps: Tensor) -> Tensor:
+        """Each map's mean in the cells of an even grid over the whole picture."""
+        rows, columns = (x.to(maps.device) for x in self._shares)
+        return rows @ self.places.upright(maps).float() @ columns.T
+
+    def covering(self, box: Box) -> Tensor:
+        """For each position of an upright map, the share of it that lies in the box."""
+        sides = zip(self.places.centres, self._steps, box, box[2:], strict=False)
+        rows, columns = (
+            ((centres + step / 2).clamp(max=end) - (centres - step / 2).clamp(min=start)) / step
+            for centres, step, start, end in sides
+        )
+        return rows.clamp(min=0).outer(columns.clamp(min=0)).float()
+
     def heat_maps(self, maps: Tensor) -> Tensor:
         """Each map on a coarse grid over the whole picture, from 0 at its least to 255."""
-        rows, columns = (x.to(maps.device) for x in self._shares)
-        maps = self.places.upright(maps).float()
         # From the least value, so that what no position covers is as cold as can be.
-        coarse = rows @ (maps - maps.amin((2, 3), keepdim=True)) @ columns.T
+        coarse = self.coarse(maps.float() - maps.amin((2, 3), keepdim=True))
         low, high = coarse.amin((2, 3), keepdim=True), coarse.amax((2, 3), keepdim=True)
         return ((coarse - low) * (255 / (high - low))).nan_to_num_(0, 0, 0).round_().byte().cpu()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ from featviz.result import Result, Results
 from featviz.store.run import Run, runs_in
 
 _NORMALIZATION = "_input.safetensors"
-_GAP = 4
+_GAP, _TILE = 4, 112
 _SHARED_FIELDS = [
     field.name
     for field in dataclasses.fields(Result)
@@ -65,6 +66,16 @@ def side_by_side(stored: Sequence[tuple[Run, Record]]) -> dict[str, bytes]:
     sheet = Image.new("RGB", (len(images) * (wide + _GAP) - _GAP, high), "white")
     for place, image in enumerate(images):
         sheet.paste(image.resize((wide, high)), (place * (wide + _GAP), 0))
+    return {".png": encode(sheet)}
+
+
+def mosaic(stored: Sequence[tuple[Run, Record]]) -> dict[str, bytes]:
+    """One square PNG of these stored pictures, row by row."""
+    columns = math.ceil(math.sqrt(len(stored))) or 1
+    sheet = Image.new("RGB", (columns * (_TILE + _GAP) - _GAP,) * 2, "white")
+    for place, pair in enumerate(stored):
+        row, column = (x * (_TILE + _GAP) for x in divmod(place, columns))
+        sheet.paste(pictures.to_image(read_picture(*pair)).resize((_TILE, _TILE)), (column, row))
     return {".png": encode(sheet)}
 
 

@@ -12,7 +12,7 @@ from featviz.images.encoding import encode, encode_photo
 from featviz.images.photo_set import PhotoSet
 from featviz.images.pictures import to_image, viewable
 from featviz.kinds import Record
-from featviz.kinds.picture import PictureRecord
+from featviz.kinds.exemplars import ExemplarsRecord
 from featviz.store.files import write_all
 from featviz.store.run import Run
 
@@ -56,13 +56,11 @@ def forget_deleted_photos(
         return
     present = {file.name for file in photos.files}
     for record in (x for layer in run.filled_layers() for x in run.records(layer)):
-        has_deleted = any(photo.name not in present for photo in record.shown_photos)
-        if has_deleted and (record.layer, record.key) not in selected:
-            for listed in record.photo_lists:
-                listed[:] = [photo for photo in listed if photo.name in present]
-            has_cover = not isinstance(record, PictureRecord)
-            cover = cover_of(run, record) if has_cover and run.has_thumbnails(record) else {}
-            run.write(record, cover if has_cover else None)
+        if (record.layer, record.key) not in selected and record.names_other_photos(run, present):
+            files = record.keep_photos(run, present)
+            if isinstance(record, ExemplarsRecord):
+                files = cover_of(run, record) if run.has_thumbnails(record) else {}
+            run.write(record, files)
         earlier -= {photo.thumbnail for photo in record.shown_photos}
     for name in earlier:
         (run.thumbnails / name).unlink(missing_ok=True)

@@ -87,11 +87,10 @@ function commandBox(command) {
   return [element("code", {}, parts), parts.length > 1 && note("Put your own path or text in the marked place.")];
 }
 
-// The command that runs a task on one channel of this model, into this gallery.
-function commandFor(layer, key, ...words) {
+// The command with these words, for this model and this gallery.
+function commandFor(...words) {
   const start = [featviz.own, ...featviz.runs].find((run) => run.subject === featviz.own.subject && run.command);
-  const own = [...words, `layer=${layer}`, `channel=${Number(key)}`].map(quoted);
-  return [start?.command || `python -m featviz model=${FILL_IN}/model.py:Name out=${FILL_IN}/gallery`, ...own].join(" ");
+  return [start?.command || `python -m featviz model=${FILL_IN}/model.py:Name out=${FILL_IN}/gallery`, ...words.map(quoted)].join(" ");
 }
 
 // A link to any channel, with its picture, or else its best crop.

@@ -85,6 +85,8 @@ function spreadPanel(twin) {
     histogram(unit.histogram), element("div", { className: "bands" }, bands),
     classes.length > 0 && [element("h3", {}, "The classes it fires on"), note("By its mean on each class, with the number of photos."),
       chips(classes, figure)],
+    unit.channels?.length > 0 && [element("h3", {}, "The channels that respond to it"), note("By their weights in its direction."),
+      strip(unit.channels.map(([channel, weight]) => unitTile(twin.layer, channel, signed(weight))))],
     similar.length > 0 && [element("h3", {}, "Similar units"),
       note("By how their responses to these photos correlate.", unit.chance && ` Those under ${unit.chance.toFixed(2)}, which chance explains, are left out.`,
         unit.duplicate && " The first is a near-duplicate of this one."),

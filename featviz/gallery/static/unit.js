@@ -16,7 +16,10 @@ const commonScores = (unit) => [
 //   panels: sections under the picture, by `order`. `show` is given the unit's record of that kind. With a
 //     `title` and `words`, an empty panel offers the command that fills it.
 //   scores: if its records add to a picture, the rows that they show beside it.
+//     With `find`, a panel shows the record that this gives for the unit's layer and key.
 //   linked: the layers whose pictures its panels show.
+//   prepare: loads what else a unit's view needs.
+//   text: the objective that names a unit on the command line, if it is no channel.
 const panels = () => Object.entries(featviz.kinds)
   .flatMap(([kind, { panels: own }]) => own.map((panel) => ({ ...panel, kind }))).sort((a, b) => a.order - b.order);
 const scoresOf = (unit) => featviz.kinds[unit.kind]?.scores;
@@ -45,6 +48,7 @@ function drawCurve(unit) {
 // Load all that the view of a unit needs, the pictures of the units it links to included.
 async function loadUnit(layer, key) {
   await load(layer, [...new Set(runsWith(layer).map((run) => run.task))], MOST_TWINS);
+  await Promise.all(Object.values(featviz.kinds).map(({ prepare }) => prepare?.(layer, key)));
   const linked = Object.entries(featviz.kinds).flatMap(([kind, { linked: layersOf }]) => {
     const twin = layersOf && bestOf(twinsOf(layer, key), kind);
     return twin ? layersOf(twin.unit) : [];
@@ -56,11 +60,12 @@ async function loadUnit(layer, key) {
 const bestOf = (twins, kind) =>
   firstOf(twins.filter((twin) => twin.run === featviz.own || twin.unit.measured_on !== "picture"), kind) || firstOf(twins, kind);
 
-const fill = (id, children) => $(id).replaceChildren(...[children].flat(2).filter(Boolean));
+const fill = (id, children) => $(id).replaceChildren(...[children].flat(3).filter(Boolean));
 
 function showPicture(main, title) {
   const unit = main?.unit, drawn = unit?.files.includes(".png");
   const names = { ".png": "Picture", ".alpha.png": "With transparency", ".gif": "Animation", ".npy": "Array", ".json": "Record" };
+  const files = unit ? [...unit.files, ".json"].filter((suffix) => !suffix.endsWith(".csv")) : [];
   $("picture").hidden = !drawn;
   if (drawn) {
     const src = unit.kind === "exemplars" ? thumbnailUrl(main, unit.strongest[0]) : pictureUrl(main);
@@ -68,7 +73,7 @@ function showPicture(main, title) {
   }
   $("fade-unit").parentElement.hidden = !unit || !canFade(unit);
   $("fade-unit").checked = $("fade").checked;
-  fill("files", (unit ? [...unit.files, ".json"] : []).map((suffix) =>
+  fill("files", files.map((suffix) =>
     element("a", { href: fileUrl(main, suffix) }, names[suffix] || suffix)));
   drawCurve(unit || {});
 }
@@ -80,9 +85,11 @@ function showUnit(layer, key) {
   const leads = own && (!scoresOf(own.unit) || own.unit.status === "failed");
   const main = leads ? own : picture || own || twins.find((twin) => twin.unit.flag !== "unoptimized"), record = (own || main)?.unit;
   const title = `${layer}, ${record ? nameOf(record) : `channel ${Number(key)}`}`;
-  const isBase = (id) => id === "inputs" && featviz.own.first_layers.includes(layer);
-  const missing = (heading, words) => isChannel(key) && element("div", { className: "missing" },
-    element("h3", {}, heading), note("Nothing is stored yet. This command fills it:"), commandBox(commandFor(layer, key, ...words)));
+  const isBase = (id) => ["inputs", "maps"].includes(id) && featviz.own.first_layers.includes(layer);
+  const text = Object.values(featviz.kinds).map((kind) => kind.text?.(layer, key)).find(Boolean);
+  const selection = text ? [`objective=${text}`] : isChannel(key) && [`layer=${layer}`, `channel=${Number(key)}`];
+  const missing = (heading, words) => selection && element("div", { className: "missing" },
+    element("h3", {}, heading), note("Nothing is stored yet. This command fills it:"), commandBox(commandFor(...words, ...selection)));
 
   $("unit-title").textContent = title;
   $("origin").textContent = main ? `From the run ${main.run.title}` : "";
@@ -93,13 +100,13 @@ function showUnit(layer, key) {
   fill("again", record?.command && [(own || main).run.reproducible ? element("h3", {}, "Make it again") :
     [element("h3", {}, "The command that made it"), note("It was run by another version of featviz. Today's may give another result.")].flat(),
   commandBox(record.command)].flat());
-  fill("switch-off", isChannel(key) && [element("h3", {}, "Switch it off"), note("Add this to any command:"),
-    element("code", {}, quoted(`remove=channel(${layer},${Number(key)})`))]);
+  fill("switch-off", selection && [element("h3", {}, "Switch it off"), note("Add this to any command:"),
+    element("code", {}, quoted(`remove=${text || `channel(${layer},${Number(key)})`}`))]);
   fill("undrawn", !twins.some((twin) => twin.unit.kind === "picture" && twin.unit.steps) && missing("Its picture", []));
-  for (const { id, kind, show, title: heading, words } of panels()) {
+  for (const { id, kind, show, find, title: heading, words } of panels()) {
     if (!$(id)) $("panels").append(element("section", { id }));
-    const twin = bestOf(twins, kind);
-    fill(id, twin ? show(twin, picture) : heading && (isBase(id) ? note("This layer reads the picture itself, so no unit feeds it.") : missing(heading, words)));
+    const twin = find ? find(layer, key) : bestOf(twins, kind);
+    fill(id, twin ? show(twin, picture) : heading && (isBase(id) ? id === "inputs" && note("This layer reads the picture itself, so no unit feeds it.") : missing(heading, words)));
   }
   const shown = [main, own, ...panels().map(({ kind }) => bestOf(twins, kind))];
   const others = twins.filter((twin) => !shown.includes(twin) && twin.unit.files.includes(".png") && twin.unit.flag !== "unoptimized");

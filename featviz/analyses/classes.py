@@ -1,0 +1,101 @@
+"""Which of a model's classes each labelled photo belongs to, and by how much the model agrees."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from featviz.errors import FeatvizError
+from featviz.images.class_names import numbers_of
+from featviz.images.photo_set import PhotoSet
+from featviz.network import Layer, Network
+from featviz.objectives import Unit
+from featviz.objectives.scorer import means_on
+from featviz.objectives.terms import Channel, Direction
+
+
+class Classes:
+    """A model's classes. A single logit stands for two, and rises for the second."""
+
+    def __init__(self, net: Network, logits: Layer) -> None:
+        self.net, self.logits = net, logits
+        self.is_binary, self.count = logits.channels == 1, max(logits.channels or 0, 2)
+        named = net.catalog.labels_of(logits)
+        self.labels = (
+            named and list(net.labels or net.own_labels or ()) if self.is_binary else named
+        )
+
+    @classmethod
+    def of(cls, net: Network) -> Classes | None:
+        logits = net.catalog.only_logits()
+        return cls(net, net.catalog.layer(logits.name)) if logits else None
+
+    def name(self, number: int) -> str:
+        return self.labels[number] if self.labels else f"class {number}"
+
+    def unit(self, number: int) -> Unit:
+        label = self.labels[number] if self.labels else None
+        if self.is_binary:
+            return Unit(((1.0 if number else -1.0, (Channel(self.logits.name, 0),)),), label=label)
+        return Unit.of(Channel(self.logits.name, number), label)
+
+    def number(self, unit: Unit) -> int | None:
+        """The class that this unit is the score of, if any."""
+        (weight, (term, *others)), *more = unit.parts
+        if others or more or type(term) is not Channel:
+            return None
+        own, logits = self.net.catalog.layer(term.layer), self.logits
+        is_same = own.mark and logits.mark and own.mark.source == logits.mark.source
+        if not (is_same and own.channels == logits.channels):
+            return None
+        return int(weight > 0) if self.is_binary else term.index if weight > 0 else None
+
+    def ranked(self, picture: Tensor) -> list[int]:
+        """The classes in the order of their scores on one picture in 0..1, the likeliest first."""
+        scores = means_on(self.net, picture, self.logits.name).cpu()
+        scores = torch.cat([-scores, scores]) if self.is_binary else scores
+        return scores.argsort(descending=True, stable=True).tolist()
+
+    def margin(self, number: int, rival: int | None = None) -> Unit:
+        """A class's score less a rival's, or else less the mean of all the others'.
+
+        Adding the same to all scores changes no decision, so only such differences mean anything.
+        """
+        if self.is_binary:
+            return self.unit(number)
+        weights = torch.zeros(self.count)
+        if rival is None:
+            weights -= 1 / (self.count - 1)
+        else:
+            weights[rival] = -1
+        weights[number] = 1
+        return Unit.of(Direction(self.logits.name, weights, 0, number))
+
+    def matching(self, photos: PhotoSet) -> Callable[[int], int | None]:
+        """From the photos' own number of a class to the model's, or None if it has no such class.
+
+        Where the model's classes have no names, folders count in sorted order, as in ImageFolder.
+        """
+
+        @functools.cache
+        def matched(own: int) -> int | None:
+            if own < 0 or not photos.classes:
+                return own if 0 <= own < self.count else None
+            name = photos.class_name(own)
+            if self.labels and (found := numbers_of([name], self.labels)[0]) is not None:
+                return found
+            if not all(x.isdecimal() for x in photos.classes):
+                in_order = not self.labels and len(photos.classes) == self.count
+                return sorted(photos.classes).index(name) if in_order else None
+            numbers = list(self.net.label_numbers or range(self.count))
+            if not self.labels and list(photos.classes) != list(map(str, numbers)):
+                raise FeatvizError(
+                    "the photos' classes are numbers, which may be the model's own or only names.",
+                    "Give the model's classes in its own order, with labels=.",
+                )
+            return numbers.index(int(name)) if int(name) in numbers else None
+
+        return matched

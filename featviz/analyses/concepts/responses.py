@@ -1,0 +1,104 @@
+"""A layer's responses to photos, with a unit's score and its gradient there."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from featviz.errors import BACKWARD, FeatvizError, running
+from featviz.network import Layer, Network
+from featviz.network.backward.lost_gradient import differentiating
+from featviz.objectives import Unit
+from featviz.objectives.scorer import read_layers, scores_of, scores_on
+from featviz.objectives.switches import picture_positions
+from featviz.objectives.terms import as_rows
+
+
+@dataclass(frozen=True)
+class Responses:
+    """All on the CPU. Without a unit, the gradients are empty and the scores are zero."""
+
+    values: Tensor  # (photos, positions, channels)
+    gradients: Tensor  # of the same shape
+    scores: Tensor
+    grid: tuple[int, ...]  # the shape of the positions
+
+    @classmethod
+    def of(cls, net: Network, layer: Layer, unit: Unit | None, pictures: Tensor) -> Responses:
+        inputs = net.normalize(pictures)
+        if unit is None:
+            with torch.no_grad():
+                found = net.reader.activations(inputs, [layer])[layer.name].cpu()
+            rows = as_rows(found).float().contiguous()
+            return cls(rows, rows[:, :0], torch.zeros(len(rows)), tuple(found.shape[2:]))
+        is_batched = all(x.batched for x in (layer, *read_layers(net, [unit])))
+        batches = [inputs] if is_batched else inputs.split(1)
+        passes = (functools.partial(_traced, net, layer, unit, x) for x in batches)
+        return cls.joined([differentiating(net, x) for x in passes])
+
+    @classmethod
+    def joined(cls, parts: list[Responses]) -> Responses:
+        if len({part.grid for part in parts}) > 1:
+            raise FeatvizError(
+                "this layer has other positions for each photo, so it can't be split.",
+                "Choose an earlier one.",
+            )
+        tensors = zip(*((x.values, x.gradients, x.scores) for x in parts), strict=True)
+        values, gradients, scores = map(torch.cat, tensors)
+        return cls(values, gradients, scores, parts[0].grid)
+
+    def only(self, rows: Tensor) -> Responses:
+        return Responses(self.values[rows], self.gradients[rows], self.scores[rows], self.grid)
+
+    @property
+    def finite(self) -> Tensor:
+        """For each photo, whether all its numbers are."""
+        return (self.values.sum((1, 2)) + self.gradients.sum((1, 2)) + self.scores).isfinite()
+
+
+@torch.enable_grad()
+def _traced(net: Network, layer: Layer, unit: Unit, inputs: Tensor) -> Responses:
+    reader, leaves = net.reader, []
+    places = reader.places([layer], tuple(inputs.shape[2:])).get(layer.name)
+
+    def tap(_layer: Layer, output: Tensor) -> Tensor:
+        leaves.append(output.detach().requires_grad_())
+        return leaves[-1].clone()
+
+    own = read_layers(net, [unit])
+    reader.places(own, tuple(inputs.shape[2:]))  # which may take passes of its own
+    with reader.tapping(layer, tap):
+        scores = scores_of(unit, reader.activations(inputs, own))
+    gradient = None
+    if scores.requires_grad and leaves:
+        with running(BACKWARD):
+            (gradient,) = torch.autograd.grad(scores.sum(), leaves[-1], allow_unused=True)
+    if gradient is None:
+        raise FeatvizError(
+            f"no gradient leads from '{unit.layer}' to '{layer.name}'.",
+            "Split a layer on the way to it.",
+        )
+    assert layer.layout is not None
+    count = len(reader.filled(inputs))
+    maps = [layer.layout.arrange(x.detach(), count, places) for x in (leaves[-1], gradient)]
+    values, gradients = (as_rows(x[: len(inputs)]).float().cpu().contiguous() for x in maps)
+    return Responses(values, gradients, scores.detach().float().cpu(), tuple(maps[0].shape[2:]))
+
+
+@torch.no_grad()
+def score_when_filled(
+    net: Network, layer: Layer, unit: Unit, picture: Tensor, vector: Tensor
+) -> float:
+    """The unit's score when each of the layer's positions holds this vector."""
+
+    def fill(_layer: Layer, output: Tensor) -> Tensor:
+        assert layer.layout is not None
+        filled = output.clone()
+        picture_positions(layer.layout, layer.windows, filled).copy_(vector.to(output))
+        return filled
+
+    with net.reader.tapping(layer, fill):
+        return float(scores_on(net, unit, picture[None]))

@@ -1,0 +1,215 @@
+"""What is explained by concepts, in which layer, and on which photos."""
+
+from __future__ import annotations
+
+import itertools
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from featviz import limits
+from featviz.analyses.classes import Classes
+from featviz.errors import FeatvizError, plural
+from featviz.network import Layer, Network
+from featviz.network.naming.blocks import blocks_before, levels_under
+from featviz.objectives import Unit
+from featviz.objectives.scorer import read_layers, scores_of
+from featviz.objectives.terms import WholeLayer
+from featviz.scan.photo_scan import Batch, PhotoScan
+from featviz.scan.reducers import State, States
+
+MOST_FITTED = 96  # photos, in which one target's concepts are found
+_STRONGEST_SHARE = 0.25
+_DEPTH = 0.7  # of a network whose blocks all have the same positions
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Target:
+    """A unit to explain, or a whole layer to split for its own sake."""
+
+    unit: Unit
+    source: Layer  # the layer that is split
+    scored: Unit | None  # what the shares are shares of. None stands for the layer's energy
+    number: int | None = None  # of its class
+
+    @classmethod
+    def of(cls, net: Network, unit: Unit | None, source: str | None) -> Target:
+        if unit is None:
+            layer = _splittable(net, source) if source else default_source(net, None)
+            return cls(Unit.of(WholeLayer(layer.name)), layer, None)
+        if unit.series:
+            raise FeatvizError("variants and frames have no concepts.", "Give the unit itself.")
+        first = net.catalog.layer(read_layers(net, [unit])[0].base)
+        layer = _splittable(net, source) if source else default_source(net, first)
+        order = list(net.probe.layers)
+        if order.index(layer.name) >= order.index(first.name):
+            raise FeatvizError(
+                f"'{layer.name}' doesn't come before '{first.name}', so it can't explain that.",
+                "Split an earlier layer, or let featviz choose one.",
+            )
+        classes = Classes.of(net)
+        number = classes.number(unit) if classes else None
+        scored = classes.margin(number) if classes and number is not None else unit
+        return cls(unit, layer, scored, number)
+
+    @property
+    def name(self) -> str:
+        if self.scored is None:
+            return self.source.name
+        is_channel = self.unit.key.isdigit()
+        return self.unit.label or f"{self.unit.layer}, " * is_channel + self.unit.title
+
+
+def _splittable(net: Network, name: str) -> Layer:
+    layer = net.catalog.layer(name)
+    if not layer.spatial:
+        raise FeatvizError(
+            f"'{layer.name}' has no positions, so it can't be split into things in a picture.",
+            f"Split a layer of maps or tokens, such as {default_source(net, None).name}.",
+        )
+    if (layer.channels or 0) > limits.MAX_SAMPLED_CHANNELS:
+        raise limits.too_wide(layer.name, layer.channels or 0)
+    return layer
+
+
+def default_source(net: Network, target: Layer | None) -> Layer:
+    """The block before a unit that has positions. For any other, the last stage but one."""
+    readable = [x for x in net.probe.layers.values() if x.mark and x.layout]
+    last = target or net.catalog.only_logits() or readable[-1]
+    levels = levels_under(net.names, [last], len(readable))[target is not None :]
+    blocks = [net.catalog.layer(x[0].name) for x in levels if x[0].spatial]
+    if not blocks:
+        raise FeatvizError(
+            f"no layer before '{last.name}' has positions, so there is none to split.",
+            "Concepts need a layer of maps or tokens. Choose a later unit, or try task=exemplars.",
+        )
+    stages = [next(alike) for _, alike in itertools.groupby(blocks, _positions)]
+    is_class = target is None or target.name == getattr(net.catalog.only_logits(), "name", None)
+    if target is not None and target.spatial and not is_class:
+        chosen = blocks[0]
+    elif len(stages) == 1:
+        chosen = blocks[int((1 - _DEPTH) * len(blocks))]
+    else:  # the first layer of all sees only edges and colours
+        chosen = stages[1] if blocks_before(net.names, stages[1]) else stages[0]
+    return _splittable(net, _when_activated(chosen, readable[: _place_of(last, readable)]).name)
+
+
+def _when_activated(layer: Layer, readable: Sequence[Layer]) -> Layer:
+    """A convolution's units after its norm and its ReLU, where those are modules of their own."""
+    for later in readable[_place_of(layer, readable) :]:
+        assert later.mark is not None and layer.mark is not None
+        is_same = (later.mark.source, later.shape) == (layer.mark.source, layer.shape)
+        if is_same and later.mark.values != layer.mark.values and later.place[0] and later.main:
+            layer = later
+    return layer
+
+
+def _place_of(layer: Layer, layers: Sequence[Layer]) -> int:
+    return next((place for place, x in enumerate(layers) if x.name == layer.name), len(layers))
+
+
+def _positions(layer: Layer) -> int:
+    assert layer.layout is not None
+    return torch.Size(layer.shape[axis] for axis in layer.layout.positions).numel() * layer.windows
+
+
+@dataclass(frozen=True)
+class Census:
+    """A tally that notes each photo's class, a checksum of its pixels, and some units' scores."""
+
+    units: Sequence[Unit]
+
+    @property
+    def layers(self) -> list[str]:
+        return [term.layer for unit in self.units for term in unit.terms]
+
+    def read(self, batch: Batch) -> State:
+        prints = [zlib.crc32(x.contiguous().numpy().data) for x in batch.pictures]
+        numbers = {"indices": batch.indices, "classes": batch.classes, "prints": prints}
+        scores = [scores_of(unit, batch.activations).float().cpu() for unit in self.units]
+        found = {f"scores{place}": x for place, x in enumerate(scores)}
+        return found | {name: torch.tensor(x) for name, x in numbers.items()}
+
+    def reduced(self, old: States, batches: Sequence[State]) -> States:
+        parts = [*old.values(), *batches]
+        return {"photos": {name: torch.cat([x[name] for x in parts]) for name in batches[0]}}
+
+
+class TargetPhotos:
+    """Each target's photos: its class's, a unit's strongest, or all of them for a layer."""
+
+    def __init__(self, scan: PhotoScan, targets: Sequence[Target], count: int) -> None:
+        self.scan, self.targets, self.count = scan, targets, count
+        self._classes = Classes.of(scan.net) if any(x.number is not None for x in targets) else None
+        self._census: State = {}
+        self._scores: dict[Unit, Tensor] = {}
+
+    def check(self) -> None:
+        """Refuse what is known to be too few before any photo is read."""
+        photos = self.scan.photos
+        if photos.files is not None and (numbers := self._numbers(range(len(photos.files)))).any():
+            for target in self.targets:
+                if target.number is not None:
+                    self._of_class(target, numbers)
+
+    def of(self, target: Target) -> tuple[list[int], bool]:
+        """Their indices, and whether they are a class's. The order follows their pixels alone."""
+        census = self._census = self._census or self._take_census()
+        numbers, order = census["numbers"], census["prints"].argsort(stable=True)
+        is_class = target.number is not None and bool(numbers.any())
+        if is_class:
+            order = order[self._of_class(target, numbers)[order]]
+        elif target.scored is not None:
+            scores = self._scores[target.scored][order].nan_to_num(-torch.inf)
+            most = min(int(_STRONGEST_SHARE * len(order)), MOST_FITTED)
+            best = scores.argsort(descending=True, stable=True)[: max(most, 2 * self.count)]
+            order = order[best.sort().values]
+        if len(order) < self.count and not self.scan.photos.is_single:
+            raise self._too_few(target, len(order))
+        return census["indices"][order].tolist(), is_class
+
+    def _take_census(self) -> State:
+        """Classes are scored only where the photos turn out to have none."""
+        units = [x.scored for x in self.targets if x.scored and x.number is None]
+        census = self._run(units)
+        census["numbers"] = self._numbers(census["indices"].tolist())
+        if self._classes and not census["numbers"].any():
+            self._run([x.scored for x in self.targets if x.scored and x.number is not None])
+        return census
+
+    def _run(self, units: Sequence[Unit]) -> State:
+        census = self.scan.run([Census(units)])[0]["photos"]
+        self._scores |= {unit: census[f"scores{place}"] for place, unit in enumerate(units)}
+        return census
+
+    def _numbers(self, indices: Sequence[int]) -> Tensor:
+        """One more than the model's number of each photo's class, or 0 if it has none."""
+        photos = self.scan.photos
+        matched: Callable[[int], int | None]
+        matched = self._classes.matching(photos) if self._classes else lambda _: None
+        found = (matched(photos.class_of(index)) for index in indices)
+        return torch.tensor([0 if x is None else x + 1 for x in found])
+
+    def _of_class(self, target: Target, numbers: Tensor) -> Tensor:
+        assert self._classes is not None and target.number is not None
+        own = numbers == target.number + 1
+        if not own.any():
+            present = [self._classes.name(x - 1) for x in numbers.unique().tolist() if x]
+            raise FeatvizError(
+                f"there are no photos of the class '{target.name}'.",
+                f"There are some of: {'; '.join(present[:_MOST_LISTED])}",
+                "Choose one of those. To use its strongest photos, give photos without labels.",
+            )
+        if own.sum() < self.count and not self.scan.photos.is_single:
+            raise self._too_few(target, int(own.sum()))
+        return own
+
+    def _too_few(self, target: Target, photos: int) -> FeatvizError:
+        return FeatvizError(
+            f"{target.name} has {plural(photos, 'photo')}, too few for {self.count} concepts.",
+            f"Give at least {self.count} photos, and better 50, or ask for count={photos}.",
+        )

@@ -1,0 +1,26 @@
+"""Tables that people open in a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def as_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def encode_table(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(as_cell, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def decode_table(content: bytes) -> list[list[str]]:
+    """The cells of a table that `encode_table` wrote, as they stand in the file."""
+    return list(csv.reader(io.StringIO(content.decode(), newline="")))

@@ -1,0 +1,114 @@
+// The panels of a target's concepts, of its photos as maps of those, and of one concept.
+"use strict";
+
+// As in analyses/concepts/sheets.py.
+const CONCEPT_COLOURS = ["#e6194b", "#3cb44b", "#4363d8", "#ffe119", "#911eb4", "#42d4f4",
+  "#f58231", "#f032e6", "#bfef45", "#9a6324", "#000075", "#ffffff"];
+const colourOf = (number) => CONCEPT_COLOURS[number % CONCEPT_COLOURS.length];
+const signedPercent = (share) => `${share < -0.005 ? "−" : ""}${Math.abs(Math.round(share * 100))}%`;
+const targetName = (unit) => unit.label || (unit.measure === "energy" ? unit.source : unit.title);
+
+function conceptPicture({ unit }, concept) {
+  const drawn = maximized(twinsOf(unit.source, concept.key));
+  return element("a", { className: "tile concept", href: linkTo(unit.source, concept.key), style: `--own: ${colourOf(concept.number)}` },
+    drawn ? element("img", { src: pictureUrl(drawn), alt: `The drawn picture of concept ${concept.number}` }) :
+      element("span", { className: "blank" }, "not drawn"));
+}
+
+const removalOf = (concept) => concept.ablated != null &&
+  `Really removing it takes ${signedPercent(concept.ablated)} of the score, on ${counted(concept.checked, "photo")} where its share is ${signedPercent(concept.expected)}.`;
+const tableLink = (twin, concept) => element("a", { href: fileUrl(twin, `.${concept.number}.csv`), download: "" }, "CSV");
+
+function conceptRow(twin, concept) {
+  const { unit } = twin, href = linkTo(unit.source, concept.key);
+  return element("div", { className: "concept-row" },
+    element("p", {}, element("b", {}, signedPercent(concept.share)), " ", element("a", { href }, `Concept ${concept.number}`),
+      element("span", { className: "muted" }, concept.is_look && ", a look of whole photos",
+        unit.count > 1 && [`, in ${concept.having} of ${unit.count} photos (`, tableLink(twin, concept), ")"], ". ", removalOf(concept))),
+    element("div", { className: "strip" }, conceptPicture(twin, concept),
+      concept.strongest.map((photo) => element("a", { className: "tile", href, title: photo.name }, crop(twin, photo)))));
+}
+
+function basisOfShares({ run, unit }) {
+  const photos = unit.count === 1 ? "this photo" :
+    { class: `its ${unit.count} photos`, strongest: `its ${unit.count} strongest photos`, all: `${unit.count} photos` }[unit.chosen] + ` in “${run.images}”`;
+  const whole = { margin: "by how much the class leads the others", score: "its score", energy: "the layer's energy" }[unit.measure];
+  const sample = unit.fitted < unit.count ? `, measured on ${unit.fitted} of them` : "";
+  return `${unit.source} was split on ${photos}. Each row has a concept's drawn picture, and then crops of real photos. ` +
+    `Percentages are shares of ${whole}${unit.measure === "energy" ? "" : ` (${figure(unit.score)})`}${sample}. ` +
+    (unit.score < 0 ? "That is below zero, so the model doesn't favour it on these photos, and the shares add up to −100%." : "");
+}
+
+function conceptsPanel(twin) {
+  const { unit } = twin;
+  return [
+    element("h3", {}, `${targetName(unit)} as ${counted(unit.concepts.length, "concept")}`), note(basisOfShares(twin)),
+    unit.count === 1 && photoMaps(twin),
+    unit.concepts.map((concept) => conceptRow(twin, concept)),
+    element("p", {}, element("b", {}, signedPercent(unit.unexplained)), " is unexplained. ",
+      unit.measure !== "energy" && element("span", { className: "muted" }, `The concepts hold ${percent(unit.fit)} of the layer's energy.`)),
+  ];
+}
+
+// A gray photo under a grid of colours, each [red, green, blue, alpha].
+function tinted(twin, photo, rows, isSmooth, caption) {
+  const canvas = element("canvas", { width: rows[0].length, height: rows.length, className: isSmooth ? "" : "cells" });
+  canvas.getContext("2d").putImageData(new ImageData(new Uint8ClampedArray(rows.flat(2)), canvas.width), 0, 0);
+  return element("figure", {}, element("span", { className: "heated gray" }, element("img", { src: thumbnailUrl(twin, photo), alt: caption }), canvas),
+    element("figcaption", { className: "muted" }, caption));
+}
+
+function photoMap(twin, photo) {
+  const rgba = (digit) => (digit === "." ? [0, 0, 0, 0] : [...colourOf(parseInt(digit, 36)).match(/\w\w/g).map((x) => parseInt(x, 16)), 150]);
+  const heat = photo.evidence?.map((row) => row.map((x) => [...(x > 0 ? [230, 40, 30] : [30, 100, 240]), 220 * Math.abs(x)]));
+  return element("div", { className: "photo-map" },
+    element("figure", {}, element("span", { className: "heated" }, element("img", { src: thumbnailUrl(twin, photo), alt: photo.name })),
+      element("figcaption", { className: "muted" }, photo.name)),
+    tinted(twin, photo, photo.where.map((row) => [...row].map(rgba)), false, "Which concept is where"),
+    heat && tinted(twin, photo, heat, true,
+      `Red speaks for ${photo.towards}, and blue ${photo.against ? `for ${photo.against}` : "against it"}. In all: ${signed(photo.activation)}`));
+}
+
+function photoMaps(twin) {
+  const parts = twin.unit.concepts.filter((concept) => !concept.is_look);
+  return twin.unit.maps.length > 0 && [strip(parts.map((concept) => conceptPicture(twin, concept))), ...twin.unit.maps.map((photo) => photoMap(twin, photo))];
+}
+
+const mapsPanel = (twin) => twin.unit.count > 1 && twin.unit.maps.length > 0 && [
+  element("h3", {}, "Some of its photos as concepts"),
+  note("Each colour is the concept whose picture has that frame.", twin.unit.measure !== "energy" && " The photos go from its highest score to its lowest."),
+  photoMaps(twin)];
+
+const conceptRuns = () => [featviz.own, ...featviz.runs].filter((run) => run.task === "concepts" && run.subject === featviz.own.subject);
+
+// The record of the target in which a concept was found, with that `concept`.
+function originOf(_layer, key) {
+  if (!key.startsWith("concept-")) return null;
+  const twins = conceptRuns().flatMap((run) => Object.keys(run.folders).flatMap((layer) =>
+    [...stored.get(`${run.folder}/${layer}`)?.values() ?? []].map((unit) => ({ run, layer, unit, concept: unit.concepts.find((x) => x.key === key) }))));
+  return twins.filter((twin) => twin.concept).sort((a, b) => b.unit.count - a.unit.count)[0];
+}
+
+function originPanel(twin) {
+  const { layer, unit, concept } = twin;
+  return [
+    element("h3", {}, `Concept ${concept.number} of `, element("a", { href: linkTo(layer, unit.key) }, targetName(unit))),
+    note(`Its share is ${signedPercent(concept.share)}. `, removalOf(concept)),
+    element("details", {}, element("summary", {}, `${concept.having} of its ${counted(unit.count, "photo")} have it`),
+      note("A photo has it if its strongest code is at least half of what the best photos reach. All are in the ", tableLink(twin, concept), "."),
+      chips(concept.photos, figure)),
+  ];
+}
+
+featviz.kinds.concepts = {
+  scores: (unit) => [["Unexplained", signedPercent(unit.unexplained)]],
+  linked: (unit) => [unit.source],
+  prepare: (_layer, key) => key.startsWith("concept-") &&
+    Promise.all(conceptRuns().flatMap((run) => Object.keys(run.folders).map((layer) => load(layer, ["concepts"], MOST_TWINS)))),
+  text: (layer, key) => originOf(layer, key)?.concept.text,
+  panels: [
+    { id: "concepts", order: 0, show: conceptsPanel },
+    { id: "found-in", order: 5, show: originPanel, find: originOf },
+    { id: "maps", order: 65, show: mapsPanel, title: "Its concepts", words: ["task=concepts", `images=${FILL_IN}/photos`] },
+  ],
+};
