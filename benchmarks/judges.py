@@ -36,8 +36,17 @@ def judge(classes: Sequence[int], pictures: Tensor) -> Ranks:
     batches = F.interpolate(pictures, SIZE, mode="bilinear", antialias=True).split(_BATCH)
     vit = subject("vit")
     logits = torch.cat([vit.read(vit.head, batch) for batch in batches])
-    seen = torch.cat([_siglip().vision_model(2 * batch - 1).pooler_output for batch in batches])
-    return Ranks(_ranks(logits, classes), _ranks(seen @ F.normalize(_prompts()).T, classes))
+    named = embed(pictures) @ F.normalize(_prompts()).T
+    return Ranks(_ranks(logits, classes), _ranks(named, classes))
+
+
+@torch.no_grad()
+def embed(pictures: Tensor) -> Tensor:
+    """SigLIP's vector of each picture, of length 1."""
+    batches = F.interpolate(pictures, SIZE, mode="bilinear", antialias=True).split(_BATCH)
+    return F.normalize(
+        torch.cat([_siglip().vision_model(2 * x - 1).pooler_output for x in batches])
+    )
 
 
 def _ranks(scores: Tensor, classes: Sequence[int]) -> Tensor:

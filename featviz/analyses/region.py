@@ -87,7 +87,7 @@ def one_photo(net: Network, photo: Photos, normalized: bool) -> tuple[str, Tenso
 
 def _checked_box(box: Sequence[float]) -> Box:
     listed = box.tolist() if hasattr(box, "tolist") else box
-    is_four = isinstance(listed, Sequence) and len(listed) == 4
+    is_four = isinstance(listed, list | tuple) and len(listed) == 4
     edges = tuple(float(checked("box", edge, Real)) for edge in listed) if is_four else ()
     if not (edges and 0 <= edges[0] < edges[2] <= 1 and 0 <= edges[1] < edges[3] <= 1):
         raise FeatvizError(

@@ -61,7 +61,7 @@ def _region(settings: Settings, net: Network) -> Objective:
         )
     if settings.layers[1:]:
         raise FeatvizError("a region is compared in one layer.", "Name just one.")
-    layer = settings.layers[0] if settings.layers else default_source(net, None).name
+    layer = settings.layers[0] if settings.layers else default_source(net).name
     found = region(net, photo, settings.box, layer)
     channels = ", ".join(str(channel) for channel, _ in found.channels)
     net.say(f"the channels of {found.layer} that respond to the box most: {channels}")

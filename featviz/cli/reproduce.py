@@ -34,13 +34,11 @@ def commands_for(settings: Settings, net: Network | None, *, is_own: bool, alone
 
 def concept_commands(settings: Settings, net: Network | None) -> Commands:
     """The commands of a run that `task=concepts` fills. A concept's title is its objective."""
-    plain = settings.model_copy(update=dict.fromkeys(("layer", "channel", *UNIT_KEYS)))
-    layer = _selection(settings).get("layer")
+    unset = dict.fromkeys(["channel", *UNIT_KEYS] + ["layer"] * (not settings.layout))
 
     def command(target: Target) -> str:
-        own = plain.model_copy(update={"objective": target.title.replace(" ", "")})
-        pinned = [f"layer={publishable('layer', layer)}"] if own.layout else []
-        return shell.command([*_words(own, net), *pinned])
+        own = settings.model_copy(update=unset | {"objective": target.title.replace(" ", "")})
+        return _command_maker(own, net, False)(target)
 
     return Commands(command, _model_command(settings, net))
 

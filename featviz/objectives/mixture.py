@@ -62,13 +62,12 @@ class Mixture:
 
         With a `cost` for each unit of code, few parts are used at once.
         """
-        with torch.autocast(responses.device.type, enabled=False):
-            dots = (responses - self.centre) @ self.vectors[: self.parts].T - cost
-            start = state = dots.flatten(0, 1) @ self._inverse
-            for _ in range(_ROUNDS):  # above zero the state is the code, and below it the dual
-                free = torch.addmm(start, state.abs(), self._inverse, alpha=_STIFFNESS)
-                state = free + state.clamp(max=0)
-            looks = responses.mean(1, keepdim=True) @ self.detectors.T - self.thresholds
+        dots = (responses - self.centre) @ self.vectors[: self.parts].T - cost
+        start = state = dots.flatten(0, 1) @ self._inverse
+        for _ in range(_ROUNDS):  # above zero the state is the code, and below it the dual
+            free = torch.addmm(start, state.abs(), self._inverse, alpha=_STIFFNESS)
+            state = free + state.clamp(max=0)
+        looks = responses.mean(1, keepdim=True) @ self.detectors.T - self.thresholds
         return torch.cat([state.view_as(dots), looks.expand(*dots.shape[:2], -1)], 2).relu()
 
     def residuals(self, responses: Tensor, codes: Tensor) -> Tensor:

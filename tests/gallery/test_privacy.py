@@ -1,6 +1,7 @@
 """A gallery can be published: nothing of the user's computer or environment is in it."""
 
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -70,6 +71,10 @@ COMMANDS = {
     "circuits": [f"{RUN} steps=1 {PHOTOS}"],
     "compare": [f"{RUN} steps=1 top=1 against={{far}}/other_{{mark}}.pt {PHOTOS}"],
     "atlas": [f"{RUN} steps=1 grid=2 {PHOTOS}"],
+    "concepts": [
+        f"{RUN} steps=1 count=2 {PHOTOS}",
+        f"{RUN} steps=1 box=[0,0,0.5,0.5] photo={{far}}/photos_{{mark}}/coins.png {PHOTOS}",
+    ],
     "describe": [f"{STORE} words={{near}}/{{mark}}.txt describer={{far}}/clip_{{mark}} channel=0"],
     "gallery": ["out={far}/gallery_{mark} sheet=true"],
 }
@@ -170,7 +175,10 @@ def test_a_working_folder_above_the_homes_hides_nothing_less(monkeypatch, tmp_pa
     assert publishable("images", tmp_path) == "/PATH/TO/images"
 
 
-@pytest.mark.parametrize("task", ["task=exemplars channel=0", "task=atlas grid=2 steps=1"])
+@pytest.mark.parametrize(
+    "task",
+    ["task=exemplars channel=0", "task=atlas grid=2 steps=1", "task=concepts count=2 steps=1"],
+)
 def test_deleted_photos_leave_the_gallery(cli, photos, task):
     def thumbnails():
         return {
@@ -183,17 +191,16 @@ def test_deleted_photos_leave_the_gallery(cli, photos, task):
     cli(*keys, "layer=conv1,conv2")
     is_red = [np.abs(x - np.array([255, 0, 0])).max() < 9 for x in thumbnails().values()]
     assert any(is_red)
-    stored = len(records("outputs"))
+    stored = {x["path"] for x in records("outputs")}
     os.remove("photos/red.png")
     cli(*keys, "layer=conv2")
     assert all(np.abs(x - np.array([255, 0, 0])).max() > 9 for x in thumbnails().values())
     assert not any(
         b"red.png" in x.read_bytes() for x in Path("outputs").rglob("*.*") if x.is_file()
     )
-    assert len(records("outputs")) == stored
-    assert {
-        x["thumbnail"] for r in records("outputs") for x in r["strongest"]
-    } <= thumbnails().keys()
+    assert {x["path"] for x in records("outputs")} >= stored
+    texts = "".join(x["path"].read_text() for x in records("outputs"))
+    assert set() < set(re.findall(r'"thumbnail": "(.*)"', texts)) <= thumbnails().keys()
 
 
 def test_a_scan_that_is_stopped_keeps_no_name_of_another_file(small, far, tmp_path, monkeypatch):

@@ -178,3 +178,16 @@ def test_the_other_outputs_are_named(caplog):
     model = heads_of(lambda m, h: {"last_hidden_state": h, "pooled": m.fc(h)}, fc=3)
     draw(wrap(model), "output", steps=1)
     assert "output is 'last_hidden_state'; there is also output:pooled" in caplog.text
+
+
+def test_the_mean_of_the_tokens_is_a_class_token_and_a_copy_of_one_is_not():
+    def with_first(first):
+        def run(self, x):
+            tokens = self.patches(x).flatten(2).mT
+            return self.mix(torch.cat([first(tokens), tokens], 1))
+
+        net = wrap(Made(run, patches=nn.Conv2d(3, 6, 4, 4), mix=nn.Linear(6, 5)))
+        return str(net.layers("mix")[0].layout)
+
+    assert with_first(lambda tokens: tokens.mean(1, keepdim=True)) == "BTC:1"
+    assert with_first(lambda tokens: tokens[:, :1]) == "BTC"

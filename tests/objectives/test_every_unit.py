@@ -12,6 +12,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import featviz as fv
+from featviz.objectives import Objective, Unit
+from featviz.objectives.concepts import ConceptCode
+from featviz.objectives.mixture import Mixture
 from featviz.objectives.terms import Match, Term
 from tests.conftest import SMALL, records
 from tests.nets import Made, Small, output_of, save_describer, wrap
@@ -105,7 +108,43 @@ def feature(folder):
     )
 
 
+def concept(_):
+    """Its two parts are at right angles, so that each code is a plain dot product."""
+    ways, neutral = torch.linalg.qr(torch.randn(8, 8))[0][:2], torch.randn(8) / 10
+    net = wrap(Small())
+    ways *= (output_of(net.module, "conv2", PHOTOS).mean((0, 2, 3)) @ ways.T).sign()[:, None]
+    mixture = Mixture(ways, torch.zeros(8), neutral, ways[:0], torch.zeros(0))
+
+    def removed(x):
+        rows = x.movedim(1, -1)
+        codes = (rows @ ways.T).relu()
+        left, total = rows - codes @ ways, codes.sum(-1, keepdim=True)
+        fit = (total / left.norm(dim=-1, keepdim=True)).clamp(max=1).square()
+        portion = (codes[..., :1] / total).nan_to_num() * fit
+        rows = rows - codes[..., :1] * ways[0] + portion * (neutral - left)
+        return (rows - (rows @ ways[0]).relu()[..., None] * ways[0]).movedim(-1, 1)
+
+    objective = Objective(lambda _: iter([Unit.of(ConceptCode("conv2", "made", 0, mixture))]))
+    return Case(
+        net, objective, "conv2", lambda x: (x.movedim(1, -1) @ ways[0]).amax((1, 2)), removed
+    )
+
+
+def region(_):
+    net, photo = wrap(Small()), PHOTOS[0].clone()
+    photo[:, :6] = 1
+    objective = fv.region(net, photo, (0, 0, 0.375, 1), "conv2")
+
+    def read(x):
+        cosines = F.cosine_similarity(x, objective.vector[:, None, None]).clamp(min=0.1)
+        return (x.movedim(1, -1) @ objective.vector * cosines**2).amax((1, 2))
+
+    return Case(net, objective, "conv2", read, projecting(objective.vector))
+
+
 TABLE = {
+    "concept": concept,
+    "region": region,
     "channel": conv(fv.channel("conv2", 3), lambda x: x[:, 3].mean((1, 2)), zeroing(3)),
     "peak": conv(fv.channel("conv2", 3, pool="max"), lambda x: x[:, 3].amax((1, 2)), zeroing(3)),
     "neuron": conv(fv.neuron("conv2", 3, at=(1, 6)), lambda x: x[:, 3, 1, 6], zeroing(3, 1, 6)),

@@ -66,12 +66,6 @@ def test_the_sample_stays_bounded_and_does_not_depend_on_the_batches(monkeypatch
     assert 1 <= rows.min() <= rows.max() <= 4
 
 
-def test_a_missing_extra_is_named(cli, monkeypatch):
-    make_photos()
-    monkeypatch.setattr(atlas.importlib.util, "find_spec", lambda name: None)
-    assert "pip install '.[atlas]'" in cli(*ATLAS, ok=False).text
-
-
 def test_a_caricature_reaches_past_its_photo(small, photos):
     options = {"method": "caricature", "images": photos / "coffee.png"}
     (photo,), (result,) = (

@@ -68,6 +68,7 @@ TABLE = {
         f"{MODEL} task=compare {OTHER} layer=out images=photos steps=2 top=2", ("model", "against")
     ),
     "atlas": Row(f"{MODEL} task=atlas layer=out images=photos grid=2 steps=2"),
+    "concepts": Row(f"{MODEL} task=concepts layer=out channel=0-2 images=photos count=2 steps=2"),
     "describe": Row(
         "task=describe describer=describer words=words.txt", ("model", "describer"), SCAN
     ),

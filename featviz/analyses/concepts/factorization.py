@@ -13,7 +13,10 @@ from featviz.objectives.mixture import Mixture
 _MOST_ROWS = 4096
 _FLOOR = 0.1  # of the mean weight, so that what has no effect is still told from what has
 _NMF_ROUNDS, _KMEANS_STARTS = 100, 3
-_COSTS = (0.1,) * 12 + (0.03,) * 8  # of a code in each round, as a share of a usual vector's length
+# Of a code in each round of the sparse fit, as a share of a usual vector's length.
+_COSTS = (0.15,) * 15 + (0.04,) * 10
+_GOOD_FIT = 0.05  # of the variance is left
+_CLEARLY_BETTER = 0.99  # so that rounding never decides between two equal fits
 _OUTLIER = 0.98  # longer vectors than this quantile, such as a ViT's few huge tokens, count less
 _UNUSED = 1e-4
 
@@ -58,19 +61,42 @@ def _positive_parts(rows: Tensor, weights: Tensor, count: int) -> Mixture:
 
 
 def _signed_parts(rows: Tensor, weights: Tensor, count: int) -> Mixture:
+    """The centre is fitted too, from zero and from the mean, unless zero itself fits as well."""
+    lengths, mean = rows.norm(dim=1).clamp(min=1e-9), rows.mean(0)
+    weights = weights * (lengths.quantile(_OUTLIER) / lengths).clamp(max=1).square()
+    spreads = (rows - mean).norm(dim=1)
+    usual = float(spreads.mean())
+
+    def fitted(found: Mixture, *, with_centre: bool) -> Mixture:
+        for cost in _COSTS:
+            codes = found.codes(rows[None], cost * usual)[0]
+            solved = _least_squares(F.pad(codes, (0, 1), value=with_centre), rows, weights)
+            found = Mixture.of_parts(F.normalize(solved[:-1]), solved[-1])
+        return found
+
+    def loss(found: Mixture, cost: float) -> float:
+        codes = found.codes(rows[None], cost * usual)
+        each = found.residuals(rows[None], codes).square().sum(2) + 2 * cost * usual * codes.sum(2)
+        return float(each[0] @ weights / (spreads.square() @ weights))
+
+    start = _clusters(rows, weights, count, 0 * mean)
+    plain = fitted(start, with_centre=False)
+    fits = [fitted(x, with_centre=True) for x in (start, _clusters(rows, weights, count, mean))]
+    best = fits[loss(fits[1], _COSTS[-1]) < _CLEARLY_BETTER * loss(fits[0], _COSTS[-1])]
+    return plain if loss(plain, 0) < min(_GOOD_FIT, 2 * loss(best, 0) + 1e-3) else best
+
+
+def _clusters(rows: Tensor, weights: Tensor, count: int, centre: Tensor) -> Mixture:
     from sklearn.cluster import KMeans
 
-    lengths = rows.norm(dim=1).clamp(min=1e-9)
-    weights = weights * (lengths.quantile(_OUTLIER) / lengths).clamp(max=1).square()
-    clusters = KMeans(count, n_init=_KMEANS_STARTS, random_state=0)
-    clusters.fit(F.normalize(rows).numpy(), sample_weight=(weights * lengths.square()).numpy())
-    vectors, centre = torch.from_numpy(clusters.cluster_centers_), torch.zeros(rows.shape[1])
-    for cost in _COSTS:
-        found, usual = Mixture.of_parts(F.normalize(vectors), centre), (rows - centre).norm(dim=1)
-        codes = found.codes(rows[None], cost * float(usual.mean()))[0]
-        design = F.pad(codes, (0, 1), value=1).double()
-        weighted = design.T * weights
-        moments = weighted @ design + 1e-6 * torch.eye(count + 1)
-        solved = torch.linalg.solve(moments, weighted @ rows.double()).float()
-        vectors, centre = solved[:-1], solved[-1]
-    return Mixture.of_parts(F.normalize(vectors), centre)
+    ways, weights = F.normalize(rows - centre), weights * (rows - centre).square().sum(1)
+    model = KMeans(count, n_init=_KMEANS_STARTS, random_state=0)
+    means = model.fit(ways.numpy(), sample_weight=weights.numpy()).cluster_centers_
+    return Mixture.of_parts(F.normalize(torch.from_numpy(means)), centre)
+
+
+def _least_squares(codes: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """The vectors with which these codes give the rows best."""
+    weighted = codes.T * weights
+    moments = weighted.double() @ codes.double() + 1e-6 * torch.eye(len(weighted))
+    return torch.linalg.solve(moments, (weighted @ rows).double()).float()

@@ -129,7 +129,8 @@ def concepts(
             have labels, and any other unit on its strongest. One photo is split by itself.
         target: The units to explain, such as `channel(None, "bees")`. Each gets its own concepts.
             Without one, the layer is split for its own sake, and shares are of its energy.
-        layer: The layer to split. By default, the last stage but one, or the block before a unit.
+        layer: The layer to split. By default the last stage but one, or for a unit that is no
+            class, the block before it.
         count: How many concepts to find for each target, from 1 to 32.
         batch_size: How many photos pass through the model at once, or `"auto"`.
         workers: How many threads decode photos, or `"auto"`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,20 +40,21 @@ class Target:
     @classmethod
     def of(cls, net: Network, unit: Unit | None, source: str | None) -> Target:
         if unit is None:
-            layer = _splittable(net, source) if source else default_source(net, None)
+            layer = _splittable(net, source) if source else default_source(net)
             return cls(Unit.of(WholeLayer(layer.name)), layer, None)
         if unit.series:
             raise FeatvizError("variants and frames have no concepts.", "Give the unit itself.")
         first = net.catalog.layer(read_layers(net, [unit])[0].base)
-        layer = _splittable(net, source) if source else default_source(net, first)
+        classes = Classes.of(net)
+        number = classes.number(unit) if classes else None
+        is_class = number is not None
+        layer = _splittable(net, source) if source else default_source(net, first, is_class)
         order = list(net.probe.layers)
         if order.index(layer.name) >= order.index(first.name):
             raise FeatvizError(
                 f"'{layer.name}' doesn't come before '{first.name}', so it can't explain that.",
                 "Split an earlier layer, or let featviz choose one.",
             )
-        classes = Classes.of(net)
-        number = classes.number(unit) if classes else None
         scored = classes.margin(number) if classes and number is not None else unit
         return cls(unit, layer, scored, number)
 
@@ -69,15 +71,18 @@ def _splittable(net: Network, name: str) -> Layer:
     if not layer.spatial:
         raise FeatvizError(
             f"'{layer.name}' has no positions, so it can't be split into things in a picture.",
-            f"Split a layer of maps or tokens, such as {default_source(net, None).name}.",
+            f"Split a layer of maps or tokens, such as {default_source(net).name}.",
         )
     if (layer.channels or 0) > limits.MAX_SAMPLED_CHANNELS:
         raise limits.too_wide(layer.name, layer.channels or 0)
     return layer
 
 
-def default_source(net: Network, target: Layer | None) -> Layer:
-    """The block before a unit that has positions. For any other, the last stage but one."""
+def default_source(net: Network, target: Layer | None = None, is_class: bool = True) -> Layer:
+    """For a class or the whole model, the last stage but one, whose pictures are the clearest.
+
+    For any other unit it is the block before, which tells the unit's facets apart best.
+    """
     readable = [x for x in net.probe.layers.values() if x.mark and x.layout]
     last = target or net.catalog.only_logits() or readable[-1]
     levels = levels_under(net.names, [last], len(readable))[target is not None :]
@@ -87,25 +92,25 @@ def default_source(net: Network, target: Layer | None) -> Layer:
             f"no layer before '{last.name}' has positions, so there is none to split.",
             "Concepts need a layer of maps or tokens. Choose a later unit, or try task=exemplars.",
         )
+    if blocks[1:] and not blocks_before(net.names, blocks[-1]):
+        del blocks[-1]  # the first layer of all sees only edges and colours
     stages = [next(alike) for _, alike in itertools.groupby(blocks, _positions)]
-    is_class = target is None or target.name == getattr(net.catalog.only_logits(), "name", None)
-    if target is not None and target.spatial and not is_class:
-        chosen = blocks[0]
-    elif len(stages) == 1:
-        chosen = blocks[int((1 - _DEPTH) * len(blocks))]
-    else:  # the first layer of all sees only edges and colours
-        chosen = stages[1] if blocks_before(net.names, stages[1]) else stages[0]
-    return _splittable(net, _when_activated(chosen, readable[: _place_of(last, readable)]).name)
+    # A head that reads the class token never sees the last block's patches.
+    latest = int(bool(blocks[0].layout and blocks[0].layout.special and not last.spatial))
+    if is_class and stages[1:]:
+        chosen = stages[1]
+    else:
+        back = int((1 - _DEPTH) * len(blocks)) if is_class else 0
+        chosen = blocks[min(max(back, latest), len(blocks) - 1)]
+    if not any(net.module.get_submodule(chosen.place[0]).children()):
+        # A convolution is taken after its norm and its ReLU, where those are modules of their own.
+        later = readable[_place_of(chosen, readable) : _place_of(last, readable)]
+        chosen = [chosen, *itertools.takewhile(lambda x: _units(x) == _units(chosen), later)][-1]
+    return _splittable(net, chosen.name)
 
 
-def _when_activated(layer: Layer, readable: Sequence[Layer]) -> Layer:
-    """A convolution's units after its norm and its ReLU, where those are modules of their own."""
-    for later in readable[_place_of(layer, readable) :]:
-        assert later.mark is not None and layer.mark is not None
-        is_same = (later.mark.source, later.shape) == (layer.mark.source, layer.shape)
-        if is_same and later.mark.values != layer.mark.values and later.place[0] and later.main:
-            layer = later
-    return layer
+def _units(layer: Layer) -> object:
+    return layer.mark and layer.mark.source, layer.shape
 
 
 def _place_of(layer: Layer, layers: Sequence[Layer]) -> int:
@@ -114,7 +119,8 @@ def _place_of(layer: Layer, layers: Sequence[Layer]) -> int:
 
 def _positions(layer: Layer) -> int:
     assert layer.layout is not None
-    return torch.Size(layer.shape[axis] for axis in layer.layout.positions).numel() * layer.windows
+    count = math.prod(layer.shape[axis] for axis in layer.layout.positions)
+    return (count - layer.layout.special) * layer.windows
 
 
 @dataclass(frozen=True)

@@ -288,7 +288,11 @@ class Tracer(TorchFunctionMode):
         for part in parts:
             length = part.shape[dim]
             lead, trail, _ = self.special_tokens.get(length, (0, 0, 0))
-            special = length <= few if part in self.marks else self._is_learned(part) or not pads
+            special = (
+                length <= few or _is_mean_of(part, parts, dim)
+                if part in self.marks
+                else self._is_learned(part) or not pads
+            )
             flags += (
                 "s" * length
                 if special
@@ -297,6 +301,13 @@ class Tracer(TorchFunctionMode):
         if "s" in flags and "p" in flags:
             ends = flags.index("p"), len(flags) - 1 - flags.rindex("p")
             self.special_tokens[len(flags)] = (*ends, flags.strip("s").count("s"))
+
+
+def _is_mean_of(part: Tensor, parts: list[Tensor], dim: int) -> bool:
+    """CLIP's attention pool has the mean of its tokens in the place of a class token."""
+    longest = max(parts, key=lambda x: x.shape[dim])
+    is_one = part.shape[dim] == 1 < longest.shape[dim] and part.dtype == longest.dtype
+    return is_one and part.is_floating_point() and torch.equal(part, longest.mean(dim, True))
 
 
 def _keeps_ranks(name: str, args: Any, known: list[tuple[Tensor, Mark]]) -> bool:
