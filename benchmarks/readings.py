@@ -186,7 +186,8 @@ class Case:
 
     def _seen_at(self, name: str, value: float) -> tuple[Tensor, Tensor]:
         """The middle and the spread of the pixels that matter to the position with this value."""
-        leaf = self.pictures.clone().requires_grad_()
+        # Twice, since PyTorch scrambles some batch norms' gradients for a single image.
+        leaf = self.pictures.repeat(2, 1, 1, 1).requires_grad_()
         with contextlib.ExitStack() as hooks:
             # Untrained attention would spread the gradient over the whole picture.
             for attention in self.attentions():
@@ -197,7 +198,7 @@ class Case:
             torch.autograd.grad(row @ torch.randn(len(row)), leaf, retain_graph=True)[0]
             for _ in range(2)
         )
-        weight = sum(x[0].square().sum(0) for x in gradients).double()
+        weight = sum(x.square().sum((0, 1)) for x in gradients).double()
         weight = weight.where(weight > 0.05 * weight.max(), 0)
         lines = [(torch.arange(n) + 0.5) / n for n in weight.shape]
         places = torch.stack(torch.meshgrid(*lines, indexing="ij")).flatten(1).double()

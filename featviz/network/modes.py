@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+TRANSPOSING = {"permute", "transpose", "movedim", "moveaxis", "swapaxes", "einsum", "get"}
 GATE = "@gate"  # stands for a module's name in the place of a gate's output
 # Whatever a gate is called, it is made of these. Each is open where its output is above this.
 GATES = dict.fromkeys(
@@ -111,3 +112,23 @@ class RecurrentWithoutCudnn(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         finally:
             torch.backends.cudnn.enabled = enabled
+
+
+class PlainNormGradient(TorchFunctionMode):
+    """Hands each batch norm the gradient of a single image in the plain order of memory.
+
+    After a transpose it lies channels last. For a batch of one, PyTorch 2.14 on a CPU reads that
+    as if it didn't, and gives a scrambled gradient without an error, as in TinyViT and XCiT.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if (
+            getattr(func, "__name__", "") == "batch_norm"
+            and result.requires_grad
+            and len(result) == 1
+        ):
+            result.register_hook(Tensor.contiguous)
+        return result

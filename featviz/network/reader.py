@@ -22,9 +22,11 @@ from featviz.network.layer import Layer, Place
 from featviz.network.modes import (
     GATE,
     RECURRENT,
+    TRANSPOSING,
     BeforeWeight,
     GateListener,
     NoDropout,
+    PlainNormGradient,
     RecurrentWithoutCudnn,
 )
 from featviz.network.outputs import INPUT, UNPROJECTED, WHOLE, floats_in, with_tensor
@@ -114,6 +116,8 @@ class Reader:
                 modes.enter_context(NoDropout())
             if self.probe.functions & RECURRENT:
                 modes.enter_context(RecurrentWithoutCudnn())
+            if "batch_norm" in self.probe.functions and self.probe.functions & TRANSPOSING:
+                modes.enter_context(PlainNormGradient())
             # The copy is for models that normalize their input in place.
             listen("", 0, (), self.call(inputs.to(self.weight).clone()))
         if required and (missed := wanted.keys() - kept.keys()):

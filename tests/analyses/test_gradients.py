@@ -201,3 +201,17 @@ def test_the_task_takes_any_unit_and_resumes(cli, photos):
     cli(*arguments)
     assert len(times) == 16
     assert times == [r["path"].stat().st_mtime_ns for r in records("outputs")]
+
+
+def test_a_batch_norm_before_a_transpose_gives_one_image_its_true_gradient():
+    def run(self, x):
+        tokens = self.norm(self.conv(x)).reshape(len(x), 8, -1).transpose(1, 2)
+        return self.fc(self.mix(tokens)).mean(1)
+
+    parts = {"conv": nn.Conv2d(3, 8, 1), "norm": nn.BatchNorm2d(8), "mix": nn.LayerNorm(8)}
+    model, photo = Made(run, **parts, fc=nn.Linear(8, 2)).eval(), torch.rand(1, 3, 16, 16)
+    step = torch.randn_like(photo).double() / 1e4
+    got = (fv.gradient(wrap(model), photo, 1) * step).sum()
+    with torch.no_grad():
+        wanted = (model.double()(photo + step) - model(photo - step))[0, 1] / 2
+    assert float(got) == pytest.approx(float(wanted), rel=1e-3)

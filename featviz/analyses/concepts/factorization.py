@@ -10,11 +10,11 @@ from torch import Tensor
 
 from featviz.objectives.mixture import Mixture
 
-_MOST_ROWS = 4096
+_MOST_ROWS, _MODE_ROWS = 4096, 512
 _FLOOR = 0.1  # of the mean weight, so that what has no effect is still told from what has
 _NMF_ROUNDS, _KMEANS_STARTS = 100, 3
 # Of a code in each round of the sparse fit, as a share of a usual vector's length.
-_COSTS = (0.15,) * 15 + (0.04,) * 10
+_COSTS = (0.1,) * 15 + (0.04,) * 10
 _GOOD_FIT = 0.05  # of the variance is left
 _CLEARLY_BETTER = 0.99  # so that rounding never decides between two equal fits
 _OUTLIER = 0.98  # longer vectors than this quantile, such as a ViT's few huge tokens, count less
@@ -61,13 +61,13 @@ def _positive_parts(rows: Tensor, weights: Tensor, count: int) -> Mixture:
 
 
 def _signed_parts(rows: Tensor, weights: Tensor, count: int) -> Mixture:
-    """The centre is fitted too, from zero and from the mean, unless zero itself fits as well."""
+    """The centre is fitted too, from zero and from the mode, unless zero itself fits as well."""
     lengths, mean = rows.norm(dim=1).clamp(min=1e-9), rows.mean(0)
-    weights = weights * (lengths.quantile(_OUTLIER) / lengths).clamp(max=1).square()
-    spreads = (rows - mean).norm(dim=1)
+    tamed = (lengths.quantile(_OUTLIER) / lengths).clamp(max=1).square()
+    weights, spreads = weights * tamed, (rows - mean).norm(dim=1)
     usual = float(spreads.mean())
 
-    def fitted(found: Mixture, *, with_centre: bool) -> Mixture:
+    def fitted(found: Mixture, weights: Tensor, *, with_centre: bool) -> Mixture:
         for cost in _COSTS:
             codes = found.codes(rows[None], cost * usual)[0]
             solved = _least_squares(F.pad(codes, (0, 1), value=with_centre), rows, weights)
@@ -80,10 +80,19 @@ def _signed_parts(rows: Tensor, weights: Tensor, count: int) -> Mixture:
         return float(each[0] @ weights / (spreads.square() @ weights))
 
     start = _clusters(rows, weights, count, 0 * mean)
-    plain = fitted(start, with_centre=False)
-    fits = [fitted(x, with_centre=True) for x in (start, _clusters(rows, weights, count, mean))]
+    plain = fitted(start, weights, with_centre=False)
+    # A part that has little weight would be missed here, so all count alike at first.
+    about_mode = fitted(_clusters(rows, tamed, count, _mode(rows)), tamed, with_centre=True)
+    fits = [fitted(x, weights, with_centre=True) for x in (start, about_mode)]
     best = fits[loss(fits[1], _COSTS[-1]) < _CLEARLY_BETTER * loss(fits[0], _COSTS[-1])]
     return plain if loss(plain, 0) < min(_GOOD_FIT, 2 * loss(best, 0) + 1e-3) else best
+
+
+def _mode(rows: Tensor) -> Tensor:
+    """Where the rows lie most densely, as those of an empty background do."""
+    some = rows[:: len(rows) // _MODE_ROWS | 1]
+    near = torch.cdist(some, some).topk(len(some) // 16 + 1, largest=False)
+    return some[near.indices[near.values.sum(1).argmin()]].mean(0)
 
 
 def _clusters(rows: Tensor, weights: Tensor, count: int, centre: Tensor) -> Mixture:

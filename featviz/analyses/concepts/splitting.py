@@ -133,7 +133,7 @@ def _mixture(
     mixture = factorized(rows, weights, count)
     neutral = _neutral(scan, target, found, pictures[0], mixture.centre) if target.scored else mean
     mixture = replace(mixture, neutral=neutral)
-    is_sought = target.scored and count > 1
+    is_sought = target.number is not None and count > 2  # a look takes the place of a part
     if is_sought and (more := with_look(mixture, pictures, found)):
         effect = more.effects(found.values, more.codes(found.values), found.gradients)[:, -1]
         if effect.sum() >= _SMALLEST_LOOK * found.scores.sum().abs():
