@@ -8,7 +8,7 @@ from featviz.analyses.classes import Classes
 from featviz.analyses.concepts.finding import targets_of
 from featviz.analyses.concepts.targets import Target
 from featviz.cli.settings import UNIT_KEYS, Settings
-from featviz.errors import FeatvizError, log, plural
+from featviz.errors import FeatvizError, log
 from featviz.gallery.layers import unit_url
 from featviz.kinds.concepts import ConceptsRecord
 from featviz.objectives import Objective
@@ -68,6 +68,6 @@ def report(task: ConceptsTask) -> None:
             url = unit_url(task.run.path, unit.layer, unit.key)
             log.info(f"{record.label or record.title}: {url}")
             for x in found.concepts:
-                photos = f"in {x.having:,} of {plural(found.count, 'photo')}"
-                log.info(f"  {round(100 * x.share):3}%  {x.text}  {photos}")
+                photos = f"  in {x.having:,} of {found.count:,} photos" * (found.count > 1)
+                log.info(f"  {round(100 * x.share):3}%  {x.text}{photos}")
             log.info(f"  {round(100 * (found.unexplained or 0)):3}%  is unexplained")

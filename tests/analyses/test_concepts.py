@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import featviz as fv
+from featviz.analyses.concepts.responses import evidence_in
 from featviz.analyses.concepts.targets import default_source
 from featviz.objectives.mixture import Mixture
 from tests.nets import Made, Small, output_of, wrap
@@ -276,3 +277,12 @@ def test_a_region_finds_the_photos_and_the_channels_with_its_part():
 def test_a_bad_region_is_explained(small, box, layer, message):
     with pytest.raises(fv.FeatvizError, match=message):
         fv.region(small, torch.rand(3, 16, 16), box, layer)
+
+
+def test_the_evidence_adds_up_to_the_score_through_a_curved_head():
+    net, _ = mixer(score=lambda self, x: self.fc(self.mix(x).mean((2, 3))).tanh())
+    photo = amounts("apart")[0]
+    with net.borrow():
+        (unit,), layer = fv.channel("output", 0).units(net), net.catalog.layer("mix")
+        evidence = evidence_in(net, layer, unit, photo, torch.zeros(24))
+    assert float(evidence.sum()) == pytest.approx(net.module(photo[None])[0, 0].item(), abs=0.01)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from featviz.analyses.classes import Classes
-from featviz.analyses.concepts.responses import Responses
+from featviz.analyses.concepts.responses import Responses, evidence_in
 from featviz.analyses.concepts.splitting import Split
 from featviz.analyses.concepts.targets import Target
 from featviz.csv_files import encode_table
@@ -102,7 +102,7 @@ class Explanation:
         main = portions.argmax(0).where(portions.sum(0) >= _FAINT, -1).tolist()
         evidence = None
         if scored:
-            added = torch.linalg.vecdot(found.values - mixture.neutral, found.gradients)
+            added = evidence_in(net, self.target.source, scored, picture, mixture.neutral)
             added = regions.coarse(added.view(1, 1, *found.grid))[0, 0].double()
             evidence = (added / added.abs().max()).nan_to_num().round(decimals=3).tolist()
         return PhotoMap(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +16,8 @@ from featviz.objectives import Unit
 from featviz.objectives.scorer import read_layers, scores_of, scores_on
 from featviz.objectives.switches import picture_positions
 from featviz.objectives.terms import as_rows
+
+_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -93,12 +96,32 @@ def score_when_filled(
     net: Network, layer: Layer, unit: Unit, picture: Tensor, vector: Tensor
 ) -> float:
     """The unit's score when each of the layer's positions holds this vector."""
-
-    def fill(_layer: Layer, output: Tensor) -> Tensor:
-        assert layer.layout is not None
-        filled = output.clone()
-        picture_positions(layer.layout, layer.windows, filled).copy_(vector.to(output))
-        return filled
-
-    with net.reader.tapping(layer, fill):
+    with _moved(net, layer, vector, 1):
         return float(scores_on(net, unit, picture[None]))
+
+
+def evidence_in(net: Network, layer: Layer, unit: Unit, picture: Tensor, neutral: Tensor) -> Tensor:
+    """What each position adds to the score, by integrated gradients (Sundararajan et al. 2017).
+
+    Together they give the score less the one that the layer gives when it is all `neutral`.
+    """
+    gradients = []
+    for step in range(_STEPS):
+        with _moved(net, layer, neutral, (step + 0.5) / _STEPS):
+            gradients.append(Responses.of(net, layer, unit, picture[None]).gradients[0])
+    values = Responses.of(net, layer, None, picture[None]).values[0]
+    return torch.linalg.vecdot(values - neutral, torch.stack(gradients).mean(0))
+
+
+def _moved(
+    net: Network, layer: Layer, vector: Tensor, share: float
+) -> AbstractContextManager[None]:
+    """Within this, each of the layer's positions goes a share of the way to the vector."""
+
+    def move(_layer: Layer, output: Tensor) -> Tensor:
+        assert layer.layout is not None
+        moved = output.detach().clone()
+        picture_positions(layer.layout, layer.windows, moved).lerp_(vector.to(output), share)
+        return moved
+
+    return net.reader.tapping(layer, move)
