@@ -25,7 +25,7 @@ MODELS = {
     "resnet18": (("layer2", "layer3", "layer4"), True),
     "resnet50": (("conv4", "conv5"), True),
     "hf:facebook/dinov2-small": (("encoder.layer.5", "encoder.layer.8", "encoder.layer.11"), False),
-    "vit": (("*.layer*.5", "*.layer*.8", "*.layer*.10"), True),
+    "vit": (("*.layer*.8", "*.layer*.10"), True),
 }
 
 

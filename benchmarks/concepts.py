@@ -105,15 +105,24 @@ def bare(net: fv.Network, photos: Path) -> Tensor:
 
 
 def cost(folder: Path) -> None:
-    net, rows = planted.five_flowers(folder), []
-    for count in (500, 1000, 5000):
+    case = Planted.of("orange date", folder)
+    batches = planted.stacked([photo for photo, _ in case.photos]).split(8)
+    own, floor = in_turns(
+        [
+            lambda: fv.concepts(case.net, case.photos, fv.channel(None, "all")),
+            torch.no_grad()(lambda: [case.net.module(case.net.normalize(x)) for x in batches]),
+        ],
+        3,
+    )
+    net, rows = planted.five_flowers(folder), [["400 of 2 classes", own, floor, own / floor, ""]]
+    for count in (500, 5000):
         with tempfile.TemporaryDirectory() as root:
             photos = linked(folder, Path(root), count)
             own, floor = in_turns(
-                [lambda x=photos: find_all(folder, x, net), lambda x=photos: bare(net, x)],
-                3 if count < 5000 else 1,
+                [lambda x=photos: find_all(folder, x, net), lambda x=photos: bare(net, x)], 1
             )
-            rows.append([count, own, floor, own / floor, apart(find_all, folder, photos)[1]])
+            peak = apart(find_all, folder, photos)[1]
+        rows.append([f"{count:,} JPEGs of 5", own, floor, own / floor, peak])
     print_table(["Photos", "Concepts, s", "Bare, s", "Ratio", "Peak MB"], rows)
 
 
