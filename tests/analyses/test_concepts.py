@@ -286,3 +286,11 @@ def test_the_evidence_adds_up_to_the_score_through_a_curved_head():
         (unit,), layer = fv.channel("output", 0).units(net), net.catalog.layer("mix")
         evidence = evidence_in(net, layer, unit, photo, torch.zeros(24))
     assert float(evidence.sum()) == pytest.approx(net.module(photo[None])[0, 0].item(), abs=0.01)
+
+
+def test_a_saturated_score_is_shared_out_by_integrated_gradients():
+    net, _ = mixer(score=lambda self, x: (4 * self.fc(self.mix(x).mean((2, 3)))).tanh())
+    photos = amounts()
+    found = fv.concepts(net, photos, fv.channel("output", 0), "mix", 4)
+    adds = photos.mean((0, 2, 3)) * WORTH
+    assert [x.share for x in found] == pytest.approx(adds / adds.sum(), abs=0.12)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -105,12 +106,30 @@ def evidence_in(net: Network, layer: Layer, unit: Unit, picture: Tensor, neutral
 
     Together they give the score less the one that the layer gives when it is all `neutral`.
     """
-    gradients = []
-    for step in range(_STEPS):
-        with _moved(net, layer, neutral, (step + 0.5) / _STEPS):
-            gradients.append(Responses.of(net, layer, unit, picture[None]).gradients[0])
+    gradients = gradients_on_the_way(net, layer, unit, [picture] * _STEPS, neutral, 1)
     values = Responses.of(net, layer, None, picture[None]).values[0]
-    return torch.linalg.vecdot(values - neutral, torch.stack(gradients).mean(0))
+    return torch.linalg.vecdot(values - neutral, gradients.mean(0))
+
+
+def gradients_on_the_way(
+    net: Network,
+    layer: Layer,
+    unit: Unit,
+    pictures: Sequence[Tensor],
+    neutral: Tensor,
+    batch_size: int,
+) -> Tensor:
+    """The gradient for each picture at one point between its response and the neutral one.
+
+    The pictures take turns at those points, so their mean is an integrated gradient.
+    """
+    found, steps = dict[int, Tensor](), min(_STEPS, len(pictures))
+    for step in range(steps):
+        for rows in torch.arange(step, len(pictures), steps).split(batch_size):
+            with _moved(net, layer, neutral, (step + 0.5) / steps):
+                moved = Responses.of(net, layer, unit, torch.stack([pictures[x] for x in rows]))
+            found |= dict(zip(rows.tolist(), moved.gradients.nan_to_num(0, 0, 0), strict=True))
+    return torch.stack([found[row] for row in range(len(pictures))])
 
 
 def _moved(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from featviz.analyses.concepts.factorization import factorized
 from featviz.analyses.concepts.looks import with_look
-from featviz.analyses.concepts.responses import Responses, score_when_filled
+from featviz.analyses.concepts.responses import Responses, gradients_on_the_way, score_when_filled
 from featviz.analyses.concepts.targets import MOST_FITTED, Target
 from featviz.errors import FeatvizError
 from featviz.objectives.concepts import ConceptCode
@@ -27,6 +27,7 @@ _MOST_NUMBERS = (
 _FEWEST_FITTED = 8
 _CHECKED_SHARE, _FEWEST_CHECKED, _MOST_CHECKED = 0.04, 4, 16  # of the photos, for each concept
 _NEAR_ZERO = 0.15  # of the mean score
+_SATURATED = 0.15  # of the score
 _SMALLEST_LOOK = 0.03  # of the score
 
 
@@ -84,6 +85,9 @@ def split(
         found, pictures = found.only(usable), pictures[usable]
     _refuse_if_empty(target, found)
     mixture = _mixture(scan, target, found, pictures, count) if isinstance(count, int) else count
+    plain, found = found, _unsaturated(scan, target, found, pictures, mixture.neutral)
+    if isinstance(count, int):
+        mixture = _ranked(mixture, found)
     codes = mixture.codes(found.values)
     effects, total = _effects(mixture, found, codes)
     read: list[tuple[Tensor, ...]] = [(torch.tensor(indices[:most])[usable], *codes.max(1))]
@@ -93,10 +97,13 @@ def split(
         _checked(scan, target, mixture, x, pictures, found.scores, effects[:, x], checked)
         for x in range(len(mixture.vectors))
     ]
+    shares = effects.sum(0) / total.sum().abs()
+    if found is not plain:  # integrated gradients hold for the mean, and not for a few photos
+        checks = [[n, float(x), lost] for (n, _, lost), x in zip(checks, shares, strict=True)]
     left = mixture.residuals(found.values, codes).square().sum()
     return Split(
         mixture,
-        effects.sum(0) / total.sum().abs(),
+        shares,
         total.mean(),
         1 - left / (found.values - mixture.centre).square().sum(),
         torch.tensor(len(pictures)),
@@ -125,7 +132,6 @@ def _refuse_if_empty(target: Target, found: Responses) -> None:
 def _mixture(
     scan: PhotoScan, target: Target, found: Responses, pictures: Tensor, count: int
 ) -> Mixture:
-    """Its parts stand in the order of their shares."""
     rows = found.values.flatten(0, 1)
     mean, weights = rows.mean(0), torch.ones(len(rows))
     if target.scored:
@@ -140,6 +146,28 @@ def _mixture(
             fewer = factorized(rows, weights, count - 1)
             vectors = torch.cat([fewer.vectors, more.vectors[-1:]])
             mixture = replace(more, vectors=vectors, centre=fewer.centre)
+    return mixture
+
+
+def _unsaturated(
+    scan: PhotoScan, target: Target, found: Responses, pictures: Tensor, neutral: Tensor
+) -> Responses:
+    """Where the plain gradient accounts for little of the score, integrated ones take its place.
+
+    That takes another pass. Attention needs it, since a token's gradient vanishes once others
+    say the same.
+    """
+    if target.scored is None:
+        return found
+    accounted = torch.linalg.vecdot(found.values - neutral, found.gradients).sum()
+    if accounted / found.scores.sum() >= _SATURATED:
+        return found
+    parts = scan.net, target.source, target.scored, list(pictures), neutral, scan.batch_size
+    return replace(found, gradients=gradients_on_the_way(*parts))
+
+
+def _ranked(mixture: Mixture, found: Responses) -> Mixture:
+    """With its parts in the order of their shares."""
     sums = _effects(mixture, found, mixture.codes(found.values))[0].sum(0)
     order = sums[: mixture.parts].argsort(descending=True, stable=True).tolist()
     return replace(mixture, vectors=mixture.vectors[[*order, *range(mixture.parts, len(sums))]])
