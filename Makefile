@@ -15,9 +15,11 @@ environment:
 	  $(PYTHON) -m venv --clear .venv || { rm -rf .venv; exit 1; }; }
 
 # A stamp for each set of extras, so that pip runs again only when pyproject.toml changes.
+# Only the few modules that are used get compiled, when they are first imported.
+unexport PYTHONDONTWRITEBYTECODE
 .PRECIOUS: .venv/has-%
 .venv/has-%: pyproject.toml | environment
-	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.$(if $(filter base,$*),,[$*])'
 	touch $@
 
 demo: .venv/has-base

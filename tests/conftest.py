@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import re
@@ -37,6 +38,9 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
+    # Looking through all that is imported by now would take an eighth of the tests' time.
+    gc.freeze()
+    gc.set_threshold(20_000)
     for item in items:
         if "browser" in item.fixturenames:
             item.add_marker(pytest.mark.lengthy)

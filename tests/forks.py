@@ -1,5 +1,6 @@
 """The command line in processes of its own, which share one import of torch."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -45,6 +46,7 @@ class Fork:
 def _run(folder, words, log, environment):
     from featviz.cli import main
 
+    gc.freeze()  # or each collection would copy the pages that it shares with its parent
     os.chdir(folder)
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it

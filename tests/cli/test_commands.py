@@ -252,6 +252,7 @@ METHODS = [
 
 
 @pytest.mark.parametrize("arguments", METHODS + OBJECTIVES)
+@pytest.mark.lengthy
 def test_every_method_and_objective_moves_its_score_and_names_its_command(
     cli, tmp_path, photos, arguments
 ):

@@ -129,6 +129,7 @@ def assert_unmarked(out):
 
 @pytest.mark.filterwarnings("ignore::featviz.errors.FeatvizWarning")
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.lengthy
 def test_no_task_writes_anything_private(cli, marked, far, task):
     cli(*marked(f"{RUN} steps=1"))
     for command in COMMANDS[task]:

@@ -50,6 +50,7 @@ def assert_as_on_cpu(gpu, model, objective, **options):
 
 
 @pytest.mark.parametrize("method", methods.names())
+@pytest.mark.lengthy
 def test_every_method(gpu, method):
     loaded = methods.load(method)
     photo = {"images": PHOTOS[0]} if loaded.photo != "none" else {}
@@ -59,6 +60,7 @@ def test_every_method(gpu, method):
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.lengthy
 def test_every_objective(gpu, name):
     assert_as_on_cpu(gpu, Small(), OBJECTIVES[name])
 

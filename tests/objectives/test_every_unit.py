@@ -207,6 +207,7 @@ def test_its_reading_equals_a_plain_hooks(case):
 
 @pytest.mark.filterwarnings("ignore:the dictionary's error")
 @pytest.mark.parametrize("mps", [False, True], ids=["cuda", "mps"])
+@pytest.mark.lengthy
 def test_a_gpu_reads_draws_and_removes_it_alike(case, mps):
     def figures(device):
         net = wrap(case.net.module, case.net.shape, device=device, forward=case.net._forward)

@@ -52,6 +52,7 @@ def transformer(kind, folder):
 
 
 @pytest.mark.parametrize("kind", ["timm", "timm registers", "vit", "dinov2-registers"])
+@pytest.mark.lengthy
 def test_tokens_peaks_and_heads_equal_a_plain_reading(kind, tmp_path):
     net, block, attention, projection, heads, special = transformer(kind, tmp_path)
     objectives = (

@@ -83,6 +83,7 @@ def test_a_silent_unit_is_rescued(gate, method, monkeypatch):
 
 @pytest.mark.parametrize("side", [16, 64, 128])
 @pytest.mark.parametrize("gate", ["module", "in place", "in place on a view", "gelu"])
+@pytest.mark.lengthy
 def test_a_silent_edge_detector_is_rescued_although_its_mean_is_fixed(side, gate):
     conv = nn.Conv2d(1, 1, 3, padding=1, padding_mode="circular")
     conv.weight.data[0, 0] = torch.tensor([[1.0, 0, -1], [2, 0, -2], [1, 0, -1]])

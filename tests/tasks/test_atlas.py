@@ -11,7 +11,9 @@ from torch import nn
 
 import featviz as fv
 from featviz.analyses import atlas
+from featviz.network.places import Places
 from featviz.scan.photo_scan import Batch
+from featviz.scan.regions import Regions
 from tests.conftest import NETS, records
 from tests.nets import output_of, wrap
 
@@ -50,7 +52,9 @@ def test_each_cell_shows_its_own_photos_and_a_rerun_draws_the_same_map(cli, monk
 
 def test_the_sample_stays_bounded_and_does_not_depend_on_the_batches(monkeypatch):
     monkeypatch.setattr(atlas, "MOST_SAMPLES", 50)
-    sampler, maps, found = atlas.Sampler(["x"], None, None), torch.rand(60, 4, 6, 6), []
+    centres = (torch.arange(6) + 0.5) / 6
+    regions = Regions(Places((centres, centres), torch.arange(36), (), True))
+    sampler, maps, found = atlas.Sampler(["x"], None, regions), torch.rand(60, 4, 6, 6), []
     for size in (7, 60):
         states = {}
         for indices in torch.arange(60).split(size):

@@ -164,6 +164,7 @@ def test_it_resumes(done, cli):
     assert_as_wanted()
 
 
+@pytest.mark.lengthy
 def test_shards_in_any_order(row, cli):
     for shard in (2, 0, 1):
         row.run(cli, f"shard={shard}", "shards=3")
@@ -232,6 +233,7 @@ def test_a_moved_working_folder_has_the_same_runs(done, cli, tmp_path_factory, m
     assert stamps() == before
 
 
+@pytest.mark.lengthy
 def test_batch_size_is_kept_and_changes_nothing(row, cli):
     if not row.reads("batch_size"):
         assert f"not of task={row.task}" in row.run(cli, "batch_size=3", ok=False).text

@@ -51,7 +51,7 @@ def wait_for_more(out, count, process):
 def test_a_sweep_survives_kills_at_random_moments(cli, tmp_path):
     out, chance, done = tmp_path / "outputs", random.Random(0), {}
     for stop in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
-        process = Fork(tmp_path, *SWEEP, "model_args.classes=400")
+        process = Fork(tmp_path, *SWEEP, "model_args.classes=200")
         wait_for_more(out, len(done), process)
         time.sleep(chance.uniform(0, 0.15))
         process.send_signal(stop)
@@ -59,9 +59,9 @@ def test_a_sweep_survives_kills_at_random_moments(cli, tmp_path):
         assert stop == signal.SIGKILL or ("same command" in text and "Traceback" not in text)
         assert stamps(out).items() >= done.items()
         done = stamps(out)
-    assert f"{len(done)} done" in cli(*SWEEP, "model_args.classes=400").text
+    assert f"{len(done)} done" in cli(*SWEEP, "model_args.classes=200").text
     assert stamps(out).items() >= done.items()
-    cli(*SWEEP, "model_args.classes=400", "out=unbroken")
+    cli(*SWEEP, "model_args.classes=200", "out=unbroken")
     assert_same_pictures(out, tmp_path / "unbroken")
 
 
