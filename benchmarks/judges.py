@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
+from timm.data import ImageNetInfo
 from torch import Tensor
 
 from benchmarks.subjects import OUT, SIZE, subject
@@ -49,6 +50,14 @@ def embed(pictures: Tensor) -> Tensor:
     )
 
 
+def ranks_among_imagenet(pictures: Tensor, names: Sequence[str]) -> Tensor:
+    """The rank of each picture's own name, among all these and ImageNet's other names."""
+    own = _embed_names(tuple(names))
+    others = [x for x in range(1000) if _imagenet_name(x) not in names]
+    scores = embed(pictures) @ F.normalize(torch.cat([own, _prompts()[others]])).T
+    return _ranks(scores, range(len(pictures)))
+
+
 def _ranks(scores: Tensor, classes: Sequence[int]) -> Tensor:
     return 1.0 + (scores > scores.gather(1, torch.tensor(classes)[:, None])).sum(1)
 
@@ -70,12 +79,22 @@ def _prompts() -> Tensor:
     return load_file(cache)["classes"].float()
 
 
-@torch.no_grad()
 def embed_classes(classes: Sequence[int]) -> Tensor:
-    from timm.data import ImageNetInfo
+    return _embed_names(tuple(map(_imagenet_name, classes)))
+
+
+def _imagenet_name(index: int) -> str:
+    return _imagenet().index_to_description(index).split(",")[0]
+
+
+_imagenet = functools.cache(ImageNetInfo)
+
+
+@functools.cache
+@torch.no_grad()
+def _embed_names(names: tuple[str, ...]) -> Tensor:
     from transformers import AutoTokenizer
 
-    names = [ImageNetInfo().index_to_description(index).split(",")[0] for index in classes]
     texts = [f"a photo of a {name}." for name in names]
     tokenizer = AutoTokenizer.from_pretrained(_SIGLIP)
     tokens = tokenizer(texts, padding="max_length", max_length=64, return_tensors="pt")

@@ -35,6 +35,9 @@ class Result:
     robustness: float | None = None
     selectivity: int | None = None
     fires: bool | None = None
+    percentile: float | None = None
+    photo_count: int | None = field(default=None, repr=False)
+    guard: str | None = None
     key: str = field(repr=False)
     title: str = field(repr=False)
     label: str | None = field(default=None, repr=False)
@@ -127,6 +130,7 @@ def grid(
 
 
 def _caption(result: Result) -> str:
-    status = "" if result.status == "ok" else f" ({result.status})"
+    flag = result.guard if result.status == "ok" else result.status
+    status = f" ({flag})" if flag else ""
     place = f"{result.layer}, " if result.key.isdigit() else ""
     return f"{result.label or place + result.title}{status}".replace("\n", " ")

@@ -33,6 +33,7 @@ def survey(
     redo: bool = False,
     name: str | None = None,
     images: Photos | None = None,
+    normalized: bool = False,
     batch_size: int | str = "auto",
     animate: bool = False,
     **settings: object,
@@ -54,14 +55,15 @@ def survey(
         shards: How many calls, in any processes, deal the units out among themselves.
         redo: Draw finished units again.
         name: What the gallery calls this run's model. It changes no folder.
-        images: Photos as `exemplars` takes them, for the methods that work from a photo.
+        images: Photos as `exemplars` takes them, for the methods that work from photos.
+        normalized: For `lifelike`: the dataset's tensors are already what the model receives.
         batch_size: How many pictures to optimize at once, or `"auto"`.
         animate: Also save each optimization as a GIF.
         settings: Any of the method's settings, such as `tv=0.1`.
     """
     destination = Destination(Path(out).expanduser(), Shard(shard, shards), redo, name=name)
     loaded = methods.load(method, **settings)
-    request = Request.of(net, loaded, size, steps, seed, images, batch_size, animate)
+    request = Request.of(net, loaded, size, steps, seed, images, batch_size, animate, normalized)
     return run_task(RenderTask(request, Selection(objective, net)), destination)
 
 

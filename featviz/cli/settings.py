@@ -171,9 +171,9 @@ class Settings(Schema):
 
     method: dict[str, Any] = _key(
         {},
-        "`pyramid` (the default), `natural`, `classic`, `fourier`, `maco`, "
-        "`maco_light`; from a photo, `dream`, `accentuate`, `caricature`, `invert`. "
-        "Change one with `method.KEY=VALUE`",
+        "`pyramid` (the default), `natural`, `cppn`, `classic`, `fourier`, `maco`, `maco_light`; "
+        "guided by photos, `lifelike`; from a photo, `dream`, `accentuate`, `caricature`, "
+        "`invert`. Change one with `method.KEY=VALUE`",
     )
     size: Annotated[Any, ReadBy(_RUNNING)] = _key(
         None, "The picture's size: `224` or `[height,width]`"
@@ -275,7 +275,8 @@ class Settings(Schema):
     def for_task(self, task: str) -> Settings:
         """These settings as another task reads them, for work that this one hands on to it."""
         unread = [key for key, _ in self if (use := read_by(key)) and task not in use.tasks]
-        unread += ["images"] * (task == "render" and self.task != "render")
+        is_guided = self.method.get("photo") == "guide"
+        unread += ["images"] * (task == "render" and self.task != "render" and not is_guided)
         usual = {key: Settings.model_fields[key].default for key in unread}
         return self.model_copy(update=usual | {"task": task})
 

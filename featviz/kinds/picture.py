@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from pydantic import FiniteFloat
 
 from featviz.kinds.record import Record
@@ -11,11 +13,16 @@ class PictureRecord(Record):
     task = "render"
     sortable = ("activation", "baseline", "robustness", "selectivity")
 
+    columns: ClassVar[tuple[str, ...]] = ("percentile",)
+
     kind: str = "picture"
     robustness: FiniteFloat | None
     selectivity: int | None
     fragile: bool
     fires: bool | None = None
+    percentile: FiniteFloat | None = None
+    photo_count: int | None = None
+    guard: str | None = None
     precision: str
     fast_paths: list[str] = []
     curve: list[FiniteFloat | None]
@@ -27,4 +34,6 @@ class PictureRecord(Record):
     def doubt(self) -> str | None:
         if not self.steps:
             return "unoptimized"
-        return "silent" if self.fires is False else "fragile" if self.fragile else None
+        return self.guard or (
+            "silent" if self.fires is False else "fragile" if self.fragile else None
+        )

@@ -2,12 +2,14 @@
 
     leaf ──field()──► field ──picture()──► picture in 0..1
 
-A field is `(batch, channels, *space)` and unbounded, so it is what grows between stages.
+A field is what a canvas carries from stage to stage. For most it is `(batch, channels, *space)` and
+unbounded, and is resampled as the picture grows.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,6 +45,10 @@ class Canvas(ABC):
     @abstractmethod
     def from_picture(self, picture: Tensor) -> Tensor:
         """The field that shows this picture."""
+
+    def carried(self, field: Tensor, resample: Callable[[Tensor], Tensor]) -> Tensor:
+        """This canvas's field, from that of a smaller one of its kind."""
+        return resample(field)
 
     def confine(self, leaf: Tensor) -> None:  # noqa: B027 (most canvases are always valid)
         """Bring the leaf back to valid values after a step, in place."""

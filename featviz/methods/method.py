@@ -21,7 +21,7 @@ from featviz.yaml_files import read_yaml
 RECIPE_VERSION = 1
 KINDS = ("linear", "shallow", "middle", "deep", "patches")  # each layer is of one
 CASES = (*KINDS, "pooled", "small", "neuron", "fixed", "retry")
-_SAME_FOR_ALL_LAYERS = ("size", "start_size", "photo", "whole_layer")
+_SAME_FOR_ALL_LAYERS = ("size", "start_size", "smallest_size", "guides", "photo", "whole_layer")
 
 MethodSource = str | os.PathLike[str] | Mapping[str, Any]  # a name, a YAML file, or its contents
 

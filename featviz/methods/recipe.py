@@ -19,10 +19,10 @@ D = TypeVar("D", bound="Distortions")
 Amount = Annotated[Real, Field(ge=0, le=1_000_000)]
 Length = Annotated[Whole, Field(ge=1)]
 Border = Literal["reflection", "gray"]
-CanvasKind = Literal["spectrum", "phase", "pixels", "input"]
+CanvasKind = Literal["spectrum", "phase", "pixels", "input", "cppn"]
 Upsample = Literal["torch", "opencv"]
 Optimizer = Literal["adam", "nadam"]
-PhotoUse = Literal["none", "start", "match", "exaggerate"]
+PhotoUse = Literal["none", "start", "match", "exaggerate", "guide"]
 
 
 def _two(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -97,8 +97,8 @@ class Recipe(Distortions):
 
     canvas: Annotated[CanvasKind, one_of(CanvasKind)] = _key(
         "spectrum",
-        "What is optimized: `spectrum`, `phase` (MACO), `pixels`, or `input` (pixels in the "
-        "model's normalized space, brought to ImageNet's scale)",
+        "What is optimized: `spectrum`, `phase` (MACO), `cppn`, `pixels`, or `input` (pixels in "
+        "the model's normalized space, brought to ImageNet's scale)",
     )
     decay: Amount = _key(1.0, "The spectrum falls as frequency to the power of minus this", le=4)
     knee: Amount = _key(0.0, "The spectrum is flat below this frequency, in cycles a pixel")
@@ -113,6 +113,10 @@ class Recipe(Distortions):
 
     size: Length | None = _key(None, "The last stage's size. The top-level `size` overrules it")
     start_size: Length | None = _key(None, "The first stage's size, if `size` is not set")
+    smallest_size: Length | None = _key(
+        None, "Without a size, enlarge the picture to this, if the model takes other sizes"
+    )
+    detail: Length | None = _key(None, "The largest size at which a CPPN is computed in the steps")
     closeups: Flag = _key(
         False, "Show a picture larger than the model's input at the model's size, and in parts"
     )
@@ -158,12 +162,24 @@ class Recipe(Distortions):
     natural_cutoff: Amount = _key(
         0.05, "That prior leaves alone what is below this frequency, in cycles a pixel"
     )
+    lifelike: Amount = _key(
+        0.0, "How hard the layers are held to the statistics of the photos that guide the unit"
+    )
+    guides: Length = _key(16, "How many of the unit's best photos those are", le=100)
+    focus: Amount = _key(
+        0.0, "The power of a place's effect on the unit, by which it counts in them"
+    )
+    lead: Amount = _key(
+        0.0, "How far the unit is held above its best photo, as a share of its range"
+    )
     tv: Amount = _key(0.0, "A penalty on total variation. Against a gradient of 1, 0.1 is mild")
     l2: Amount = _key(0.0, "A penalty on the distance from gray")
     blur: Amount = _key(0.0, "A penalty on the distance from a blurred copy")
 
     photo: Annotated[PhotoUse, one_of(PhotoUse)] = _key(
-        "none", "`start` from a photo, or `match` or `exaggerate` its activations"
+        "none",
+        "`start` from a photo, `match` or `exaggerate` its activations, or let the unit's best "
+        "photos `guide` it",
     )
     whole_layer: Flag = _key(
         False, "On the command line, take the whole layer unless a channel is named"

@@ -17,6 +17,8 @@ from featviz.objectives.terms import mismatch, widened
 
 # Real pictures vary most between each other, so one alone should vary less than all together.
 _ALLOWED_DEVIATION = 0.7
+_LAST_LAYER = 0.3  # its weight among the layers that are held to photos
+_FIRMNESS, _GIVE = 8.0, (-6.0, 0.5)  # how that prior's logarithm follows the score, and its ends
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Prior(ABC):
     @abstractmethod
     def penalty(self, activations: Activations, photos: Activations, views: int) -> Tensor:
         """One number for each unit, whose `views` images lie in a row."""
+
+    def worth(self, scores: Tensor) -> Tensor:
+        """How much of each unit's score a penalty of 1 takes off."""
+        return self.weight * scores.abs()
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,33 @@ class Diversity(Prior):
         grams = F.normalize(grams).unflatten(0, (-1, self.variants))
         siblings = (grams.sum(1, keepdim=True) - grams) / (self.variants - 1)
         return (grams * siblings).sum(2).flatten()
+
+
+@dataclass(frozen=True)
+class Lifelike(Prior):
+    """How far each channel's values, sorted over its positions, are from those of photos.
+
+    It gives way while a unit is under its goal, and takes over above it. So the unit stays in
+    charge, whatever its scale, and the rest of the picture's freedom goes to looking real.
+    """
+
+    curves: Mapping[str, Tensor]  # for each layer, `(units, channels, positions)`
+    goals: Tensor
+    floors: Tensor  # under these scores it gives way altogether
+    ranges: Tensor  # of each unit's scores, negative if it is lowered
+
+    def penalty(self, activations: Activations, photos: Activations, views: int) -> Tensor:
+        distances = []
+        for layer, curves in self.curves.items():
+            values = widened(activations[layer]).flatten(2).contiguous().sort(2).values
+            errors = (values.unflatten(0, (-1, views)) - curves[:, None]).square().mean((1, 2, 3))
+            distances.append(errors / curves.var(2).mean(1).clamp(min=1e-30))
+        return torch.stack(distances).sum(0) - (1 - _LAST_LAYER) * distances[-1]
+
+    def worth(self, scores: Tensor) -> Tensor:
+        above = (_FIRMNESS * (scores - self.goals) / self.ranges).clamp(*_GIVE)
+        is_held = (scores - self.floors) * self.ranges > 0
+        return self.weight * self.ranges.abs() * above.exp() * is_held
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class Batches:
 
     def __init__(self, request: Request, first: Unit, precision: str | None = None) -> None:
         plan = make_plan(request, first)
-        narrow = isinstance(first.only, Channel) and first.together == 1
+        narrow = isinstance(first.only, Channel) and first.together == 1 and not request.guides
         self.tuned = tune(request.net, plan.responses, channels_only=narrow, precision=precision)
         if not plan.recipe.true_gradient:
             plan = replace(plan, anatomy=Anatomy.of(request.net, plan.layers))
@@ -148,7 +148,12 @@ class Batches:
         user insists on warps, it stays, and says so.
         """
         plan, request = self.plan, self.request
-        if not (plan.steps and plan.recipe.moves) or units[0].photo or units[0].series:
+        if (
+            not (plan.steps and plan.recipe.moves)
+            or units[0].photo
+            or units[0].series
+            or plan.guides
+        ):
             return results
         tied = tied_to_places(plan, units)
         rows = [row for row, x in enumerate(results) if tied[row] and x.status != "failed"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from featviz.images.resampling import grow, resize
 from featviz.methods import Stage
 from featviz.methods.views import Views
 from featviz.objectives import Unit
+from featviz.optimize.guidance import Guidance
 from featviz.optimize.pace import take_steps
 from featviz.optimize.plan import Plan
 from featviz.optimize.step import Step
@@ -53,24 +55,32 @@ def optimize(
         return plan.canvas(space).from_picture(resize(photos, space))
 
     def shown(field: Tensor) -> Tensor:
-        space = tuple(field.shape[2:])
-        if space != final:
-            field = resize(field - base(space), final, cubic=True) + base(final)
-        return plan.in_colour(plan.canvas(final).picture(field))
+        def enlarged(small: Tensor) -> Tensor:
+            space = tuple(small.shape[2:])
+            if space == final:
+                return small
+            return resize(small - base(space), final, cubic=True) + base(final)
+
+        canvas = plan.canvas(final)
+        return plan.in_colour(canvas.picture(canvas.carried(field, enlarged)))
+
+    def grown(field: Tensor, space: tuple[int, ...]) -> Tensor:
+        added, opencv = field - base(tuple(field.shape[2:])), recipe.upsample == "opencv"
+        return grow(added, space, recipe.blur_width(final), opencv=opencv) + base(space)
 
     first = plan.canvas(stages[0].space)
     field = torch.cat([first.noise(generator) for generator in generators])
     field = field * (not keeps_photo) + base(first.space)
     starts, curves, taken = shown(field), [torch.zeros(0, len(units), device=plan.device)], 0
+    is_guided = plan.guides and recipe.lifelike and plan.steps
+    guidance = Guidance(plan, units, starts) if is_guided else None
     frames, attention = [starts.cpu()] if plan.animate else [], None
     guided = torch.zeros(len(units), dtype=torch.bool, device=plan.device)
 
     for stage in stages:
-        canvas = plan.canvas(stage.space)
+        canvas = plan.canvas(stage.space, in_steps=True)
         if stage is not stages[0]:
-            added, opencv = field - base(tuple(field.shape[2:])), recipe.upsample == "opencv"
-            field = grow(added, stage.space, recipe.blur_width(final), opencv=opencv)
-            field = field + base(stage.space)
+            field = canvas.carried(field, functools.partial(grown, space=stage.space))
         if not stage.steps:
             continue
         progress = torch.arange(taken, taken + stage.steps) / max(plan.steps - 1, 1)
@@ -81,7 +91,8 @@ def optimize(
         )
         rates = _rates(stage, recipe.cooldown if stage is stages[-1] else 0)
         references = None if photos is None else resize(photos, stage.space)
-        step = Step(plan, units, canvas, field, views, rates, references)
+        more = [guidance.prior(views.space)] if guidance else []
+        step = Step(plan, units, canvas, field, views, rates, references, more)
         for count in take_steps(step, stage.steps, graphs, singly=plan.animate):
             taken += count
             advance(count * math.prod(views.space) / work)
@@ -93,7 +104,9 @@ def optimize(
         guided |= step.guided
         curves.append(step.curve.clone())  # a later stage may reuse a graph, and its memory
 
-    alpha = _transparency(attention) if recipe.transparency and attention is not None else None
+    alpha = None
+    if recipe.transparency and attention is not None:
+        alpha = _transparency(resize(attention[:, None], final)[:, 0])
     animation = torch.stack(frames, 1) if frames else None
     return Outcome(shown(field), starts, torch.cat(curves).T, guided, alpha, animation)
 

@@ -11,18 +11,23 @@ from torch import Tensor
 from featviz.accelerate.response import Response, measure_response
 from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, out_of_memory
+from featviz.images.resampling import resize
 from featviz.methods import Recipe, Stage
 from featviz.methods.canvas import Canvas, Phase, Pixels, Spectrum
+from featviz.methods.cppn import Cppn
 from featviz.network import Layer, Network
 from featviz.network.backward.soft_gradient import Anatomy
+from featviz.network.naming.blocks import levels_under
 from featviz.objectives import Unit
 from featviz.objectives.priors import Diversity, Natural, Preserve, Prior
 from featviz.objectives.scorer import Activations, Scorer, layers_named
 from featviz.objectives.terms import Match, Neuron
 from featviz.optimize.early_statistics import early_statistics
+from featviz.optimize.guides import Guides
 from featviz.optimize.layer_kind import kind_of
 from featviz.optimize.request import Request
 
+_HELD = 4
 _SMALL = 96  # the longest side up to which a method's `small` settings apply
 _IMAGENET_GAIN = 4.425  # from black to white, under the usual normalization
 
@@ -40,6 +45,8 @@ class Plan:
     seed: int
     animate: bool
     anatomy: Anatomy = field(default_factory=Anatomy)  # empty if the gradient is the true one
+    guides: Guides | None = None
+    held: Sequence[Layer] = ()  # the layers that are held to the guides' statistics
 
     @property
     def layers(self) -> list[Layer]:
@@ -62,9 +69,12 @@ class Plan:
         seeds = (int(digest(self.seed, unit.layer, unit.stream, purpose), 16) for unit in units)
         return [torch.Generator().manual_seed(seed) for seed in seeds]
 
-    def canvas(self, space: tuple[int, ...]) -> Canvas:
+    def canvas(self, space: tuple[int, ...], *, in_steps: bool = False) -> Canvas:
         recipe = self.recipe
         channels = 1 if recipe.gray else self.net.shape[0]
+        if recipe.canvas == "cppn":
+            most = recipe.detail if in_steps else None
+            return Cppn(channels, _at_most(space, most), self.device)
         shared = (
             channels,
             space,
@@ -93,6 +103,8 @@ class Plan:
         """The size at which the model sees a canvas of this size."""
         if self.recipe.crop:
             return self.net.shape[1:]
+        if self.recipe.canvas == "cppn":
+            space = _at_most(space, max(self.net.shape[1:]), self.stages[-1].space)
         scale = self.recipe.padding / self.closeup
         return self.net.reader.space_for(self.layers, tuple(round(n * scale) for n in space))
 
@@ -107,8 +119,13 @@ class Plan:
         return pictures.expand(-1, self.net.shape[0], *pictures.shape[2:])
 
     def read(self, pictures: Tensor, layers: Sequence[Layer] | None = None) -> Activations:
-        inputs = self.net.reader.inputs_for(self.layers, self.in_colour(pictures))
-        return self.net.reader.activations(inputs, layers or self.layers)
+        return self.net.reader.activations(self.inputs(pictures), layers or self.layers)
+
+    def inputs(self, pictures: Tensor) -> Tensor:
+        """A CPPN shows the same at any size, so the model gets it at no more than its own."""
+        if self.recipe.canvas == "cppn":
+            pictures = resize(pictures, _at_most(pictures.shape[2:], max(self.net.shape[1:])))
+        return self.net.reader.inputs_for(self.layers, self.in_colour(pictures))
 
     def compared(self, unit: Unit) -> list[Layer]:
         """The layers in which a picture is compared with its photo."""
@@ -137,7 +154,11 @@ def make_plan(request: Request, unit: Unit) -> Plan:
         cases.append("neuron")
     recipe = request.method.choose_recipe(*cases)
     priors = _priors(request, unit, recipe, scored[0])
-    layers = layers_named(net, {*measured, *(name for prior in priors for name in prior.layers)})
+    held = _held_layers(net, scored[0]) if request.guides else []
+    layers = layers_named(
+        net,
+        {*measured, *(x.name for x in held), *(name for prior in priors for name in prior.layers)},
+    )
     responses = [measured.get(layer.name) or measure_response(net, layer) for layer in layers]
     if any(response.straight_through for response in responses):
         net.say(
@@ -156,7 +177,30 @@ def make_plan(request: Request, unit: Unit) -> Plan:
         recipe.schedule(request.space, request.steps),
         request.seed,
         request.animate,
+        guides=request.guides,
+        held=held,
     )
+
+
+def _at_most(space: Sequence[int], side: int | None, of: Sequence[int] = ()) -> tuple[int, ...]:
+    """The lengths, shrunk as much as it takes for those `of` a picture to fit this side."""
+    scale = min(side / max(of or space), 1) if side else 1
+    return tuple(max(round(length * scale), 1) for length in space)
+
+
+def _held_layers(net: Network, scored: Layer) -> list[Layer]:
+    """A few layers with positions, spread from the picture up to the unit's own."""
+    own = net.catalog.layer(scored.base)
+    chain = (level[0] for level in levels_under(net.names, [own], len(net.probe.layers)))
+    maps = [x for x in chain if x.spatial and x.layout]
+    if not maps:
+        raise FeatvizError(
+            f"no layer up to '{own.name}' has positions, so photos have no statistics there.",
+            "Choose another method.",
+        )
+    if maps[1:] and maps[0].layout and maps[0].layout.special and not scored.spatial:
+        del maps[0]  # nothing reads the last block's patches
+    return layers_named(net, {x[0].name for x in levels_under(net.names, maps[:1], _HELD)})
 
 
 def _priors(request: Request, unit: Unit, recipe: Recipe, first_scored: Layer) -> list[Prior]:

@@ -24,6 +24,7 @@ def render(
     seed: int = 0,
     *,
     images: Photos | None = None,
+    normalized: bool = False,
     batch_size: int | str = "auto",
     animate: bool = False,
     progress: bool = True,
@@ -40,14 +41,15 @@ def render(
         size: The picture's side in pixels, or `(height, width)`. By default, the model's input.
         steps: How many steps to take in all. By default, as many as the method says.
         seed: Chooses the starting noise and the random warps. Another seed gives another picture.
-        images: Photos as `exemplars` takes them, for the methods that work from a photo.
+        images: Photos as `exemplars` takes them, for the methods that work from photos.
+        normalized: For `lifelike`: the dataset's tensors are already what the model receives.
         batch_size: How many pictures to optimize at once, or `"auto"`.
         animate: Also keep frames from along the way.
         progress: Show a bar with the time left.
         settings: Any of the method's settings, such as `tv=0.1`, `minimize=True` or `gray=True`.
     """
     loaded = methods.load(method, **settings)
-    request = Request.of(net, loaded, size, steps, seed, images, batch_size, animate)
+    request = Request.of(net, loaded, size, steps, seed, images, batch_size, animate, normalized)
     with net.borrow(), keeping_memory():
         groups = list(request.groups(Selection(objective, net)))
         total = sum(map(len, groups)) if checked("progress", progress, Flag) else 0

@@ -20,10 +20,13 @@ from featviz.methods import Method
 from featviz.network import Network, check_network
 from featviz.objectives import Unit
 from featviz.objectives.terms import Caricature, Match
+from featviz.optimize.guides import Guides
+from featviz.scan.photo_scan import PhotoScan
 from featviz.schema import OR_AUTO, Flag, checked, unusual
 from featviz.store import is_own
 
 _SAMPLED_PHOTOS = 48
+_MOST_ENLARGED = 3
 _WHOLE_LAYER_TERMS = {"match": Match, "exaggerate": Caricature}
 
 Group = list[Unit]  # units that must be optimized together
@@ -40,6 +43,7 @@ class Request:
     batch_size: int | str
     animate: bool
     real_images: Tensor | None = None  # for the natural prior's statistics, at the model's size
+    guides: Guides | None = None
 
     @classmethod
     def of(
@@ -52,6 +56,7 @@ class Request:
         images: Photos | None = None,
         batch_size: int | str = "auto",
         animate: bool = False,
+        normalized: bool = False,
     ) -> Request:
         if len(check_network(net).shape) == 1:
             raise FeatvizError(
@@ -60,15 +65,29 @@ class Request:
             )
         if method.photo != "none" and images is None:
             raise FeatvizError(
-                f"method={method.name} works from a photo.", "Add images=FILE_OR_FOLDER."
+                f"method={method.name} works from photos.", "Add images=FILE_OR_FOLDER."
             )
         if method.photo == "none" and images is not None and not method.has_natural_prior:
             raise FeatvizError(
                 f"method={method.name} starts from noise, and would ignore images=.",
-                "Choose method=natural, dream, accentuate, caricature or invert,",
+                "Choose method=lifelike, natural, dream, accentuate, caricature or invert,",
                 "or task=gradients or exemplars.",
             )
-        space = method.choose_recipe("deep").space(size, net.shape[1:])
+        space = (
+            _usual_space(net, method)
+            if size is None
+            else limits.lengths("size", size, len(net.shape) - 1)
+        )
+        guides = None
+        if method.photo == "guide" and images is not None:
+            guides, images = (
+                Guides(PhotoScan.of(net, images, None, batch_size, "auto", normalized)),
+                None,
+            )
+        elif checked("normalized", normalized, Flag):
+            raise FeatvizError(
+                "only method=lifelike takes normalized photos.", "Give pictures in 0..1."
+            )
         starts = images if method.photo != "none" else None
         request = cls(
             net,
@@ -80,6 +99,7 @@ class Request:
             animate=checked("animate", animate, Flag),
             photos=[] if starts is None else _read(starts, net, (net.shape[0], *space)),
             real_images=None if images is None or starts is not None else _sample(images, net),
+            guides=guides,
         )
         if isinstance(images, str | os.PathLike):
             net.check_input(net.photos(images, is_own))
@@ -94,16 +114,18 @@ class Request:
             "steps": self.steps,
             "seed": self.seed,
             "precision": self.net.precision,
-            "photos": asdict(self.net.preparation) if self.photos else None,
+            "photos": asdict(self.net.preparation) if self.photos or self.guides else None,
             "real_images": None if self.real_images is None else digest(self.real_images),
+            "guides": self.guides and self.guides.scan.photos.contents,
         }
 
     def about(self) -> dict[str, object]:
         """Those of them that aren't the usual ones."""
         method = self.method
         usual = methods.load(method.name) if method.name in methods.names() else method
-        size = self.space, usual.choose_recipe("deep").usual_space(self.net.shape[1:])
+        size = self.space, _usual_space(self.net, usual, is_checked=False)
         own = unusual(steps=(self.steps, None), seed=(self.seed, 0), size=size)
+        own |= {"images": self.guides.scan.photos.title} if self.guides else {}
         return method.differences(usual) | own | unusual(precision=(self.net.precision, "auto"))
 
     def groups(self, selection: Iterable[Unit]) -> Iterator[Group]:
@@ -111,6 +133,8 @@ class Request:
         units = iter(selection)
         if self.photos:
             limits.selection(len(self.photos) * sum(1 for _ in selection))
+        if self.guides:
+            self.guides.expect(selection)
         for first in units:
             group = [first, *itertools.islice(units, first.together - 1)]
             if kind := _WHOLE_LAYER_TERMS.get(self.method.photo):
@@ -124,6 +148,19 @@ class Request:
                 yield group
             for photo in self.photos:
                 yield [replace(unit, photo=photo) for unit in group]
+
+
+def _usual_space(net: Network, method: Method, *, is_checked: bool = True) -> tuple[int, ...]:
+    """The picture's lengths when no size is given."""
+    recipe, own = method.choose_recipe("deep"), net.shape[1:]
+    space = recipe.space(None, own) if is_checked else recipe.usual_space(own)
+    scale = min((recipe.smallest_size or 0) / max(space), _MOST_ENLARGED)
+    if scale <= 1 or len(own) != 2:
+        return space
+    larger = tuple(round(length * scale) for length in space)
+    with net.borrow():
+        last = [x for x in net.probe.layers.values() if x.mark and x.layout][-1]
+        return larger if net.reader.space_for([last], larger) == larger else space
 
 
 def _read(images: Photos, net: Network, shape: tuple[int, ...]) -> list[Photo]:

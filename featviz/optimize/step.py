@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 
 from featviz.errors import BACKWARD, running
-from featviz.images.resampling import box_blur, resize
+from featviz.images.resampling import resize
 from featviz.methods import Recipe
 from featviz.methods.canvas import Canvas, frequencies
 from featviz.methods.views import Views
 from featviz.network.devices.choice import has_graphs
 from featviz.objectives import Unit
-from featviz.objectives.priors import Balanced
+from featviz.objectives.picture_priors import PICTURE_PRIORS
+from featviz.objectives.priors import Balanced, Prior
 from featviz.objectives.scorer import Scorer
 from featviz.optimize.backward import Backward
 from featviz.optimize.plan import Plan
@@ -40,11 +41,13 @@ class Step:
         views: Views,
         rates: Tensor,
         photos: Tensor | None,
+        more_priors: Sequence[Prior] = (),
     ) -> None:
         device, recipe = plan.device, plan.recipe
         self.plan, self.canvas, self.views, self.photos = plan, canvas, views, photos
         self.compared, self.backward = plan.compared(units[0]), Backward(plan, views.progress)
         self.weighed = [prior for prior in plan.priors if not isinstance(prior, Balanced)]
+        self.weighed += more_priors
         self.balanced = [
             (prior, prior.weight * _high_pass(canvas.space, prior.cutoff / plan.closeup).to(device))
             for prior in plan.priors
@@ -90,8 +93,10 @@ class Step:
     def __call__(self) -> None:
         leaf = self.leaf.detach().requires_grad_()  # no node of autograd's lasts to the next step
         picture = self.canvas.picture(self.canvas.field(leaf))
-        ascent = self._ascent(picture.detach().requires_grad_())
-        descent = _regularized(-ascent, picture.detach(), self.plan.recipe)
+        descent = -self._ascent(picture.detach().requires_grad_())
+        for setting, prior in PICTURE_PRIORS.items():
+            if weight := getattr(self.plan.recipe, setting):
+                prior(descent, picture.detach(), weight)
         (gradient,) = torch.autograd.grad(picture, leaf, descent)
         self.leaf.grad = gradient.contiguous()
         with torch.no_grad():
@@ -114,8 +119,7 @@ class Step:
         score = scorer.combine(terms)
         gain = plan.sign * score
         for prior in self.weighed:
-            worth = prior.weight * score.detach().abs()
-            gain = gain - worth * prior.penalty(activations, wanted, views)
+            gain = gain - prior.worth(score.detach()) * prior.penalty(activations, wanted, views)
         pulls = [
             self._pull(prior.penalty(activations, wanted, views), picture, passed)
             for prior, passed in self.balanced
@@ -191,17 +195,3 @@ def _optimizer(recipe: Recipe, leaf: Tensor) -> torch.optim.Optimizer:
     if recipe.optimizer == "nadam":
         return torch.optim.NAdam([leaf], betas=betas, weight_decay=decay, capturable=graphs)
     return torch.optim.Adam([leaf], betas=betas, weight_decay=decay, fused=True, capturable=graphs)
-
-
-def _regularized(descent: Tensor, picture: Tensor, recipe: Recipe) -> Tensor:
-    """Add the penalties' gradients, written out. Each is about 1 a pixel, as the objective's is."""
-    if recipe.tv:
-        for axis in range(2, picture.ndim):
-            slopes = picture.diff(dim=axis).sign_().mul_(recipe.tv)
-            descent.narrow(axis, 1, slopes.shape[axis]).add_(slopes)
-            descent.narrow(axis, 0, slopes.shape[axis]).sub_(slopes)
-    if recipe.l2:
-        descent.add_(picture - 0.5, alpha=2 * recipe.l2)
-    if recipe.blur:
-        descent.add_(picture - box_blur(picture, 3), alpha=2 * recipe.blur)
-    return descent

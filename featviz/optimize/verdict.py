@@ -20,6 +20,7 @@ from featviz.objectives import Unit
 from featviz.objectives.scorer import Activations, Scorer
 from featviz.objectives.terms import Channel, Direction, Match
 from featviz.optimize.causes import why_broken, why_still
+from featviz.optimize.guidance import guarded
 from featviz.optimize.loop import Outcome
 from featviz.optimize.plan import Plan
 from featviz.result import Result
@@ -50,7 +51,7 @@ def judge(
     is_sum = isinstance(units[0].only, Channel | Direction)
     sizes = scores({name: x.abs() for name, x in activations.items()}) if is_sum else values
     rounding = max(_ROUNDING, torch.finfo(original.weight.dtype).eps)
-    inputs = original.reader.inputs_for(plan.layers, pictures).to(original.weight.dtype)
+    inputs = own.inputs(pictures).to(original.weight.dtype)
     pictures, inputs, curves = pictures.cpu(), inputs.cpu(), outcome.curves.cpu()
     ranks, guided = _ranks(plan, units, activations), outcome.guided.tolist()
 
@@ -59,10 +60,11 @@ def judge(
         value, baseline = values[row], baselines[row]
         noise = rounding * max(abs(value), abs(baseline), abs(sizes[row]))
         rose = plan.sign * (value - baseline) > max(noise, _SPREADS_TO_BEAT * spreads[row])
+        is_held_down = plan.guides and abs(value - baseline) > noise  # which the guard flags
         status, reason = _status(curves[row], value, baseline)
         if reason:
             reason += why_broken(own, unit, torch.stack([starts[row].cpu(), pictures[row]]))
-        elif plan.steps and not (rose and guided[row]):
+        elif plan.steps and not ((rose or is_held_down) and guided[row]):
             tried = torch.cat([pictures[row, None], probe_pictures(tuple(pictures.shape[1:]))])
             status = "dead"
             reason = why_still(own, unit, tried) or _why_dead(
@@ -97,7 +99,7 @@ def judge(
                 frames=None if outcome.frames is None else as_saved(outcome.frames[row]),
             )
         )
-    return results
+    return [guarded(own, unit, result) for unit, result in zip(units, results, strict=True)]
 
 
 @torch.no_grad()

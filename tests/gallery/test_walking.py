@@ -225,3 +225,15 @@ def test_a_sheet_stays_current_in_order_and_legible(make, cli):
         text, font = legible(word, 14)
         box = bytes(font.getmask("\U0010ffff"))
         assert text and all(bytes(font.getmask(letter)) != box for letter in text.strip())
+
+
+def test_a_guided_picture_says_so_beside_the_unguided_one(page, make):
+    make("layer=conv2", "steps=2")
+    make("layer=conv2", "steps=2", "method=lifelike", "images=photos")
+    page.goto(url("lifelike", "conv2", "#0000"))
+    expect(page.locator("#origin")).to_contain_text("Photos guided this picture")
+    expect(page.locator("#scores")).to_contain_text("of 8 photos")
+    assert "pyramid-" in page.locator("#unguided img").get_attribute("src")
+    page.goto(url("pyramid", "conv2", "#0000"))
+    expect(page.locator("#origin")).to_contain_text("pyramid")
+    expect(page.locator("#unguided")).to_be_empty()

@@ -15,6 +15,7 @@ from featviz.images.preparation import Preparation, prepare
 from featviz.images.resampling import grow
 from featviz.methods import Recipe, Stage
 from featviz.methods.canvas import COLOUR_BASIS, Phase, Spectrum, frequencies
+from featviz.methods.cppn import Cppn
 from featviz.optimize.plan import Plan
 from tests.nets import Small, colours, draw, output_of, wrap
 
@@ -233,3 +234,27 @@ def test_an_animation_runs_from_the_noise_to_the_picture(small):
     assert 20 <= len(result.frames) <= 34
     assert torch.equal(result.frames[-1], result.image)
     assert torch.equal(result.image, draw(small, "conv2", steps=100).image)
+
+
+def test_a_cppn_is_the_plain_network_at_every_size():
+    small, large = (Cppn(3, space, torch.device("cpu")) for space in ((5, 8), (15, 24)))
+    weights = small.noise(torch.Generator().manual_seed(0))
+    assert torch.equal(small.picture(weights), torch.full((1, 3, 5, 8), 0.5))
+    weights += torch.randn_like(weights) / 20
+    assert torch.allclose(
+        large.picture(weights)[..., 1::3, 1::3], small.picture(weights), atol=1e-3
+    )
+
+    values, rest = torch.tensor([-0.5, 0.125]) * 3**0.5, weights[0]  # of row 0 and column 4
+    for outputs in [24] * 8 + [3]:
+        size = outputs * (len(values) + 1)
+        layer, rest = rest[:size].view(outputs, -1), rest[size:]
+        sums = layer[:, :-1] @ values + layer[:, -1]
+        values = torch.cat([sums.atan() / 0.67, (sums.atan() ** 2 - 0.45) / 0.4])
+    assert torch.allclose(small.picture(weights)[0, :, 0, 4], sums.sigmoid(), atol=1e-3)
+
+
+def test_a_large_cppn_picture_is_scored_at_the_models_size(small):
+    usual, large = (draw(small, "conv2", method="cppn", size=x) for x in (None, 128))
+    assert (large.image.shape, large.input.shape) == ((3, 128, 128), (3, 16, 16))
+    assert usual.status == large.status == "ok"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -17,10 +16,11 @@ from featviz.errors import FeatvizError, plural
 from featviz.network import Layer, Network
 from featviz.network.naming.blocks import blocks_before, levels_under
 from featviz.objectives import Unit
-from featviz.objectives.scorer import read_layers, scores_of
+from featviz.objectives.scorer import read_layers
 from featviz.objectives.terms import WholeLayer
-from featviz.scan.photo_scan import Batch, PhotoScan
-from featviz.scan.reducers import State, States
+from featviz.scan.census import Census
+from featviz.scan.photo_scan import PhotoScan
+from featviz.scan.reducers import State
 
 MOST_FITTED = 96  # photos, in which one target's concepts are found
 _STRONGEST_SHARE = 0.25
@@ -123,28 +123,6 @@ def _positions(layer: Layer) -> int:
     return (count - layer.layout.special) * layer.windows
 
 
-@dataclass(frozen=True)
-class Census:
-    """A tally that notes each photo's class, a checksum of its pixels, and some units' scores."""
-
-    units: Sequence[Unit]
-
-    @property
-    def layers(self) -> list[str]:
-        return [term.layer for unit in self.units for term in unit.terms]
-
-    def read(self, batch: Batch) -> State:
-        prints = [zlib.crc32(x.contiguous().numpy().data) for x in batch.pictures]
-        numbers = {"indices": batch.indices, "classes": batch.classes, "prints": prints}
-        scores = [scores_of(unit, batch.activations).float().cpu() for unit in self.units]
-        found = {f"scores{place}": x for place, x in enumerate(scores)}
-        return found | {name: torch.tensor(x) for name, x in numbers.items()}
-
-    def reduced(self, old: States, batches: Sequence[State]) -> States:
-        parts = [*old.values(), *batches]
-        return {"photos": {name: torch.cat([x[name] for x in parts]) for name in batches[0]}}
-
-
 class TargetPhotos:
     """Each target's photos: its class's, a unit's strongest, or all of them for a layer."""
 
@@ -189,7 +167,7 @@ class TargetPhotos:
 
     def _run(self, units: Sequence[Unit]) -> State:
         census = self.scan.run([Census(units)])[0]["photos"]
-        self._scores |= {unit: census[f"scores{place}"] for place, unit in enumerate(units)}
+        self._scores |= dict(zip(units, census["scores"].T, strict=True))
         return census
 
     def _numbers(self, indices: Sequence[int]) -> Tensor:

@@ -8,6 +8,7 @@ const commonScores = (unit) => [
   unit.baseline != null && ["Baseline", `${figure(unit.baseline)} at the start`],
   unit.robustness != null && ["Robustness", `${Math.round(unit.robustness * 100)}% survives unseen warps`],
   unit.selectivity != null && ["Selectivity", `rank ${unit.selectivity} among the layer's channels`],
+  unit.percentile != null && ["Percentile", `above ${Math.floor(unit.percentile * 100)}% of ${counted(unit.photo_count, "photo")}`],
   ["Status", unit.status],
   unit.precision && ["Precision", unit.precision],
 ].filter(Boolean);
@@ -92,7 +93,11 @@ function showUnit(layer, key) {
     element("h3", {}, heading), note("Nothing is stored yet. This command fills it:"), commandBox(commandFor(...words, ...selection)));
 
   $("unit-title").textContent = title;
-  $("origin").textContent = main ? `From the run ${main.run.title}` : "";
+  const isGuided = main?.unit.percentile != null;
+  const unguided = isGuided && maximized(twins.filter((twin) => twin.unit.percentile == null));
+  $("origin").textContent = main ? `From the run ${main.run.title}${isGuided ? ". Photos guided this picture, so it shows them as well as the unit." : ""}` : "";
+  fill("unguided", unguided && [element("img", { src: pictureUrl(unguided), alt: `${title}, without photos` }),
+    element("figcaption", { className: "muted" }, `Without photos, by ${unguided.run.title}`)]);
   showPicture(main, title);
   $("verdict").textContent = [...new Set([main, own, firstOf(twins, "exemplars")].map((x) => x && verdictOf(x.unit)))].filter(Boolean).join(" ");
   fill("scores", [...new Set([main, own])].filter(Boolean).flatMap(({ unit }) => (scoresOf(unit) || commonScores)(unit))
