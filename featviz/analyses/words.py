@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import os
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,12 +21,13 @@ from huggingface_hub import cached_assets_path
 from torch import Tensor
 
 from featviz import limits
+from featviz.analyses.concepts.finding import Concept
 from featviz.analyses.exemplars import Exemplars
 from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, log, plural
 from featviz.images.pictures import cropped, fits_png
 from featviz.images.resampling import resize
-from featviz.kinds.exemplars import Evidence, Exemplar
+from featviz.kinds.exemplars import Exemplar
 from featviz.kinds.words import Suggestion
 from featviz.models import load
 from featviz.network import Network
@@ -36,6 +38,7 @@ from featviz.store.own_results import encode_tensors, read_tensors
 from featviz.text_files import read_text
 
 T = TypeVar("T")
+Describable = Result | Exemplars | Concept
 Words = str | os.PathLike[str] | Sequence[str] | None
 DESCRIBER = "google/siglip-base-patch16-224"
 MOST_CROPS = 6
@@ -67,9 +70,14 @@ class Crops:
             raise FeatvizError(f"only gray and RGB pictures can be described, not {shape}.")
 
     @classmethod
-    def of(cls, evidence: Evidence, load: Callable[[list[Exemplar]], Sequence[Tensor]]) -> Crops:
-        best = evidence.strongest[:MOST_CROPS]
-        excesses = [max(photo.activation - (evidence.mean or 0), 0) for photo in best]
+    def of(
+        cls,
+        strongest: list[Exemplar],
+        mean: float,
+        load: Callable[[list[Exemplar]], Sequence[Tensor]],
+    ) -> Crops:
+        best = strongest[:MOST_CROPS]
+        excesses = [max(photo.activation - mean, 0) for photo in best]
         weights = [(x / excesses[0]) ** _EMPHASIS if excesses[0] else 1 for x in excesses]
         return cls(
             [cropped(x, photo.box) for x, photo in zip(load(best), best, strict=True)], weights
@@ -91,7 +99,7 @@ class Peers:
 
 
 def describe(
-    results: Sequence[Result | Exemplars], words: Words = None, *, describer: str = DESCRIBER
+    results: Sequence[Describable] | Describable, words: Words = None, *, describer: str = DESCRIBER
 ) -> list[Description]:
     """Suggest words for units: for each, `[(word, score), ...]`, best first.
 
@@ -100,14 +108,15 @@ def describe(
     With eight or more units of a layer, what they share is left out.
 
     Args:
-        results: What `render`, `read_results` or `exemplars` returned.
+        results: What `render`, `read_results`, `exemplars` or `concepts` returned, or one of those.
         words: The vocabulary: a list, or a file with one word a line. By default, featviz's own.
         describer: A CLIP-like model of transformers, by its repository or folder.
     """
-    if not isinstance(results, Sequence) or not all(
-        isinstance(x, Result | Exemplars) for x in results
-    ):
-        raise FeatvizError("describe() takes a list of results, from fv.render or fv.exemplars.")
+    results = [results] if isinstance(results, Describable) else results
+    if not isinstance(results, Sequence) or not all(isinstance(x, Describable) for x in results):
+        raise FeatvizError(
+            "describe() takes a list of results, from fv.render, fv.exemplars or fv.concepts."
+        )
     model = Describer(describer, read_words(words))
     groups: dict[object, list[Crops]] = {}
     shown = [((x.layer, type(x)), _crops_of(x)) for x in results]
@@ -214,10 +223,16 @@ class Describer:
         return description
 
 
-def _crops_of(result: Result | Exemplars) -> Crops | None:
+def _crops_of(result: Describable) -> Crops | None:
     """None for a unit that has nothing to show."""
     if isinstance(result, Result):
         return None if result.status == "failed" else Crops([result.image], [1])
     if not result.strongest:
         return None
-    return Crops.of(result, lambda best: list(result.load([photo.index for photo in best])))
+    load: Callable[[Sequence[int]], Tensor]
+    if isinstance(result, Concept):
+        load = result.explanation.scan.photos.pictures
+        mean = statistics.fmean(result.presence.values())
+    else:
+        load, mean = result.load, result.mean or 0
+    return Crops.of(result.strongest, mean, lambda best: list(load([x.index for x in best])))

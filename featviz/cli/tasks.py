@@ -252,7 +252,8 @@ def run(settings: Settings) -> None:
 
 def _layer(settings: Settings, net: Network) -> str | list[str] | None:
     """None stands for the logits."""
-    classes = settings.channel is not None and (settings.labels or has_label(settings.channel))
+    expects_classes = settings.labels or settings.task == "concepts"
+    classes = settings.channel is not None and (expects_classes or has_label(settings.channel))
     plain = settings.objective in (None, "channel") and not (settings.at or settings.directions)
     if settings.layer is not None or (classes and plain):
         return settings.layer

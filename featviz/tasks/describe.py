@@ -94,5 +94,8 @@ class DescribeTask(Task[StoredUnit]):
 
 def _crops(unit: StoredUnit) -> Crops:
     if isinstance(unit.record, ExemplarsRecord):
-        return Crops.of(unit.record.value, lambda best: [unit.thumbnail(x) for x in best])
+        found = unit.record.value
+        return Crops.of(
+            found.strongest, found.mean or 0, lambda best: [unit.thumbnail(x) for x in best]
+        )
     return Crops([results.read_picture(unit.run, unit.record)], [1])

@@ -14,7 +14,7 @@ import featviz as fv
 from featviz.analyses.concepts.responses import evidence_in
 from featviz.analyses.concepts.targets import default_source
 from featviz.objectives.mixture import Mixture
-from tests.nets import Made, Small, output_of, wrap
+from tests.nets import Made, Small, output_of, save_describer, wrap
 
 WORTH = torch.tensor([4.0, 2.0, 1.0, -0.5])  # of each part, to the first class
 FIRST = fv.channel(None, 0)
@@ -155,7 +155,7 @@ def test_concepts_of_several_classes_are_removed_together(small):
         assert after.activation < 0.02 * before.activation
 
 
-def test_a_concept_is_a_unit_like_any_other(small):
+def test_a_concept_is_a_unit_like_any_other(small, tmp_path):
     photos = labelled(F.interpolate(torch.rand(30, 3, 4, 4), 16))
     found = fv.concepts(small, photos, FIRST, "conv2", 3)
     (evidence,) = fv.exemplars(small, found[0], photos, top=6)
@@ -164,6 +164,11 @@ def test_a_concept_is_a_unit_like_any_other(small):
     assert evidence.strongest[0].activation == pytest.approx(max(found[0].presence.values()), 1e-4)
     assert fv.render(small, found[0], steps=12)[0].status == "ok"
     assert fv.circuit(small, found[0], images=photos)[0].effects.any()
+    save_describer(tmp_path)
+    own, wanted = (
+        fv.describe(x, ["cat", "sky"], describer=str(tmp_path))[0] for x in (found[0], [evidence])
+    )
+    assert dict(own) == pytest.approx(dict(wanted), abs=1e-3)
     assert "<img" in found._repr_html_()
     with pytest.raises(fv.FeatvizError, match="other weights"):
         fv.render(wrap(Small()), found[0])

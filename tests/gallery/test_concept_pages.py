@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.conftest import NETS, records
+from tests.conftest import NETS, SMALL, records
 from tests.nets import Small
 
 MODEL = [f"model={NETS}:Small", "weights=own.pt", "input.shape=[3,16,16]", "input.mean=0"]
@@ -119,3 +119,10 @@ def test_a_class_opens_on_its_concepts_and_each_has_a_page(run, again, page):
     again(page.locator("#inputs code").text_content() + " steps=1")
     page.reload()
     expect(page.locator("#inputs")).to_contain_text("Fed by")
+
+
+def test_a_bare_number_is_a_class_and_folders_count_in_order(run, cli):
+    cli(*SMALL, "model_args.classes=2", *FIND, "channel=1")
+    (record,) = found()
+    assert (record["layer"], record["chosen"]) == ("fc", "class")
+    assert {name[:3] for x in record["concepts"] for name, _ in x["photos"]} == {"dog"}
