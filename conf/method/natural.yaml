@@ -1,4 +1,4 @@
-# For a picture to publish: pyramid with two views a step, and a prior that holds the first layers
+# For a calmer picture: pyramid with two views a step, and a prior that holds the first layers
 # to the statistics of real images. They come from the model's batch norms, or from images=.
 defaults: [pyramid, _self_]
 closeups: true
