@@ -18,6 +18,8 @@ MODEL = [f"model={NETS}:Small", "weights=own.pt", "input.shape=[3,16,16]", "inpu
 MODEL += ["labels=[cat,dog,hen,fox,owl]"]
 FIND = ["task=concepts", "images=photos", "count=2", "steps=2"]
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture
 def run(cli):

@@ -79,6 +79,8 @@ COMMANDS = {
     "gallery": ["out={far}/gallery_{mark} sheet=true"],
 }
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture(scope="module")
 def far(tmp_path_factory, photos):
@@ -129,7 +131,6 @@ def assert_unmarked(out):
 
 @pytest.mark.filterwarnings("ignore::featviz.errors.FeatvizWarning")
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.lengthy
 def test_no_task_writes_anything_private(cli, marked, far, task):
     cli(*marked(f"{RUN} steps=1"))
     for command in COMMANDS[task]:
@@ -138,7 +139,6 @@ def test_no_task_writes_anything_private(cli, marked, far, task):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-@pytest.mark.lengthy
 def test_no_launcher_writes_anything_private(marked, far, launcher):
     finish(Fork(Path.cwd(), *marked(f"{RUN} steps=1"), *launcher.split()))
     assert_unmarked(far / f"gallery_{MARK}")

@@ -21,6 +21,8 @@ from tests.nets import Small, wrap
 
 MODEL = ["model=nets.py:Small", *SMALL[1:], "out=mine"]
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture
 def make(cli, photos):

@@ -29,6 +29,8 @@ OBJECTIVES = {
     "frames": fv.interpolate(fv.channel("conv2", 0), fv.channel("conv2", 1), 3),
 }
 
+pytestmark = pytest.mark.lengthy
+
 
 def assert_as_on_cpu(gpu, model, objective, **options):
     wanted, got = (
@@ -50,7 +52,6 @@ def assert_as_on_cpu(gpu, model, objective, **options):
 
 
 @pytest.mark.parametrize("method", methods.names())
-@pytest.mark.lengthy
 def test_every_method(gpu, method):
     loaded = methods.load(method)
     photo = {"images": PHOTOS[0]} if loaded.photo != "none" else {}
@@ -60,7 +61,6 @@ def test_every_method(gpu, method):
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)
-@pytest.mark.lengthy
 def test_every_objective(gpu, name):
     assert_as_on_cpu(gpu, Small(), OBJECTIVES[name])
 
@@ -150,7 +150,6 @@ def test_a_model_that_makes_tensors_on_the_cpu_runs_there_with_a_warning(gpu):
     ],
     ids=lambda keys: keys["task"],
 )
-@pytest.mark.lengthy
 def test_every_task_stores_the_same_and_resumes_across_devices(gpu, keys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "photos").mkdir()

@@ -16,11 +16,12 @@ from tests.nets import Made, Small, colours, draw, wrap
 
 capture_on_cuda = graphs._capture
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.mark.parametrize(
     ("layer", "operations", "megabytes"), [("conv2", 160, 120), ("conv5", 300, 210)]
 )
-@pytest.mark.lengthy
 def test_a_steady_step_keeps_its_budget(pretend, layer, operations, megabytes):
     model = timm.create_model("resnet18", zero_init_last=False)
     result = draw(wrap(model, (3, 224, 224), device="cuda", precision="bf16"), layer, 1, steps=8)
@@ -30,7 +31,6 @@ def test_a_steady_step_keeps_its_budget(pretend, layer, operations, megabytes):
     assert steady.bytes <= megabytes * 1e6
 
 
-@pytest.mark.lengthy
 def test_the_host_waits_once_for_many_steps(pretend):
     net, waits = wrap(Small(), device="cuda"), []
     for steps in (64, 64, 224):
@@ -97,7 +97,6 @@ def test_a_graph_that_freezes_a_changing_number_is_not_used(gpu, monkeypatch):
         assert "graphs" not in draw(net, "0", method="fourier", steps=20).fast_paths
 
 
-@pytest.mark.lengthy
 def test_a_failed_capture_restores_the_stream_and_is_reported_once(pretend, monkeypatch):
     class Stream:
         def wait_stream(self, other):

@@ -73,7 +73,10 @@ TABLE = {
         "task=describe describer=describer words=words.txt", ("model", "describer"), SCAN
     ),
 }
-pytestmark = pytest.mark.filterwarnings("ignore::featviz.errors.FeatvizWarning")
+pytestmark = [
+    pytest.mark.lengthy,
+    pytest.mark.filterwarnings("ignore::featviz.errors.FeatvizWarning"),
+]
 
 
 @pytest.fixture(scope="session")
@@ -164,14 +167,12 @@ def test_it_resumes(done, cli):
     assert_as_wanted()
 
 
-@pytest.mark.lengthy
 def test_shards_in_any_order(row, cli):
     for shard in (2, 0, 1):
         row.run(cli, f"shard={shard}", "shards=3")
     assert_as_wanted()
 
 
-@pytest.mark.lengthy
 def test_shards_at_the_same_time(row, cli):
     if row.before:
         cli(*row.before.split())
@@ -182,7 +183,6 @@ def test_shards_at_the_same_time(row, cli):
 
 
 @pytest.mark.parametrize("fingerprints", ["kept", "lost"])
-@pytest.mark.lengthy
 def test_each_changed_model_gets_results_of_its_own(done, cli, fingerprints):
     if fingerprints == "lost":
         shutil.rmtree(next(Path("outputs").glob("*/_readings")))
@@ -203,7 +203,6 @@ def kind_of(path):
     )
 
 
-@pytest.mark.lengthy
 def test_a_damaged_file_of_each_kind_is_repaired(done, cli):
     whole = contents("outputs")
     layers = {x["path"].parent.relative_to("outputs") for x in records("outputs")}
@@ -233,7 +232,6 @@ def test_a_moved_working_folder_has_the_same_runs(done, cli, tmp_path_factory, m
     assert stamps() == before
 
 
-@pytest.mark.lengthy
 def test_batch_size_is_kept_and_changes_nothing(row, cli):
     if not row.reads("batch_size"):
         assert f"not of task={row.task}" in row.run(cli, "batch_size=3", ok=False).text
@@ -264,7 +262,6 @@ def test_a_single_photo_gives_no_verdict(row, cli):
     assert flags and flags <= {None, "fragile", *["silent"] * (row.task == "render")}
 
 
-@pytest.mark.lengthy
 def test_a_gpu_gives_the_same_and_resumes_the_same_runs(row, cli):
     with pretending():
         row.run(cli, "device=cuda")
