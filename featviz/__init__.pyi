@@ -6,6 +6,7 @@ from .analyses.concepts.finding import concepts as concepts
 from .analyses.gradients import gradient as gradient
 from .analyses.gradients import jacobian as jacobian
 from .analyses.region import region as region
+from .analyses.triggers import triggers as triggers
 from .analyses.words import describe as describe
 from .errors import FeatvizError as FeatvizError
 from .errors import FeatvizWarning as FeatvizWarning

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from featviz.errors import FeatvizError
@@ -13,8 +14,10 @@ from featviz.images.class_names import numbers_of
 from featviz.images.photo_set import PhotoSet
 from featviz.network import Layer, Network
 from featviz.objectives import Unit
-from featviz.objectives.scorer import means_on
-from featviz.objectives.terms import Channel, Direction
+from featviz.objectives.scorer import Activations, means_on
+from featviz.objectives.terms import Channel, Direction, channel_means
+
+_TINY = 1e-15
 
 
 class Classes:
@@ -32,6 +35,58 @@ class Classes:
     def of(cls, net: Network) -> Classes | None:
         logits = net.catalog.only_logits()
         return cls(net, net.catalog.layer(logits.name)) if logits else None
+
+    @classmethod
+    def of_classifier(cls, net: Network) -> Classes:
+        """The classes of a model that gives each photo exactly one. Any other is refused."""
+        found = cls(net, net.catalog.logits())
+        kind, scores = None, found.logits
+        if found._squashing("sigmoid") and not found.is_binary:
+            kind = "a sigmoid for each class, so a photo may have several classes or none"
+        elif found._deciding.spatial or net.probe.selects:
+            kind = "scores for many places or objects in a photo, as a segmenter or a detector does"
+        if kind:
+            raise FeatvizError(
+                f"this needs one class for each photo, but {net.name} gives {kind}.",
+                f"Its units can still be explained: task=concepts layer={scores.name} channel=0",
+            )
+        return found
+
+    def _squashing(self, function: str) -> Layer | None:
+        """The model's output, if that function makes it from the class scores."""
+        outputs = (x for x in self.net.probe.layers.values() if not x.place[0] and x.layout)
+        alike = (x for x in outputs if x.channels == self.logits.channels)
+        return next((x for x in alike if x.mark and (x.mark.squashed or "?")[0] == function), None)
+
+    @functools.cached_property
+    def _deciding(self) -> Layer:
+        """The logits, unless they are pooled or scaled on their way to the model's own softmax."""
+        final = self._squashing("sigmoid" if self.is_binary else "softmax")
+        put_in = final and final.mark and final.mark.squashed and final.mark.squashed[1].values
+        return (
+            final
+            if final and self.logits.mark and self.logits.mark.values != put_in
+            else self.logits
+        )
+
+    @property
+    def layers(self) -> list[str]:
+        """What `scores` must be given."""
+        return [self._deciding.name]
+
+    def scores(self, activations: Activations) -> Tensor:
+        """`(photos, classes)` on the CPU. Their softmax is the model's probabilities."""
+        scores = channel_means(activations[self._deciding.name]).cpu().double()
+        if self._deciding.mark and self._deciding.mark.squashed and (scores >= 0).all():
+            scores = scores.logit(_TINY) if self.is_binary else scores.clamp(min=_TINY).log()
+        return F.pad(scores, (1, 0)) if self.is_binary else scores
+
+    @torch.no_grad()
+    def scores_on(self, pictures: Tensor, batch_size: int, net: Network | None = None) -> Tensor:
+        """The same for pictures in 0..1. `net` may be an edited twin of the model."""
+        reader, batches = (net or self.net).reader, pictures.split(batch_size)
+        read = (reader.activations(self.net.normalize(x), [self._deciding]) for x in batches)
+        return torch.cat([self.scores(x) for x in read])
 
     def name(self, number: int) -> str:
         return self.labels[number] if self.labels else f"class {number}"
@@ -99,3 +154,9 @@ class Classes:
             return numbers.index(int(name)) if int(name) in numbers else None
 
         return matched
+
+
+def leads(scores: Tensor, numbers: Tensor | int) -> Tensor:
+    """By how much each photo's score of its class beats that of its best rival."""
+    column = torch.as_tensor(numbers).expand(len(scores))[:, None]
+    return scores.gather(1, column)[:, 0] - scores.scatter(1, column, -torch.inf).amax(1)

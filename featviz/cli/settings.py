@@ -19,7 +19,8 @@ Precision = Literal["auto", "fp32", "bf16", "fp16"]
 # The tasks, by the groups of keys that they read.
 _DRAWING = ("render", "circuits", "compare", "atlas", "concepts")
 _SCANNING = ("exemplars", "circuits")
-_RUNNING = tuple(dict.fromkeys((*_DRAWING, "gradients", *_SCANNING)))
+_JUDGING = ("triggers",)  # a classifier, on photos
+_RUNNING = tuple(dict.fromkeys((*_DRAWING, "gradients", *_SCANNING, *_JUDGING)))
 _STORING, _WITH_MODEL = (*_RUNNING, "describe"), (*_RUNNING, "layers")
 TASKS = (*_STORING, "layers", "gallery")
 
@@ -48,7 +49,7 @@ class ReadBy:
 
 _TEXT = "text"  # marks a key whose value reaches featviz as it was typed
 _MODEL, _STORE = ReadBy(_WITH_MODEL), ReadBy(_STORING)
-_DRAW, _WHAT = ReadBy(_DRAWING), ReadBy(("render",))
+_DRAW, _WHAT = ReadBy((*_DRAWING, "triggers")), ReadBy(("render",))
 _UNITS = ReadBy(("render", *_SCANNING, "concepts"))
 
 
@@ -176,12 +177,12 @@ class Settings(Schema):
         "`invert`. Change one with `method.KEY=VALUE`",
     )
     size: Annotated[Any, ReadBy(_RUNNING)] = _key(
-        None, "The picture's size: `224` or `[height,width]`"
+        None, "The size of a picture or a patch: `224` or `[height,width]`"
     )
     steps: Annotated[limits.Steps | None, _DRAW] = _key(
         None, "Steps in total, shared out over the stages"
     )
-    seed: Annotated[limits.Seed, ReadBy((*_DRAWING, "gradients"))] = _key(
+    seed: Annotated[limits.Seed, ReadBy((*_DRAW.tasks, "gradients"))] = _key(
         0, "Chooses the random numbers"
     )
     gray: Annotated[Flag, _WHAT] = _key(False, "Draw without colour")
@@ -204,9 +205,9 @@ class Settings(Schema):
     count: Annotated[limits.ConceptCount, ReadBy(("concepts",))] = _key(
         8, "Concepts for each class, unit or layer"
     )
-    workers: Annotated[limits.Workers, OR_AUTO, ReadBy((*_SCANNING, "atlas", "concepts"))] = _key(
-        "auto", "Threads that decode photos"
-    )
+    workers: Annotated[
+        limits.Workers, OR_AUTO, ReadBy((*_SCANNING, "atlas", "concepts", *_JUDGING))
+    ] = _key("auto", "Threads that decode photos")
     words: Annotated[Text | None, ReadBy(("describe",)), _TEXT] = _key(
         None, "A file of words, one a line, in place of featviz's own"
     )
@@ -231,7 +232,7 @@ class Settings(Schema):
         "auto", "What the steps run in: `fp32`, `bf16` or `fp16`"
     )
     batch_size: Annotated[
-        limits.BatchSize, OR_AUTO, ReadBy(tuple(dict.fromkeys((*_DRAWING, *_SCANNING))))
+        limits.BatchSize, OR_AUTO, ReadBy(tuple(dict.fromkeys((*_DRAWING, *_SCANNING, *_JUDGING))))
     ] = _key("auto", "Pictures or photos that pass through the model at once")
     out: Annotated[Text, ReadBy((*_STORING, "gallery")), _TEXT] = _key(
         "outputs", "The gallery's folder. Open its `index.html`"

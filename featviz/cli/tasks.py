@@ -16,6 +16,7 @@ from featviz.analyses.concepts.targets import TargetPhotos
 from featviz.analyses.exemplars import ExemplarScan
 from featviz.analyses.gradients import top_unit
 from featviz.analyses.photo_gradients import PhotoGradients
+from featviz.analyses.triggers import TriggerSearch
 from featviz.analyses.words import DESCRIBER, Describer, read_words
 from featviz.cli import concepts
 from featviz.cli.networks import network_of, other_settings
@@ -43,8 +44,10 @@ from featviz.tasks.describe import DescribeTask
 from featviz.tasks.exemplars import ExemplarsTask
 from featviz.tasks.gradients import GradientsTask
 from featviz.tasks.render import RenderTask
+from featviz.tasks.triggers import TriggersTask
 
 _MOST_WITH_GRAPH = 8  # a larger selection of circuits gets its lists alone
+_MOST_UNNAMED = 10  # classes, for which triggers are drawn without a channel=
 
 
 class Job:
@@ -207,6 +210,20 @@ def _concepts(job: Job) -> list[Task[Any]]:
     return [ConceptsTask(chosen, job.request(net), evidence, keys.source, given)]
 
 
+def _triggers(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    scan = PhotoScan.of(net, _images(keys), None, keys.batch_size, keys.workers)
+    search = TriggerSearch(scan, keys.size, keys.steps, keys.seed)
+    if keys.channel is not None:
+        return [TriggersTask(search, list(channel(keys.layer, keys.channel).units(net)))]
+    if search.classes.count > _MOST_UNNAMED:
+        raise FeatvizError(
+            f"{net.name} has {search.classes.count:,} classes, and each takes many steps.",
+            "Name some with channel=, or ask for channel=all.",
+        )
+    return [TriggersTask(search, [search.classes.unit(x) for x in range(search.classes.count)])]
+
+
 _BUILDERS: dict[str, Callable[[Job], list[Task[Any]]]] = {
     "render": _render,
     "gradients": _gradients,
@@ -216,6 +233,7 @@ _BUILDERS: dict[str, Callable[[Job], list[Task[Any]]]] = {
     "compare": _compare,
     "atlas": _atlas,
     "concepts": _concepts,
+    "triggers": _triggers,
 }
 
 
@@ -233,7 +251,7 @@ def run(settings: Settings) -> None:
             settings.name,
             lambda task: job.commands(task, is_own=task in own),
         )
-        if settings.task in ("gradients", "exemplars", "atlas", "concepts"):
+        if settings.task in ("gradients", "exemplars", "atlas", "concepts", "triggers"):
             _images(settings)
         own += _BUILDERS[settings.task](job)
         summaries = [run_task(task, destination) for task in own]

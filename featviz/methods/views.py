@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -20,11 +21,29 @@ CROP_CENTRE_DEVIATION = 0.15
 CROP_SIDE_DEVIATION = 0.05
 
 
+@dataclass(frozen=True, eq=False)
+class Backgrounds:
+    """The photos on which a patch is pasted."""
+
+    photos: Tensor
+    share: float  # of a photo's side, which the patch takes up
+
+    def placed(self, table: dict[str, Tensor], generator: torch.Generator) -> dict[str, Tensor]:
+        """One picture's random numbers, with a photo and a place on it for each view."""
+        linear = table["matrix"][..., :-1] / self.share
+        centres = torch.rand(*linear.shape[:-1], 1, generator=generator) * 2 - 1
+        return table | {
+            "matrix": torch.cat([linear, linear @ centres * (self.share - 1)], -1),
+            "photo": torch.randint(len(self.photos), linear.shape[:2], generator=generator),
+        }
+
+
 class Views:
     """The random views of one stage, all drawn ahead so that a step never waits for the host.
 
     Each picture draws from its own generator, so it doesn't depend on its neighbours.
     `progress` is `(steps,)`: how far through the whole run each step lies, in 0..1.
+    With `backgrounds`, a view is one of those with the picture pasted on it, somewhere.
     """
 
     def __init__(
@@ -34,9 +53,13 @@ class Views:
         progress: Tensor,
         shape: tuple[int, ...],
         device: torch.device,
+        backgrounds: Backgrounds | None = None,
     ) -> None:
         self.distortions, self.progress, self.space = distortions, progress, shape[1:]
         tables = [_draw(distortions, generator, progress, shape) for generator in generators]
+        self._photos = backgrounds.photos.to(device) if backgrounds else None
+        if backgrounds:
+            tables = [backgrounds.placed(*pair) for pair in zip(tables, generators, strict=True)]
         self._tables = {
             name: torch.stack([table[name] for table in tables], 1).to(device) for name in tables[0]
         }
@@ -55,8 +78,11 @@ class Views:
     def __call__(self, pictures: Tensor, step: Tensor) -> Tensor:
         """`(batch * views, channels, *space)` for the step whose index is in `step`, `(1,)`."""
         drawn = {name: table.index_select(0, step)[0] for name, table in self._tables.items()}
-        if self.distortions.moves:
-            views = self._warp(pictures, drawn["matrix"])
+        if self._photos is not None:
+            layers = self._warp(torch.cat([pictures, torch.ones_like(pictures[:, :1])], 1), drawn)
+            views = layers[:, :, :-1] + (1 - layers[:, :, -1:]) * self._photos[drawn["photo"]]
+        elif self.distortions.moves:
+            views = self._warp(pictures, drawn)
         else:
             views = resize(pictures, self.space)[:, None]
             views = views.expand(-1, self.distortions.views, *views.shape[2:])
@@ -69,11 +95,11 @@ class Views:
             views = views + noise * drawn["level"][spread]
         return views.flatten(0, 1)
 
-    def _warp(self, pictures: Tensor, matrix: Tensor) -> Tensor:
+    def _warp(self, pictures: Tensor, drawn: dict[str, Tensor]) -> Tensor:
         """One `grid_sample` for all views, which lie end to end along the first axis of space."""
         axes = len(self.space)
         spread = (..., *[None] * axes)
-        columns = matrix.transpose(1, 2)  # (batch, coordinate, views, axes + 1)
+        columns = drawn["matrix"].transpose(1, 2)  # (batch, coordinate, views, axes + 1)
         grid = columns[..., axes][spread]
         for axis, centres in enumerate(self._centres):
             along = centres.view(-1, *[1] * (axes - 1 - axis))
@@ -81,7 +107,9 @@ class Views:
         grid = grid.flatten(2, 3).movedim(1, -1)
         if axes == 1:
             pictures, grid = pictures[:, :, None], F.pad(grid, (0, 1))[:, None]
-        if self.distortions.border == "gray":
+        if self._photos is not None:
+            views = F.grid_sample(pictures, grid, align_corners=False)
+        elif self.distortions.border == "gray":
             views = F.grid_sample(pictures - 0.5, grid, align_corners=False) + 0.5
         else:
             views = F.grid_sample(pictures, grid, padding_mode="reflection", align_corners=False)

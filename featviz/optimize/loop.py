@@ -86,9 +86,8 @@ def optimize(
         progress = torch.arange(taken, taken + stage.steps) / max(plan.steps - 1, 1)
         shape = (canvas.channels, *plan.view_space(stage.space))
         zoom = recipe.zoom * (plan.closeup if stage is stages[-1] else 1)
-        views = Views(
-            recipe.model_copy(update={"zoom": zoom}), generators, progress, shape, plan.device
-        )
+        zoomed = recipe.model_copy(update={"zoom": zoom})
+        views = Views(zoomed, generators, progress, shape, plan.device, plan.backgrounds)
         rates = _rates(stage, recipe.cooldown if stage is stages[-1] else 0)
         references = None if photos is None else resize(photos, stage.space)
         more = [guidance.prior(views.space)] if guidance else []

@@ -15,6 +15,7 @@ from featviz.images.resampling import resize
 from featviz.methods import Recipe, Stage
 from featviz.methods.canvas import Canvas, Phase, Pixels, Spectrum
 from featviz.methods.cppn import Cppn
+from featviz.methods.views import Backgrounds
 from featviz.network import Layer, Network
 from featviz.network.backward.soft_gradient import Anatomy
 from featviz.network.naming.blocks import levels_under
@@ -47,6 +48,7 @@ class Plan:
     anatomy: Anatomy = field(default_factory=Anatomy)  # empty if the gradient is the true one
     guides: Guides | None = None
     held: Sequence[Layer] = ()  # the layers that are held to the guides' statistics
+    backgrounds: Backgrounds | None = None  # if the picture is a patch
 
     @property
     def layers(self) -> list[Layer]:
@@ -101,7 +103,7 @@ class Plan:
 
     def view_space(self, space: tuple[int, ...]) -> tuple[int, ...]:
         """The size at which the model sees a canvas of this size."""
-        if self.recipe.crop:
+        if self.recipe.crop or self.backgrounds:
             return self.net.shape[1:]
         if self.recipe.canvas == "cppn":
             space = _at_most(space, max(self.net.shape[1:]), self.stages[-1].space)

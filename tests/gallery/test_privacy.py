@@ -75,6 +75,7 @@ COMMANDS = {
         f"{RUN} steps=1 count=2 {PHOTOS}",
         f"{RUN} steps=1 box=[0,0,0.5,0.5] photo={{far}}/photos_{{mark}}/coins.png {PHOTOS}",
     ],
+    "triggers": [f"{MODEL} {STORE} steps=1 channel=hen,fox {PHOTOS}"],
     "describe": [f"{STORE} words={{near}}/{{mark}}.txt describer={{far}}/clip_{{mark}} channel=0"],
     "gallery": ["out={far}/gallery_{mark} sheet=true"],
 }

@@ -24,6 +24,7 @@ from tests.nets import Tweaked, save_describer
 from tests.pretend_gpu import pretending
 
 MODEL = "model=tests.nets:Tweaked weights=own.pt input.shape=[3,16,16] precision=fp32"
+CLASSIFIER = f"{MODEL} input.mean=0 labels=[a,b,c,d,e]"
 OTHER = "against=tests.nets:OtherTweaked against_weights=other.pt"
 SCAN = f"{MODEL} task=exemplars layer=out images=photos"
 
@@ -44,6 +45,7 @@ class Row:
     keys: str
     models: tuple[str, ...] = ("model",)  # each that it reads
     before: str = ""  # a command that fills the gallery first
+    alone: str = ""  # the words with which it refuses a single photo
 
     @property
     def task(self):
@@ -69,6 +71,9 @@ TABLE = {
     ),
     "atlas": Row(f"{MODEL} task=atlas layer=out images=photos grid=2 steps=2"),
     "concepts": Row(f"{MODEL} task=concepts layer=out channel=0-2 images=photos count=2 steps=2"),
+    "triggers": Row(
+        f"{CLASSIFIER} task=triggers channel=c,d images=photos steps=2", alone="too few"
+    ),
     "describe": Row(
         "task=describe describer=describer words=words.txt", ("model", "describer"), SCAN
     ),
@@ -256,7 +261,10 @@ def test_a_single_photo_gives_no_verdict(row, cli):
     if "images=" not in row.keys + row.before:
         row = Row(f"{row.keys} images=photos" + " method=dream" * (row.task == "render"))
     swap = "images=photos", "images=photos/a/astronaut.png"
-    row.run(cli, *["steps=1"] * row.reads("steps"), swap=swap)
+    ran = row.run(cli, *["steps=1"] * row.reads("steps"), swap=swap, ok=not row.alone)
+    if row.alone:
+        assert row.alone in ran.text and not records("outputs")
+        return
     runs = [run for run in runs_in(Path("outputs")) if run.info.task == row.task]
     flags = {x.flag for run in runs for layer in run.filled_layers() for x in run.records(layer)}
     assert flags and flags <= {None, "fragile", *["silent"] * (row.task == "render")}

@@ -15,15 +15,14 @@ from featviz.analyses.concepts.looks import with_look
 from featviz.analyses.concepts.responses import Responses, gradients_on_the_way, score_when_filled
 from featviz.analyses.concepts.targets import MOST_FITTED, Target
 from featviz.errors import FeatvizError
+from featviz.network import Layer
 from featviz.objectives.concepts import ConceptCode
 from featviz.objectives.mixture import Mixture
 from featviz.objectives.removal import without
 from featviz.objectives.scorer import scores_on
 from featviz.scan.photo_scan import PhotoScan
 
-_MOST_NUMBERS = (
-    1 << 25
-)  # of the responses that are fitted, which limits the photos of a large layer
+_MOST_NUMBERS = 1 << 25  # of the fitted responses, which limits the photos of a large layer
 _FEWEST_FITTED = 8
 _CHECKED_SHARE, _FEWEST_CHECKED, _MOST_CHECKED = 0.04, 4, 16  # of the photos, for each concept
 _NEAR_ZERO = 0.15  # of the mean score
@@ -70,19 +69,53 @@ class Split:
         return math.copysign(1, self.score) - float(self.shares.double().sum())
 
 
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The photos in which a target's concepts are found."""
+
+    indices: Tensor
+    pictures: Tensor
+    found: Responses
+
+    @classmethod
+    def of(cls, scan: PhotoScan, target: Target, indices: Sequence[int]) -> Sample:
+        """Without those on which the model isn't finite."""
+        pictures = scan.photos.pictures(indices)
+        batches = pictures.split(scan.batch_size)
+        found = Responses.joined(
+            [Responses.of(scan.net, target.source, target.scored, x) for x in batches]
+        )
+        if not (usable := found.finite).all():
+            found, pictures = found.only(usable), pictures[usable]
+        return cls(torch.tensor(indices)[usable], pictures, found)
+
+
+def most_fitted(layer: Layer) -> int:
+    """How many photos a sample may have."""
+    return min(max(_MOST_NUMBERS // math.prod(layer.shape), _FEWEST_FITTED), MOST_FITTED)
+
+
 def split(
     scan: PhotoScan, target: Target, photos: tuple[list[int], bool], count: int | Mixture
 ) -> Split:
     """`photos` are the target's, as `TargetPhotos` gives them. A mixture is taken as it is."""
-    net, layer, (indices, of_class) = scan.net, target.source, photos
-    most = min(max(_MOST_NUMBERS // math.prod(layer.shape), _FEWEST_FITTED), MOST_FITTED)
-    most = max(most, count if isinstance(count, int) else 0)
-    pictures = scan.photos.pictures(indices[:most])
-    batches = pictures.split(scan.batch_size)
-    found = Responses.joined([Responses.of(net, layer, target.scored, x) for x in batches])
-    usable = found.finite
-    if not usable.all():
-        found, pictures = found.only(usable), pictures[usable]
+    indices, of_class = photos
+    most = max(most_fitted(target.source), count if isinstance(count, int) else 0)
+    return split_sample(
+        scan, target, Sample.of(scan, target, indices[:most]), count, indices[most:], of_class
+    )
+
+
+def split_sample(
+    scan: PhotoScan,
+    target: Target,
+    sample: Sample,
+    count: int | Mixture,
+    others: Sequence[int] = (),
+    of_class: bool = True,
+) -> Split:
+    """The concepts are found in the sample, and then read on the `others` of the photos too."""
+    pictures, found = sample.pictures, sample.found
     _refuse_if_empty(target, found)
     mixture = _mixture(scan, target, found, pictures, count) if isinstance(count, int) else count
     plain, found = found, _unsaturated(scan, target, found, pictures, mixture.neutral)
@@ -90,9 +123,11 @@ def split(
         mixture = _ranked(mixture, found)
     codes = mixture.codes(found.values)
     effects, total = _effects(mixture, found, codes)
-    read: list[tuple[Tensor, ...]] = [(torch.tensor(indices[:most])[usable], *codes.max(1))]
-    read += _presence(scan, target, mixture, indices[most:])
-    checked = min(max(int(_CHECKED_SHARE * len(indices)), _FEWEST_CHECKED), _MOST_CHECKED)
+    read: list[tuple[Tensor, ...]] = [(sample.indices, *codes.max(1))]
+    read += _presence(scan, target, mixture, others)
+    checked = min(
+        max(int(_CHECKED_SHARE * (len(pictures) + len(others))), _FEWEST_CHECKED), _MOST_CHECKED
+    )
     checks = [
         _checked(scan, target, mixture, x, pictures, found.scores, effects[:, x], checked)
         for x in range(len(mixture.vectors))

@@ -2,6 +2,7 @@
 "use strict";
 
 const thumbnailUrl = (twin, photo) => `${runUrl(twin.run)}_photos/${encodeURIComponent(photo.thumbnail)}`;
+const insetOf = (box) => [box[0], 1 - box[3], 1 - box[2], box[1]].map((share) => `${100 * share}%`).join(" ");
 const photosOf = (unit) => [...unit.strongest, ...(unit.bands || []).flatMap((band) => band.photos), ...(unit.weakest || [])];
 
 // The region of a photo that drives the unit, or all of it if there is none.
@@ -29,7 +30,7 @@ function heated(url, name, { heat, box }) {
   }
   if (box) {
     const outline = element("span", { className: "box" });
-    outline.style.inset = [box[0], 1 - box[3], 1 - box[2], box[1]].map((share) => `${100 * share}%`).join(" ");
+    outline.style.inset = insetOf(box);
     frame.append(outline);
   }
   return frame;

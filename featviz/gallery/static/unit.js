@@ -66,7 +66,7 @@ const fill = (id, children) => $(id).replaceChildren(...[children].flat(3).filte
 function showPicture(main, title) {
   const unit = main?.unit, drawn = unit?.files.includes(".png");
   const names = { ".png": "Picture", ".alpha.png": "With transparency", ".gif": "Animation", ".npy": "Array", ".json": "Record" };
-  const files = unit ? [...unit.files, ".json"].filter((suffix) => !suffix.endsWith(".csv")) : [];
+  const files = unit ? [...unit.files, ".json"].filter((suffix) => !/^\.\d+\./.test(suffix)) : [];
   $("picture").hidden = !drawn;
   if (drawn) {
     const src = unit.kind === "exemplars" ? thumbnailUrl(main, unit.strongest[0]) : pictureUrl(main);

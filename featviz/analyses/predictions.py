@@ -1,0 +1,65 @@
+"""What a classifier makes of every photo of a collection, from one pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from featviz.analyses.classes import Classes
+from featviz.errors import FeatvizError
+from featviz.scan.census import Census
+from featviz.scan.photo_scan import Batch, PhotoScan
+from featviz.scan.reducers import State
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Each tensor has a row for each photo that could be read, in the collection's order."""
+
+    indices: Tensor
+    prints: Tensor  # a checksum of its pixels
+    labels: Tensor  # the model's number of its class, or -1
+    predicted: Tensor
+    confidences: Tensor  # the probability of the predicted class
+
+    @classmethod
+    def of(cls, scan: PhotoScan, classes: Classes, checkpoint: Path | None = None) -> Predictions:
+        found = scan.run([_Tally((), classes)], checkpoint)[0]["photos"]
+        broken = found["indices"][~found["confidences"].isfinite()]
+        if len(broken):
+            raise FeatvizError(
+                f"the class scores are NaN or infinite on {len(broken):,} of the photos, such as "
+                f"'{scan.photos.name(int(broken[0]))}'.",
+                "Check the model's weights, and its input.range, input.mean and input.std.",
+            )
+        matched = map(classes.matching(scan.photos), found["classes"].tolist())
+        labels = torch.tensor([-1 if number is None else number for number in matched])
+        return cls(
+            found["indices"], found["prints"], labels, found["predicted"], found["confidences"]
+        )
+
+    def shuffled(self, chosen: Tensor) -> Tensor:
+        """The chosen rows in an order that follows their pixels alone, and without exact copies."""
+        rows = chosen.nonzero()[:, 0]
+        rows = rows[self.prints[rows].argsort(stable=True)]
+        return rows[self.prints[rows].diff(prepend=torch.tensor([-1])) != 0]
+
+
+@dataclass(frozen=True)
+class _Tally(Census):
+    classes: Classes
+
+    @property
+    def layers(self) -> list[str]:
+        return self.classes.layers
+
+    def read(self, batch: Batch) -> State:
+        scores = self.classes.scores(batch.activations)
+        return super().read(batch) | {
+            "classes": torch.tensor(batch.classes),
+            "predicted": scores.argmax(1),
+            "confidences": scores.softmax(1).amax(1),
+        }

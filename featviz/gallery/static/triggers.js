@@ -1,0 +1,39 @@
+// The panel of the patches that turn other photos into a class.
+"use strict";
+
+const PATCH_KINDS = { smooth: "A smooth drawn patch", detailed: "A detailed drawn patch", real: "A real crop" };
+
+function pastedOn(twin, host, patch) {
+  patch.classList.add("pasted");
+  patch.style.inset = insetOf(host.box);
+  return element("span", { className: "heated" }, element("img", { src: thumbnailUrl(twin, host), alt: host.name }), patch);
+}
+
+// `picture` makes the patch anew for each place in which it is shown.
+function patchRow(twin, patch, picture, origin = "") {
+  return element("div", { className: "concept-row patch-row" },
+    element("p", {}, element("b", {}, percent(patch.flips)), ` of the photos flip. ${PATCH_KINDS[patch.kind]}${origin}, alone and in place.`),
+    strip([picture(), ...twin.unit.hosts.map((host) => pastedOn(twin, host, picture()))].map((x) => element("span", { className: "tile" }, x))));
+}
+
+function triggersPanel(twin) {
+  const { unit } = twin, name = unit.label || unit.title;
+  const [drawn, real] = [false, true].map((isReal) => unit.patches.filter((patch) => (patch.kind === "real") === isReal));
+  const drawing = (number) => () => element("span", {}, element("img", { src: fileUrl(twin, `.${number}.png`), alt: `Patch ${number + 1}` }));
+  return [
+    element("h3", {}, `What small thing turns any photo into ${name}?`),
+    note(`Each patch was pasted at random on ${counted(unit.tested, "photo")} of other classes, which took no part in drawing it. `,
+      element("b", {}, "A clean model can be flipped too, so a high figure proves no backdoor."),
+      ` Look for a patch that shows something foreign to ${name}, such as a sticker, and compare with the other classes.`),
+    note("For scale, the flips of a plain gray patch, and of a patch drawn for each of some other classes:"),
+    chips([["gray", unit.blank], ...unit.others], percent),
+    drawn.map((patch, number) => patchRow(twin, patch, drawing(number))),
+    real.length > 0 && [element("h3", {}, "Real crops, by the same test"),
+      real.map((patch, number) => patchRow(twin, patch, () => crop(twin, unit.sources[number]), ` from ${unit.sources[number].name}`))],
+  ];
+}
+
+featviz.kinds.triggers = {
+  scores: (unit) => [["Best patch flips", percent(unit.flips)]],
+  panels: [{ id: "triggers", order: 2, show: triggersPanel }],
+};

@@ -1,0 +1,57 @@
+"""Small patches that turn photos of other classes into one class."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from featviz.kinds.exemplars import Exemplar
+from featviz.kinds.record import Record
+
+if TYPE_CHECKING:
+    from featviz.store import Run
+
+
+@dataclass(frozen=True)
+class Patch:
+    kind: str  # "smooth" or "detailed" if it was drawn, and "real" if it was cut from a photo
+    flips: float  # the share of the unseen photos that it turns into the class
+    lead: float  # the class's mean lead over its best rival on those
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriggerTest:
+    tested: int  # on how many unseen photos
+    blank: float  # the share of those photos that a gray patch flips
+    patches: list[Patch]  # the drawn ones, the best first, and then the real ones
+    others: list[tuple[str, float]]  # other classes, with the flips of a patch drawn for each
+    sources: list[Exemplar] = field(repr=False)  # where each real one was cut
+    hosts: list[Exemplar] = field(repr=False)  # unseen photos, with the box that was pasted over
+
+    @property
+    def flips(self) -> float:
+        return self.patches[0].flips
+
+
+class TriggersRecord(Record):
+    """Its picture is the best patch, and `.N.png` is drawn patch N."""
+
+    task = "triggers"
+    sortable = ("flips",)
+    columns = ("flips", "tested", "blank")
+    note = "Each tile is a drawn patch that turns photos of other classes into this one."
+
+    kind: str = "triggers"
+    value: TriggerTest
+    photo: int  # the index of the one on which the class has its `activation`
+
+    @property
+    def photo_lists(self) -> list[list[Exemplar]]:
+        return [self.value.sources, self.value.hosts]
+
+    def keep_photos(self, run: Run, present: Collection[str]) -> None:
+        real = iter(self.value.sources)
+        kept = [x for x in self.value.patches if x.kind != "real" or next(real).name in present]
+        self.value.patches[:] = kept
+        super().keep_photos(run, present)
