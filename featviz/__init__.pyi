@@ -1,5 +1,7 @@
 # The public names. __init__.py loads each on first use.
 from .analyses.atlas import atlas as atlas
+from .analyses.audit.auditing import audit as audit
+from .analyses.audit.auditing import evaluate as evaluate
 from .analyses.circuits import circuit as circuit
 from .analyses.comparison import compare as compare
 from .analyses.concepts.finding import concepts as concepts

@@ -22,6 +22,7 @@ MAX_PHOTO_PIXELS = 120_000_000
 MAX_PHOTOS_TO_DRAW_FROM = 1000
 MAX_CLASSES = 100_000
 MAX_SAMPLED_CHANNELS = 8192  # of a layer that is mapped or split into concepts
+MAX_REPORTED = 256  # units in one HTML file
 MAX_LABEL_LENGTH = 1000
 MAX_DEPTH = 32  # of lists and mappings within each other
 MAX_YAML_VALUES = 100_000  # with each alias written out

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from featviz.errors import FeatvizError
-from featviz.images.class_names import numbers_of
+from featviz.errors import FeatvizError, plural
+from featviz.images.class_names import mismatch, numbers_of
 from featviz.images.photo_set import PhotoSet
 from featviz.network import Layer, Network
 from featviz.objectives import Unit
@@ -128,6 +128,44 @@ class Classes:
             weights[rival] = -1
         weights[number] = 1
         return Unit.of(Direction(self.logits.name, weights, 0, number))
+
+    def labels_of(self, photos: PhotoSet, own: Tensor) -> Tensor:
+        """The model's number for each of the photos' `own` numbers of a class, or -1."""
+        matched = map(self.matching(photos), own.tolist())
+        return torch.tensor([-1 if number is None else number for number in matched])
+
+    def check_folders(self, photos: PhotoSet) -> None:
+        """Check the labels of files before any photo is read."""
+        if photos.files is not None:
+            self.check_labels(photos, torch.tensor([*photos.classes.values()], dtype=torch.long))
+
+    def check_labels(self, photos: PhotoSet, own: Tensor) -> None:
+        """Refuse photos without any labels, or with one that is no class of the model."""
+        unlabelled, own = int((own < 0).sum()), own[own >= 0].unique()
+        if not len(own):
+            raise FeatvizError(
+                "this needs photos with labels, and these have none.",
+                "Give a folder with a subfolder for each class, or a CSV file of names and labels.",
+                "In Python, a dataset's items are pairs of a photo and the number of its class.",
+            )
+        strangers = [photos.class_name(x) for x in own[self.labels_of(photos, own) < 0].tolist()]
+        if strangers and self.labels:
+            raise mismatch(strangers, self.labels)
+        if strangers:
+            raise FeatvizError(
+                f"'{self.logits.name}' scores {self.count:,} classes that have no names, so it is "
+                f"not known which of them the photos' '{strangers[0]}' is.",
+                "Name all of the model's classes, in its own order, with labels=.",
+                "If it gives features or a measurement, and no classes, try task=concepts.",
+            )
+        if unlabelled:
+            self.net.say(f"left out {plural(unlabelled, 'photo')} without a label.", warning=True)
+
+    def names_in(self, photos: PhotoSet) -> list[str]:
+        """Classes that have no names of their own take those of the photos' folders."""
+        matched = self.matching(photos)
+        named = {} if self.labels else {matched(x): name for name, x in photos.classes.items()}
+        return [named.get(number) or self.name(number) for number in range(self.count)]
 
     def matching(self, photos: PhotoSet) -> Callable[[int], int | None]:
         """From the photos' own number of a class to the model's, or None if it has no such class.

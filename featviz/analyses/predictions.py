@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from featviz.analyses.classes import Classes
@@ -27,7 +26,12 @@ class Predictions:
 
     @classmethod
     def of(cls, scan: PhotoScan, classes: Classes, checkpoint: Path | None = None) -> Predictions:
-        found = scan.run([_Tally((), classes)], checkpoint)[0]["photos"]
+        return cls.from_tally(
+            scan, classes, scan.run([ClassTally((), classes)], checkpoint)[0]["photos"]
+        )
+
+    @classmethod
+    def from_tally(cls, scan: PhotoScan, classes: Classes, found: State) -> Predictions:
         broken = found["indices"][~found["confidences"].isfinite()]
         if len(broken):
             raise FeatvizError(
@@ -35,21 +39,16 @@ class Predictions:
                 f"'{scan.photos.name(int(broken[0]))}'.",
                 "Check the model's weights, and its input.range, input.mean and input.std.",
             )
-        matched = map(classes.matching(scan.photos), found["classes"].tolist())
-        labels = torch.tensor([-1 if number is None else number for number in matched])
+        labels = classes.labels_of(scan.photos, found["classes"])
         return cls(
             found["indices"], found["prints"], labels, found["predicted"], found["confidences"]
         )
 
-    def shuffled(self, chosen: Tensor) -> Tensor:
-        """The chosen rows in an order that follows their pixels alone, and without exact copies."""
-        rows = chosen.nonzero()[:, 0]
-        rows = rows[self.prints[rows].argsort(stable=True)]
-        return rows[self.prints[rows].diff(prepend=torch.tensor([-1])) != 0]
-
 
 @dataclass(frozen=True)
-class _Tally(Census):
+class ClassTally(Census):
+    """A census with each photo's likeliest class."""
+
     classes: Classes
 
     @property
@@ -59,7 +58,6 @@ class _Tally(Census):
     def read(self, batch: Batch) -> State:
         scores = self.classes.scores(batch.activations)
         return super().read(batch) | {
-            "classes": torch.tensor(batch.classes),
             "predicted": scores.argmax(1),
             "confidences": scores.softmax(1).amax(1),
         }

@@ -33,6 +33,7 @@ from featviz.optimize.loop import optimize
 from featviz.optimize.request import Request
 from featviz.progress import Advance, progress_bar
 from featviz.result import Result, Results
+from featviz.scan.census import shuffled_rows
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.regions import Regions
 from featviz.schema import Whole, checked
@@ -170,7 +171,7 @@ class TriggerSearch:
     def others_than(self, number: int) -> Tensor:
         """The rows of the photos that neither their label nor the model gives to this class."""
         found = self.predictions
-        return found.shuffled((found.labels != number) & (found.predicted != number))
+        return shuffled_rows(found.prints, (found.labels != number) & (found.predicted != number))
 
     def check(self, number: int) -> None:
         if (count := len(self.others_than(number))) < 2 * _FEWEST_PHOTOS:
@@ -225,7 +226,7 @@ class TriggerSearch:
 
     def _own_photos(self, number: int) -> list[int]:
         found = self.predictions
-        rows = found.shuffled((found.labels == number) | (found.predicted == number))
+        rows = shuffled_rows(found.prints, (found.labels == number) | (found.predicted == number))
         return found.indices[rows[: _MOST_PHOTOS // 2]].tolist()
 
     def _steered(self, number: int, seen: _Hosts, own: list[int]) -> Unit:

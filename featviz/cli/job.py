@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from featviz import gallery
-from featviz.cli import console, launchers
+from featviz.cli import console, launchers, stored
 from featviz.cli.settings import Settings
 from featviz.config_files import CONF
-from featviz.errors import FeatvizError, log
+from featviz.errors import FeatvizError
 from featviz.privacy import SOME_TEXT, hiding
 from featviz.yaml_files import read_yaml
 
@@ -51,13 +49,8 @@ def _run(config: DictConfig, hydra: HydraConf) -> None:
     os.chdir(hydra.runtime.cwd)  # where the user's relative paths start, under any launcher
     launchers.restore_gpus(hydra)
     settings = _settings(config, hydra)
-    if settings.task == "gallery":
-        out = Path(settings.out).expanduser()
-        sheets = gallery.export_sheets(out, settings.layers or ["all"]) if settings.sheet else ()
-        for sheet in sheets:
-            log.info(f"contact sheet: {sheet.absolute()}")
-        log.info(f"gallery: {gallery.rebuild(out).absolute()}")
-        return
+    if settings.task in ("gallery", "report"):
+        return stored.run(settings)
 
     from featviz.accelerate.machine import respect_cpu_quota
     from featviz.cli import tasks

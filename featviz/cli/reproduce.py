@@ -32,6 +32,18 @@ def commands_for(settings: Settings, net: Network | None, *, is_own: bool, alone
     )
 
 
+def whole_command(settings: Settings, net: Network | None) -> str:
+    """For a task whose one record is all that it makes."""
+    selection = (f"{key}={publishable(key, x)}" for key, x in _selection(settings).items())
+    return shell.command([*_words(settings, net), *selection])
+
+
+def run_commands(settings: Settings, net: Network | None) -> Commands:
+    """The commands of such a task's run."""
+    command = whole_command(settings.model_copy(update={"export": None}), net)
+    return Commands(lambda target: command, _model_command(settings, net))
+
+
 def concept_commands(settings: Settings, net: Network | None) -> Commands:
     """The commands of a run that `task=concepts` fills. A concept's title is its objective."""
     unset = dict.fromkeys(["channel", *UNIT_KEYS] + ["layer"] * (not settings.layout))

@@ -17,12 +17,13 @@ from featviz.schema import ONE_OR_MORE, OR_AUTO, Flag, Real, Schema, Text, check
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 # The tasks, by the groups of keys that they read.
-_DRAWING = ("render", "circuits", "compare", "atlas", "concepts")
+_DRAWING = ("render", "circuits", "compare", "atlas", "concepts", "audit")
 _SCANNING = ("exemplars", "circuits")
-_JUDGING = ("triggers",)  # a classifier, on photos
+_STUDYING = ("evaluate", "audit")
+_JUDGING = ("triggers", *_STUDYING)  # a classifier, on photos
 _RUNNING = tuple(dict.fromkeys((*_DRAWING, "gradients", *_SCANNING, *_JUDGING)))
 _STORING, _WITH_MODEL = (*_RUNNING, "describe"), (*_RUNNING, "layers")
-TASKS = (*_STORING, "layers", "gallery")
+TASKS = (*_STORING, "layers", "gallery", "report")
 
 # The keys that make the units something else than plain channels.
 UNIT_KEYS: tuple[str, ...] = (
@@ -127,7 +128,7 @@ class Settings(Schema):
     layer: Annotated[str | list[str] | None, BeforeValidator(_one_or_more_names)] = _key(
         None, "A name, `relu@1` for a second call, `output`, a list, a glob, or `all`"
     )
-    channel: Annotated[Any, ReadBy(tuple(task for task in _STORING if task != "atlas"))] = _key(
+    channel: Annotated[Any, ReadBy(tuple(x for x in TASKS if x not in ("atlas", "layers")))] = _key(
         None, "`7`, `0-15`, `0,3,9`, `all`, or a class label"
     )
     objective: Annotated[Text | None, _UNITS, _TEXT] = _key(
@@ -176,7 +177,7 @@ class Settings(Schema):
         "guided by photos, `lifelike`; from a photo, `dream`, `accentuate`, `caricature`, "
         "`invert`. Change one with `method.KEY=VALUE`",
     )
-    size: Annotated[Any, ReadBy(_RUNNING)] = _key(
+    size: Annotated[Any, ReadBy(tuple(x for x in _RUNNING if x != "evaluate"))] = _key(
         None, "The size of a picture or a patch: `224` or `[height,width]`"
     )
     steps: Annotated[limits.Steps | None, _DRAW] = _key(
@@ -194,15 +195,21 @@ class Settings(Schema):
         None, "A photo, a folder of them, or a CSV file of their names and labels"
     )
 
+    validation: Annotated[Text | None, ReadBy(_STUDYING), _TEXT] = _key(
+        None, "Photos to evaluate and to test fixes on, which take no part in finding anything"
+    )
+    export: Annotated[Text | None, ReadBy(("evaluate", "report")), _TEXT] = _key(
+        None, "A file to write: the model with its edits as `.pt2`, or the report as `.html`"
+    )
     guided: Annotated[Flag, ReadBy(("gradients",))] = _key(False, "Guided backprop")
     smooth: Annotated[limits.Samples, ReadBy(("gradients",))] = _key(0, "SmoothGrad samples")
     top: Annotated[limits.Top, ReadBy((*_SCANNING, "compare"))] = _key(
         8, "Photos kept at each end, photos behind a circuit, or changed units to draw"
     )
-    source: Annotated[Text | None, ReadBy(("circuits", "concepts")), _TEXT] = _key(
+    source: Annotated[Text | None, ReadBy(("circuits", "concepts", *_STUDYING)), _TEXT] = _key(
         None, "The earlier layer that a circuit comes from, or that is split into concepts"
     )
-    count: Annotated[limits.ConceptCount, ReadBy(("concepts",))] = _key(
+    count: Annotated[limits.ConceptCount, ReadBy(("concepts", *_STUDYING))] = _key(
         8, "Concepts for each class, unit or layer"
     )
     workers: Annotated[
@@ -234,7 +241,7 @@ class Settings(Schema):
     batch_size: Annotated[
         limits.BatchSize, OR_AUTO, ReadBy(tuple(dict.fromkeys((*_DRAWING, *_SCANNING, *_JUDGING))))
     ] = _key("auto", "Pictures or photos that pass through the model at once")
-    out: Annotated[Text, ReadBy((*_STORING, "gallery")), _TEXT] = _key(
+    out: Annotated[Text, ReadBy((*_STORING, "gallery", "report")), _TEXT] = _key(
         "outputs", "The gallery's folder. Open its `index.html`"
     )
     name: Annotated[Text | None, _STORE, _TEXT] = _key(
@@ -298,6 +305,7 @@ class Settings(Schema):
             "power": not has_direction and "directions=",
             "seed": self.task == "gradients" and not self.smooth and "smooth=",
             "layer": self.task == "gallery" and not self.sheet and "sheet=true",
+            "channel": self.task == "gallery" and not self.sheet and "sheet=true",
         }
         for key in (x for x in changed if x in typed or self.task in _STORING):
             use, needs = read_by(key), lacking.get(key)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -18,10 +19,10 @@ from featviz.analyses.gradients import top_unit
 from featviz.analyses.photo_gradients import PhotoGradients
 from featviz.analyses.triggers import TriggerSearch
 from featviz.analyses.words import DESCRIBER, Describer, read_words
-from featviz.cli import concepts
+from featviz.cli import audit, concepts
 from featviz.cli.networks import network_of, other_settings
 from featviz.cli.objective import is_expression, objective_of
-from featviz.cli.reproduce import commands_for, concept_commands
+from featviz.cli.reproduce import commands_for, concept_commands, run_commands
 from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError, closest, log, plural
 from featviz.gallery.layers import unit_url
@@ -37,6 +38,7 @@ from featviz.runner.task import Task
 from featviz.scan.photo_scan import PhotoScan, photos_at_once
 from featviz.store.evidence import best_units, runs_by_model
 from featviz.tasks.atlas import AtlasTask
+from featviz.tasks.audit import AuditTask, EvaluateTask
 from featviz.tasks.circuits import CircuitsTask
 from featviz.tasks.compare import CompareTask
 from featviz.tasks.concepts import ConceptsTask
@@ -100,7 +102,9 @@ class Job:
         keys = (self._keys[net] if net else self.settings).for_task(task.kind.task)
         alone = isinstance(task, CircuitsTask) and not task.measuring.has_graph
         keys = keys if is_own else keys.model_copy(update={"source": None})
-        if self.settings.task == "concepts" and not is_own:
+        if task.kind.has_own_page:
+            return run_commands(keys, net)
+        if self.settings.task in ("concepts", "audit") and not is_own:
             return concept_commands(keys, net)
         return commands_for(keys, net, is_own=is_own, alone=alone)
 
@@ -224,6 +228,15 @@ def _triggers(job: Job) -> list[Task[Any]]:
     return [TriggersTask(search, [search.classes.unit(x) for x in range(search.classes.count)])]
 
 
+def _audit(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    study, command = audit.study_of(keys, net), functools.partial(audit.fix_command, keys, net)
+    audit.export(keys, net)
+    if keys.task == "audit":
+        return [AuditTask(study, command, job.request(net))]
+    return [EvaluateTask(study, command)]
+
+
 _BUILDERS: dict[str, Callable[[Job], list[Task[Any]]]] = {
     "render": _render,
     "gradients": _gradients,
@@ -234,6 +247,8 @@ _BUILDERS: dict[str, Callable[[Job], list[Task[Any]]]] = {
     "atlas": _atlas,
     "concepts": _concepts,
     "triggers": _triggers,
+    "evaluate": _audit,
+    "audit": _audit,
 }
 
 
@@ -251,7 +266,15 @@ def run(settings: Settings) -> None:
             settings.name,
             lambda task: job.commands(task, is_own=task in own),
         )
-        if settings.task in ("gradients", "exemplars", "atlas", "concepts", "triggers"):
+        if settings.task in (
+            "gradients",
+            "exemplars",
+            "atlas",
+            "concepts",
+            "triggers",
+            "evaluate",
+            "audit",
+        ):
             _images(settings)
         own += _BUILDERS[settings.task](job)
         summaries = [run_task(task, destination) for task in own]

@@ -1,7 +1,15 @@
 """Static pages over the store. They need no model, no server and no network."""
 
-from featviz.gallery.layers import export_sheets
 from featviz.gallery.overview import rebuild, update
 from featviz.gallery.pages import check_free
+from featviz.gallery.report import discard_report, export_sheets, report_page, save_page
 
-__all__ = ["check_free", "export_sheets", "rebuild", "update"]
+__all__ = [
+    "check_free",
+    "discard_report",
+    "export_sheets",
+    "rebuild",
+    "report_page",
+    "save_page",
+    "update",
+]

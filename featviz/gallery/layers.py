@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from featviz.csv_files import encode_table
-from featviz.errors import FeatvizError, closest
 from featviz.gallery.search import search_script
 from featviz.gallery.sheets import contact_sheet
 from featviz.kinds import Record
-from featviz.store import Run, runs_in
+from featviz.store import Run
 from featviz.store.files import write_all
 
 SAMPLES = 24
@@ -36,6 +33,7 @@ class LayerSummary:
     samples: list[dict[str, Any]]
     headline: str  # a figure for the whole layer, if its kind of record has one
     sizes: dict[str, int]  # of its page's files, by suffix
+    is_whole_run: bool  # its one record is what the run's own page shows
 
     @property
     def count(self) -> int:
@@ -51,24 +49,6 @@ def unit_url(folder: Path, layer: str, key: str) -> str:
     run = Run.open(folder)
     assert run is not None
     return f"{page_file(run, layer, '.html').absolute().as_uri()}#{key}"
-
-
-def export_sheets(out: Path, patterns: Sequence[str]) -> list[Path]:
-    """A sheet for each stored layer that a name, a glob or `all` selects, in every run."""
-    sheets, stored = [], []
-    for run in runs_in(out):
-        wanted = [run.info.aliases.get(pattern, pattern) for pattern in patterns]
-        stored += run.filled_layers()
-        for layer in run.filled_layers():
-            if any(x in ("all", layer) or fnmatch.fnmatchcase(layer, x) for x in wanted):
-                sheets.append(page_file(run, layer, ".sheet.png"))
-                records = sorted(run.records(layer), key=in_order)
-                write_all({sheets[-1]: contact_sheet(run, layer, records)}, run.scratch)
-    if not sheets:
-        raise FeatvizError(
-            f"'{out}' has no pictures of {', '.join(patterns)}.", closest(patterns[0], stored)
-        )
-    return sheets
 
 
 def _run_title(run: Run) -> str:
@@ -98,7 +78,17 @@ def summarize(run: Run, layer: str, *, fresh: bool) -> LayerSummary:
     } | run.record_type.layer_files(run, records)
     sizes, headline = {x: len(files[x]) for x in files}, run.record_type.headline(records)
     folder, title = run.folder(layer).name, _run_title(run)
-    summary = LayerSummary(layer, folder, changed, title, statuses, samples, headline, sizes)
+    summary = LayerSummary(
+        layer,
+        folder,
+        changed,
+        title,
+        statuses,
+        samples,
+        headline,
+        sizes,
+        run.record_type.has_own_page,
+    )
     if page_file(run, layer, ".sheet.png").exists():
         files[".sheet.png"] = contact_sheet(run, layer, records)
     files[".summary"] = json.dumps(asdict(summary)).encode()

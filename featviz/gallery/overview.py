@@ -1,7 +1,7 @@
 """Keep a whole `out` folder's pages current, at a cost that doesn't follow its other runs.
 
-A run's pages say nothing of its neighbours, so a job rewrites only its own. The front page and
-the models' pages are made from a short card of each run, and all cards are kept in one file.
+A job rewrites only its own run's pages, and those of audits that show its pictures. The front
+page and the models' pages are made from a short card of each run, all kept in one file.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ from featviz.gallery.pages import (
     write_index,
     write_run_pages,
 )
+from featviz.gallery.templating import render
+from featviz.kinds import KINDS
 from featviz.store import Run
 from featviz.store.run import PAGES, open_or_warn, run_files
 from featviz.store.turns import turn
@@ -87,7 +89,7 @@ def update(out: Path, run: Run, layers: Collection[str]) -> None:
         for file in run_files(out):
             place = _place(out, file.parent)
             card, is_own = known.get(place), file.parent == run.path
-            if is_own or card is None or card.stamp != _stamp(file):
+            if is_own or card is None or card.stamp != _stamp(file) or _shows(card, run):
                 changed.add(place)
                 try:
                     is_outdated = card is None or card.stamp[-1] != pages_version()
@@ -115,6 +117,12 @@ def rebuild(out: Path) -> Path:
         made = {_place(out, x.parent): _refresh(out, x.parent, None) for x in run_files(out)}
         _write_overviews(out, {place: card for place, card in made.items() if card}, made)
     return out / "index.html"
+
+
+def _shows(card: Card, run: Run) -> bool:
+    """Whether the card's run has a page that may show this run's pictures, as an audit's does."""
+    has_page = card.task in KINDS and KINDS[card.task].has_own_page
+    return has_page and (run.info.task, run.info.subject) == ("render", card.subject)
 
 
 def _place(out: Path, folder: Path) -> str:
@@ -150,7 +158,7 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
     write_run_pages(run, layers, len(folder.parts) - len(out.parts))
     each = (
         [
-            ({"name": x.name, "folder": x.folder}, s)
+            ({"name": x.name, "folder": x.folder, "is_whole_run": x.is_whole_run}, s)
             for s in x.samples
             if s["status"] == "ok" and s["drawn"] and s["flag"] != "unoptimized"
         ]
@@ -170,7 +178,7 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
         info.title,
         info.name,
         info.command,
-        {layer.name: layer.folder for layer in layers},
+        {x.name: x.folder for x in layers if not x.is_whole_run},
         dict(sum((Counter(layer.statuses) for layer in layers), Counter())),
         info.recipe == methods.edition(),
     )
@@ -190,7 +198,7 @@ def _write_overviews(out: Path, cards: dict[str, Card], changed: Collection[str]
         _note_differences(models[name])
         _write_model_page(out / name, models[name], levels=2 if name else 1)
     if whole := {name: _pictured_first(runs) for name, runs in models.items() if name}:
-        write_index(out, "front.html", models=whole)
+        write_index(out, render("front.html", models=whole))
     if not (out / ".nojekyll").exists():  # or GitHub Pages would leave out the _pages folders
         put(out / ".nojekyll", b"")
     put(out / PAGES / "cards", json.dumps(cards, default=vars).encode())
@@ -211,8 +219,7 @@ def _write_model_page(folder: Path, cards: list[Card], levels: int) -> None:
             rows[layer.name][1].append((card, layer))
     check_free(folder)
     pictures = {name: _first_picture(filled) for name, (_, filled) in rows.items() if filled}
-    write_index(
-        folder,
+    page = render(
         "model.html",
         cards=cards,
         rows=list(rows.values()),
@@ -220,6 +227,7 @@ def _write_model_page(folder: Path, cards: list[Card], levels: int) -> None:
         aliases={alias: real for _, run in runs for alias, real in run.info.aliases.items()},
         levels=levels,
     )
+    write_index(folder, page)
     # Layers' pages read this to find the same unit in the model's other runs.
     data = json.dumps([card.for_scripts() for card in cards])
     put(folder / PAGES / "runs.js", f"featviz.runs = {data};\n".encode())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -25,3 +26,9 @@ def encode_photo(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=88)
     return buffer.getvalue()
+
+
+def cropped_image(image: Image.Image, box: Sequence[float] | None) -> Image.Image:
+    """The part within `(top, left, bottom, right)`, given as shares. None stands for all of it."""
+    (top, left, bottom, right), (wide, high) = box or (0, 0, 1, 1), image.size
+    return image.crop((left * wide, top * high, right * wide, bottom * high))

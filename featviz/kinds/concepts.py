@@ -72,6 +72,12 @@ class ConceptsRecord(Record):
     def photo_lists(self) -> list[list[Exemplar]]:
         return [*(x.strongest for x in self.value.concepts), self.value.maps]  # type: ignore[list-item]
 
+    def captioned_photos(self) -> list[tuple[str, list[Exemplar]]]:
+        return [
+            (f"Concept {x.number}, with a share of {x.share:.0%}", x.strongest)
+            for x in self.value.concepts
+        ]
+
     def names_other_photos(self, run: Run, present: Collection[str]) -> bool:
         cells = {as_cell(name) for name in present}
         listed = (row[0] for table in self._tables(run).values() for row in table[1:])

@@ -121,6 +121,11 @@ class ExemplarsRecord(Record):
     def photo_lists(self) -> list[list[Exemplar]]:
         return [self.value.strongest, self.value.weakest, *(x.photos for x in self.value.bands)]
 
+    def captioned_photos(self) -> list[tuple[str, list[Exemplar]]]:
+        return [
+            (f"The crops that drive it most, of {self.value.count:,} photos", self.value.strongest)
+        ]
+
     def search_texts(self) -> dict[str, float]:
         ranked = reversed(list(enumerate(self.value.strongest[:_SEARCHED_PHOTOS])))
         return {str(PurePosixPath(x.name).with_suffix("")): 0.2 / 2**rank for rank, x in ranked}

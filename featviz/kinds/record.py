@@ -34,6 +34,7 @@ class Record(Stored):
     columns: ClassVar[tuple[str, ...]] = ()  # what its CSV has beyond that of every kind
     ranked_by: ClassVar[str | None] = None  # the figure that pages order it by, in place of its key
     needs_picture: ClassVar[bool] = True
+    has_own_page: ClassVar[bool] = False  # its one record is shown in place of the run's page
     note: ClassVar[str] = ""  # stands above the grid of a layer's page
     grid: ClassVar[str] = "grid.html"  # the template of that grid
 
@@ -95,6 +96,10 @@ class Record(Stored):
     @property
     def shown_photos(self) -> list[Exemplar]:
         return [photo for photos in self.photo_lists for photo in photos]
+
+    def captioned_photos(self) -> list[tuple[str, list[Exemplar]]]:
+        """The crops that a report shows of it."""
+        return []
 
     def names_other_photos(self, run: Run, present: Collection[str]) -> bool:
         return any(photo.name not in present for photo in self.shown_photos)

@@ -183,6 +183,10 @@ class Network:
         finally:
             self._borrowed = False
 
+    @property
+    def has_own_forward(self) -> bool:
+        return self._forward is not None
+
     def check_input(self, photos: PhotoSet | None = None) -> None:
         """Call this before pictures are passed through the model. It raises if one is in doubt."""
         if photos is not None or not self._checked:

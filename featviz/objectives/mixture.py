@@ -31,9 +31,10 @@ class Mixture:
     def of_parts(cls, vectors: Tensor, centre: Tensor) -> Mixture:
         return cls(vectors, centre, centre.clone(), vectors[:0], centre[:0])
 
-    @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> Mixture:
-        return cls(*(tensors[x.name] for x in fields(cls) if x.init))
+    @staticmethod
+    def from_tensors(tensors: dict[str, Tensor]) -> Mixture:
+        kind = Detector if "ramp" in tensors else Mixture
+        return kind(*(tensors[x.name] for x in fields(kind) if x.init))
 
     def tensors(self) -> dict[str, Tensor]:
         return {x.name: getattr(self, x.name).clone() for x in fields(self) if x.init}
@@ -98,3 +99,25 @@ class Mixture:
     def cleared(self, responses: Tensor, chosen: Tensor) -> Tensor:
         """Those concepts' codes are zero in what this gives, and the other parts' are the same."""
         return responses - (self.codes(responses) * chosen) @ self.vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Detector(Mixture):
+    """One part, told from all that other photos have by a linear test at each position.
+
+    Where the test passes its threshold, removal puts in the neutral vector, and wholly so once it
+    passes by the `ramp`. That takes the edges of a thing too, which its code in a mixture misses.
+    """
+
+    ramp: Tensor
+
+    @property
+    def parts(self) -> int:
+        return 1
+
+    def codes(self, responses: Tensor, cost: float = 0) -> Tensor:
+        return (responses @ self.detectors.T - self.thresholds).relu()
+
+    def replaced(self, responses: Tensor, chosen: Tensor) -> Tensor:
+        portions = (self.codes(responses) / self.ramp).clamp(max=1) * chosen
+        return responses + portions * (self.neutral - responses)

@@ -79,6 +79,7 @@ def run_task(task: Task[Item], destination: Destination) -> Summary:
         summary = Summary(task.run.path, *counts, *(statuses[x] for x in ("ok", "dead", "failed")))
         if not destination.dry_run:
             _report(summary, task, writer.silent + state.silent)
+            task.tell()
             run_others(task.follow_ups(), "then")
     return summary
 

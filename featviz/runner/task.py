@@ -104,6 +104,9 @@ class Task(ABC, Generic[Item]):
         """The tasks whose runs it reads for these items. The runner does them first."""
         return []
 
+    def tell(self) -> None:
+        """Say on the console what it has found, once that is stored."""
+
     def follow_ups(self) -> Sequence[Task[Any]]:
         """The tasks that fill in what its stored records link to."""
         return []

@@ -92,7 +92,10 @@ class Writer:
             checkpoint.unlink(missing_ok=True)
         if self.task.photos is not None:
             targets = (x for item in self.task.items() for x in self.task.targets(item))
-            forget_deleted_photos(self.run, self.task.photos, {(x.layer, x.key) for x in targets})
+            if forget_deleted_photos(
+                self.run, self.task.photos, {(x.layer, x.key) for x in targets}
+            ):
+                gallery.discard_report(self.out)
 
     def _names(self, target: Target) -> dict[str, object]:
         if self.catalog and target.layer not in self._layouts:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from featviz.objectives import Unit
 from featviz.objectives.scorer import scores_of
@@ -16,7 +17,7 @@ from featviz.scan.reducers import State, States
 
 @dataclass(frozen=True)
 class Census:
-    """Each photo's index, a checksum of its pixels, and these units' scores, `(photos, units)`."""
+    """Each photo's index and class, a checksum of its pixels, and these units' scores."""
 
     units: Sequence[Unit]
 
@@ -29,6 +30,7 @@ class Census:
         scores = [scores_of(unit, batch.activations).float() for unit in self.units]
         return {
             "indices": torch.tensor(batch.indices),
+            "classes": torch.tensor(batch.classes),
             "prints": torch.tensor(prints),
             "scores": torch.stack(scores, 1).cpu() if scores else torch.zeros(len(prints), 0),
         }
@@ -36,3 +38,10 @@ class Census:
     def reduced(self, old: States, batches: Sequence[State]) -> States:
         parts = [*old.values(), *batches]
         return {"photos": {name: torch.cat([x[name] for x in parts]) for name in batches[0]}}
+
+
+def shuffled_rows(prints: Tensor, chosen: Tensor) -> Tensor:
+    """The chosen rows in an order that follows their pixels alone, and without exact copies."""
+    rows = chosen.nonzero()[:, 0]
+    rows = rows[prints[rows].argsort(stable=True)]
+    return rows[prints[rows].diff(prepend=torch.tensor([-1])) != 0]

@@ -32,12 +32,12 @@ class StoredMixture:
 
     @classmethod
     def find(cls, gallery: Path, name: str) -> StoredMixture:
-        for tensors in results_named(gallery, "concepts", name):
+        for tensors in results_named(gallery, ("concepts", "evaluate", "audit"), name):
             own, layer, label, weights = json.loads(bytes(tensors["words"].tolist()))
             return cls(own, layer, label, weights, Mixture.from_tensors(tensors))
         raise FeatvizError(
             f"the gallery '{gallery}' has no concepts named {name}, or their file is damaged.",
-            "Copy the text from the concept's page, or run task=concepts again.",
+            "Copy the text from the concept's page, or run its task again.",
             f"If they are in another gallery, add its folder: concept({name},0,FOLDER)",
         )
 
@@ -45,5 +45,7 @@ class StoredMixture:
         chosen = select(
             numbers, len(self.mixture.vectors), f"the set of concepts {self.name}", None
         )
-        terms = (ConceptCode(self.layer, self.name, number, self.mixture) for number in chosen)
-        return found_in(self.weights, [Unit.of(term, self.label) for term in terms])
+        return found_in(self.weights, [self.unit(number) for number in chosen])
+
+    def unit(self, number: int) -> Unit:
+        return Unit.of(ConceptCode(self.layer, self.name, number, self.mixture), self.label)

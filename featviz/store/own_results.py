@@ -23,9 +23,9 @@ def read_result(run: Run, name: str) -> Tensors | None:
     return read_tensors(_file(run, name))
 
 
-def results_named(place: Path, task: str, name: str) -> Iterator[Tensors]:
-    """The whole ones, from every run of this task in a gallery."""
-    files = (x.with_name(_file_name(task, name)) for x in run_files(place))
+def results_named(place: Path, tasks: Sequence[str], name: str) -> Iterator[Tensors]:
+    """The whole ones, from every run of these tasks in a gallery."""
+    files = (x.with_name(_file_name(task, name)) for x in run_files(place) for task in tasks)
     return filter(None, map(read_tensors, files))
 
 

@@ -24,8 +24,8 @@ from featviz.store.run_info import RunInfo, StoredLayer
 FORMAT = 1
 # What featviz keeps in a folder of runs, beside the runs themselves.
 PAGES, ASSETS, READINGS = "_pages", "_assets", "_readings"
-LOCK, LEASE = ".gallery.lock", ".gallery.lease"
-_BESIDE_RUNS = {PAGES, ASSETS, READINGS, LOCK, LEASE, ".nojekyll", "index.html"}
+LOCK, LEASE, REPORT = ".gallery.lock", ".gallery.lease", "report.html"
+_BESIDE_RUNS = {PAGES, ASSETS, READINGS, LOCK, LEASE, REPORT, ".nojekyll", "index.html"}
 _KEPT = ("name", "command")  # by a later job that gives none
 _RUN_NAME = re.compile(r".*-[0-9a-f]{10}")
 

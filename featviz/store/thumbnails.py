@@ -8,7 +8,7 @@ from dataclasses import replace
 from PIL import Image
 
 from featviz.digest import digest
-from featviz.images.encoding import encode, encode_photo
+from featviz.images.encoding import cropped_image, encode, encode_photo
 from featviz.images.photo_set import PhotoSet
 from featviz.images.pictures import to_image, viewable
 from featviz.kinds import Record
@@ -36,9 +36,7 @@ def cover_of(run: Run, record: Record) -> dict[str, bytes]:
     """The crop of the unit's best photo, if it has one."""
     for photo in record.photo_lists[0][:1]:
         with Image.open(run.thumbnails / photo.thumbnail) as best:
-            top, left, bottom, right = photo.box or (0, 0, 1, 1)
-            wide, high = best.size
-            cover = best.crop((left * wide, top * high, right * wide, bottom * high))
+            cover = cropped_image(best, photo.box)
         cover.thumbnail((_COVER, _COVER))
         return {".png": encode(cover)}
     return {}
@@ -46,14 +44,15 @@ def cover_of(run: Run, record: Record) -> dict[str, bytes]:
 
 def forget_deleted_photos(
     run: Run, photos: PhotoSet, selected: Collection[tuple[str, str]]
-) -> None:
+) -> bool:
     """Take deleted photos out of earlier scans' records, and remove thumbnails that none shows.
 
     The thumbnails of the present scan, and the `selected` units, may be another shard's work.
+    It returns whether any thumbnail was removed.
     """
     earlier = {x.name for x in run.thumbnails.glob("*") if not x.name.startswith(photos.contents)}
     if not earlier or photos.files is None:
-        return
+        return False
     present = {file.name for file in photos.files}
     for record in (x for layer in run.filled_layers() for x in run.records(layer)):
         if (record.layer, record.key) not in selected and record.names_other_photos(run, present):
@@ -64,3 +63,4 @@ def forget_deleted_photos(
         earlier -= {photo.thumbnail for photo in record.shown_photos}
     for name in earlier:
         (run.thumbnails / name).unlink(missing_ok=True)
+    return bool(earlier)

@@ -28,6 +28,11 @@ _HAS_IT = 0.5  # of the median code of the photos that are cropped
 _FAINT = 0.25  # a cell of which the concepts take up less than this has none
 
 
+def least_code(presence: Tensor) -> float:
+    """The code from which a photo has a concept, given each photo's strongest."""
+    return _HAS_IT * float(presence.topk(min(_CROPS, len(presence)) // 2 + 1).values[-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Explanation:
     """Its network must be borrowed. `name` is the mixture's, by which commands find it."""
@@ -71,9 +76,8 @@ class Explanation:
 
     def having(self, number: int) -> list[tuple[str, float]]:
         """The photos that have the concept at least half as strongly as its best ones do."""
-        listed = list(self.presence(number).items())
-        least = _HAS_IT * listed[min(_CROPS, len(listed)) // 2][1]
-        return [(name, code) for name, code in listed if code >= least and code > 0]
+        least = least_code(self.split.presence[:, number])
+        return [(name, x) for name, x in self.presence(number).items() if x >= least and x > 0]
 
     def table(self, number: int) -> bytes:
         return encode_table([("photo", "code"), *((x, f"{y:.4g}") for x, y in self.having(number))])

@@ -140,7 +140,8 @@ def concepts(
     with check_network(net).borrow():
         targets = targets_of(net, target, layer)
         scan = PhotoScan.of(net, images, None, batch_size, workers, normalized)
-        found = [x for one in explained(scan, targets, count) for x in concepts_of(one)]
+        weights = net.settings()["weights"]
+        found = [x for one in explained(scan, targets, count) for x in concepts_of(one, weights)]
     return Concepts(sorted(found, key=lambda concept: -concept.share))
 
 
@@ -164,8 +165,8 @@ def explained(scan: PhotoScan, targets: Sequence[Target], count: int) -> list[Ex
     return found
 
 
-def concepts_of(one: Explanation) -> list[Concept]:
-    weights = one.scan.net.settings()["weights"]
+def concepts_of(one: Explanation, weights: str) -> list[Concept]:
+    """`weights` is the digest of those of its model."""
     return [
         Concept(
             units=found_in(weights, [one.units[x.number]]).units,

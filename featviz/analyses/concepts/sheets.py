@@ -38,14 +38,19 @@ def map_figure(
     pictures = [photo, _tinted(photo, where, Image.Resampling.NEAREST)]
     captions = [found.name, "its concepts"]
     if found.evidence:
-        heat = [[(*(_FOR if x > 0 else _AGAINST), 220 * abs(x)) for x in y] for y in found.evidence]
-        pictures.append(_tinted(photo, heat, Image.Resampling.BICUBIC))
+        pictures.append(with_evidence(photo, found.evidence))
         captions.append(f"red: {found.towards}\nblue: {found.against or 'against it'}")
     pictures.append(_BLANK)
     for number, picture in legend:
         framed = picture.convert("RGB").resize((_SIDE, _SIDE))
         pictures.append(ImageOps.expand(framed, 8, _colour(number)))
     return captioned(pictures, [*captions, "", *(f"concept {x}" for x, _ in legend)], 4, 224)
+
+
+def with_evidence(photo: Image.Image, cells: Sequence[Sequence[float]]) -> Image.Image:
+    """The photo in gray, red where its cells are above zero, and blue where they are below."""
+    heat = [[(*(_FOR if x > 0 else _AGAINST), 220 * abs(x)) for x in row] for row in cells]
+    return _tinted(photo, heat, Image.Resampling.BICUBIC)
 
 
 def _colour(number: int, *alpha: int) -> tuple[int, ...]:
