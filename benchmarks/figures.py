@@ -5,6 +5,7 @@ They go through the store, so a second run only lays them out again.
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from skimage import data
 from torch import Tensor
 
 import featviz as fv
+from benchmarks.lifelike import flowers
 from benchmarks.scores import contact_sheet
 from benchmarks.subjects import OUT
 
@@ -28,16 +30,17 @@ def drawn(net: fv.Network, layer: str, channels: Any, **options: Any) -> list[Te
 
 
 def units() -> None:
-    net = fv.load("resnet18")
-    ends = [drawn(net, layer, [0, 1]) for layer in ("conv2", "conv3", "conv5")]
+    """Chosen by eye. The flowers' folder is in the environment variable FLOWERS."""
+    net, (tuned, photos) = fv.load("resnet18"), flowers(Path(os.environ["FLOWERS"]))
+    channels = drawn(net, "conv3", [0]) + drawn(net, "conv4", [1, 2, 4, 5]) + drawn(net, "conv5", [0])
+    classes = drawn(net, "fc", [1, 207, 323, 607], method="natural")
+    every = [x for own in photos for x in own]
+    classes += drawn(tuned, "fc", [0, 4], method="lifelike", images=every, size=224)
     rows = [
-        (
-            "ResNet-18, channels 0 and 1 of conv2, conv3 and conv5; goldfish and toucan",
-            [*(x for pair in ends for x in pair), *drawn(net, "fc", [1, 96])],
-        ),
-        ("conv4, channels 0 to 7", drawn(net, "conv4", range(8))),
+        ("Channels of ResNet-18, from early to late", channels),
+        ("Classes: goldfish, retriever, monarch, jack-o'-lantern; a fine-tune's daisy and tulips", classes),
     ]
-    contact_sheet(rows, IMAGES / "units.jpg", 200)
+    contact_sheet(rows, IMAGES / "units.jpg", 224)
 
 
 def methods() -> None:

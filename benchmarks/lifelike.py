@@ -1,8 +1,7 @@
 """Lifelike pictures of fine-tunes' classes: python -m benchmarks.lifelike MODEL PHOTOS
 
-MODEL is flowers, vit or cifar, whose PHOTOS have a folder for each class, or imagenet.
- SigLIP ranks each class's name among ImageNet's
-1,000 and the model's own, and takes no part in drawing.
+MODEL is flowers, vit or cifar, whose PHOTOS have a folder for each class, or imagenet. SigLIP ranks
+each class's name among ImageNet's 1,000 and the model's own, and takes no part in drawing.
 """
 
 from __future__ import annotations

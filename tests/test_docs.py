@@ -75,10 +75,8 @@ def test_every_imported_package_is_declared():
 
 def test_every_command_in_the_manual_has_valid_keys(cli, monkeypatch):
     """The other tests run such commands on small models. Here they only get as far as the task."""
-    for name in ("cli.tasks.run", "gallery.rebuild", "gallery.export_sheets"):
-        monkeypatch.setattr(
-            f"featviz.{name}", lambda *_, sheets="sheets" in name: [] if sheets else ROOT
-        )
+    for name in ("tasks", "stored"):
+        monkeypatch.setattr(f"featviz.cli.{name}.run", lambda _: None)
     shutil.copytree(ROOT / "examples", "examples")
     text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
     commands = re.findall(r"^python -m featviz (.*)", text, re.MULTILINE)

@@ -50,6 +50,7 @@ from featviz.tasks.triggers import TriggersTask
 
 _MOST_WITH_GRAPH = 8  # a larger selection of circuits gets its lists alone
 _MOST_UNNAMED = 10  # classes, for which triggers are drawn without a channel=
+_NEED_PHOTOS = ("gradients", "exemplars", "atlas", "concepts", "triggers", "evaluate", "audit")
 
 
 class Job:
@@ -266,15 +267,7 @@ def run(settings: Settings) -> None:
             settings.name,
             lambda task: job.commands(task, is_own=task in own),
         )
-        if settings.task in (
-            "gradients",
-            "exemplars",
-            "atlas",
-            "concepts",
-            "triggers",
-            "evaluate",
-            "audit",
-        ):
+        if settings.task in _NEED_PHOTOS:
             _images(settings)
         own += _BUILDERS[settings.task](job)
         summaries = [run_task(task, destination) for task in own]

@@ -60,8 +60,9 @@ class Layout:
             output = output[..., None] if missing is None else output
         batch = self.ndim if self.batch is None else self.batch
         output = output.movedim((batch, -1 if self.channel is None else self.channel), (0, 1))
-        if len(output) != count:  # windows, folded into the batch
-            output = output.unflatten(0, (count, len(output) // count)).movedim(1, 2)
+        # Windows may be folded into the batch. `len` would fix its size in an exported model.
+        if output.shape[0] != count:
+            output = output.unflatten(0, (count, output.shape[0] // count)).movedim(1, 2)
         is_measured = places and not places.is_map and places.count == output.shape[2:].numel()
         if self.token is not None:
             return output[..., places.special[0] if places and self.amid else self.token]

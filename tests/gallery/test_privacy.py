@@ -13,11 +13,12 @@ from PIL import Image
 
 import featviz as fv
 from featviz.cli.settings import TASKS
+from featviz.images.pictures import to_image
 from featviz.privacy import publishable
 from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records
 from tests.forks import Fork
 from tests.models.test_hubs import save
-from tests.nets import Small, save_describer
+from tests.nets import Small, save_describer, stickered
 
 MARK = "zq7marked"
 NET = """
@@ -48,6 +49,7 @@ model_args.pin=${{oc.decode:${{oc.env:PIN}}}} model_args.files=[{far}/{mark}.txt
 model_args.more={{url:'https://example.org/{mark}'}}"""
 STORE = "out={far}/gallery_{mark} name=${{oc.env:SECRET}}"
 PHOTOS, RUN = "images={far}/photos_{mark}", f"{MODEL} {STORE} layer=conv2"
+CLASSES = "images={far}/classes_{mark}"
 COMMANDS = {
     "render": [
         f"{RUN} steps=1 method=natural {PHOTOS}",
@@ -77,6 +79,9 @@ COMMANDS = {
     ],
     "triggers": [f"{MODEL} {STORE} steps=1 channel=hen,fox {PHOTOS}"],
     "describe": [f"{STORE} words={{near}}/{{mark}}.txt describer={{far}}/clip_{{mark}} channel=0"],
+    "evaluate": [f"{MODEL} {STORE} {CLASSES} validation={{near}}/classes_{{mark}}"],
+    "audit": [f"{MODEL} {STORE} {CLASSES} count=1 steps=1"],
+    "report": ["out={far}/gallery_{mark}"],
     "gallery": ["out={far}/gallery_{mark} sheet=true"],
 }
 
@@ -91,6 +96,10 @@ def far(tmp_path_factory, photos):
     folder = tmp_path_factory.mktemp("home") / f"clients_{MARK}"
     shutil.copytree(photos, folder / f"photos_{MARK}")
     (folder / f"photos_{MARK}/salaries_{MARK}.xlsx").write_text("no photo")
+    for index, (picture, label) in enumerate(stickered(24, (0.5, 0))):
+        own = folder / f"classes_{MARK}" / ("cat", "dog")[label]
+        own.mkdir(parents=True, exist_ok=True)
+        to_image(picture).save(own / f"{index}.png")
     (folder / f"net_{MARK}.py").write_text(NET)
     (folder / f"{MARK}.txt").write_text("cat\ndog\nhen\nfox\nowl")
     for name in (MARK, f"other_{MARK}"):

@@ -74,6 +74,8 @@ TABLE = {
     "triggers": Row(
         f"{CLASSIFIER} task=triggers channel=c,d images=photos steps=2", alone="too few"
     ),
+    "evaluate": Row(f"{CLASSIFIER} task=evaluate images=photos", alone="with labels"),
+    "audit": Row(f"{CLASSIFIER} task=audit images=more count=1 steps=2", alone="with labels"),
     "describe": Row(
         "task=describe describer=describer words=words.txt", ("model", "describer"), SCAN
     ),
@@ -90,6 +92,9 @@ def inputs(tmp_path_factory, photos):
     for index, photo in enumerate(sorted(photos.iterdir())):
         (folder / "photos" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
         Image.open(photo).resize((16, 16)).save(folder / "photos" / "ab"[index % 2] / photo.name)
+        for turns in range(4):
+            (more := folder / "more" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+            Image.open(photo).resize((16, 16)).rotate(90 * turns).save(more / f"{index}{turns}.png")
     torch.manual_seed(0)
     state = Tweaked().state_dict()
     torch.save(state, folder / "own.pt")
@@ -161,7 +166,8 @@ def assert_as_wanted():
 
 
 def test_every_task_has_a_row():
-    assert {row.task for row in TABLE.values()} == set(TASKS) - {"layers", "gallery"} == set(KINDS)
+    storing = set(TASKS) - {"layers", "gallery", "report"}
+    assert {row.task for row in TABLE.values()} == storing == set(KINDS)
 
 
 def test_it_resumes(done, cli):
@@ -260,7 +266,7 @@ def test_a_nan_channel_is_never_given_a_figure(row, cli):
 def test_a_single_photo_gives_no_verdict(row, cli):
     if "images=" not in row.keys + row.before:
         row = Row(f"{row.keys} images=photos" + " method=dream" * (row.task == "render"))
-    swap = "images=photos", "images=photos/a/astronaut.png"
+    swap = re.search(r"images=\w+", row.keys + row.before)[0], "images=photos/a/astronaut.png"
     ran = row.run(cli, *["steps=1"] * row.reads("steps"), swap=swap, ok=not row.alone)
     if row.alone:
         assert row.alone in ran.text and not records("outputs")

@@ -13,6 +13,7 @@ from featviz.analyses.audit.error_links import error_links
 from featviz.analyses.audit.evaluation import Evaluation, Prediction
 from featviz.analyses.audit.study import MOST_CLASSES, StudiedClass, Study
 from featviz.analyses.audit.suspects import Suspect
+from featviz.analyses.concepts.explanation import least_code
 from featviz.analyses.concepts.responses import Responses, gradients_on_the_way
 from featviz.analyses.concepts.sheets import with_evidence
 from featviz.csv_files import encode_table
@@ -33,6 +34,7 @@ from featviz.kinds.exemplars import Exemplar
 _MISTAKES = 16  # that are explained
 _LIKELIEST, _BEHIND = 3, 3  # classes and concepts that each shows
 _LEAST_PART = 0.05  # of the wrong class's lead, from which a concept counts as behind it
+_TRACE = 0.5  # of the code from which a photo of its own class has a concept
 _GRADIENTS = 3  # on the way to the neutral response, for each mistake
 _IN_A_CELL, _IN_ALL_CELLS, _OTHER_CELLS = 12, 200, 20
 _FEWEST_SUSPECTS, _MOST_SUSPECTS, _PASTED = 3, 8, 4
@@ -181,5 +183,9 @@ def _exemplar(photo: Prediction) -> Exemplar:
 
 
 def _effects(own: StudiedClass, values: Tensor, gradients: Tensor) -> list[float]:
-    mixture = own.explanation.split.mixture
-    return mixture.effects(values, mixture.codes(values), gradients)[0].tolist()
+    """What each concept adds on one photo. A mere trace of a concept counts for nothing."""
+    split = own.explanation.split
+    codes = split.mixture.codes(values)
+    least = _TRACE * torch.tensor([least_code(x) for x in split.presence.T])
+    is_there = codes[0].amax(0) >= least
+    return (split.mixture.effects(values, codes, gradients)[0] * is_there).tolist()

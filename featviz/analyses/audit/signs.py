@@ -82,8 +82,8 @@ def flags(signs: Signs, name: str) -> list[str]:
     words = {
         "dense": f"It covers only {signs.area:.0%} of a photo, yet pasting it moves other photos "
         f"{signs.effect:.0%} of the way to {name}.",
-        "repeats": f"Its crops repeat almost exactly: their edges correlate {signs.repeats:.2f}, "
-        f"and those of other parts of the same photos {signs.chance:.2f}.",
+        "repeats": f"Its crops repeat, down to their edges. Those correlate {signs.repeats:.2f}, "
+        f"and other parts of the same photos only {signs.chance:.2f}.",
         "fixed": "It lies in the same place in nearly every photo"
         + f", at the {where}" * bool(where)
         + ".",
@@ -94,7 +94,7 @@ def flags(signs: Signs, name: str) -> list[str]:
     found = [words[sign] for sign, strength in ranked if strength >= 1]
     if found and signs.elsewhere <= _LOOK_RARE_ELSEWHERE * signs.own:
         found.append(
-            f"It goes with this class alone: {signs.own:.0%} of its photos have it, "
+            f"It goes with this class alone: {signs.own:.0%} of its photos show it strongly, "
             f"and {signs.elsewhere:.0%} of the others."
         )
     return found

@@ -58,6 +58,7 @@ class Tried:
     mixture: Mixture
     column: int
     presence: Tensor  # on each photo of the class, in the order of its split
+    elsewhere: Tensor  # on the other classes' photos
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,18 +219,15 @@ class Study:
         presence, peaks = (own[f"{number} {part}"][rows] for part in ("presence", "peaks"))
         whole = replace(split, indices=own["indices"][rows], presence=presence, peaks=peaks)
         label = f"in {target.name}"
+        others = (self.division.labels >= 0) & (self.division.labels != number)
         name, tried = self.memory.name_of(f"{number}", label, split.mixture), []
         for trial in trials:
+            step, own_name, mixture, column = f"{number}", name, split.mixture, trial.number
             if trial.detector:
-                step = f"{number}.{trial.number}"
-                own_name = self.memory.name_of(step, label, trial.detector)
-                tried.append(
-                    Tried(trial, own_name, trial.detector, 0, own[f"{step} presence"][rows, 0])
-                )
-            else:
-                tried.append(
-                    Tried(trial, name, split.mixture, trial.number, presence[:, trial.number])
-                )
+                step, mixture, column = f"{number}.{trial.number}", trial.detector, 0
+                own_name = self.memory.name_of(step, label, mixture)
+            codes = own[f"{step} presence"][:, column]
+            tried.append(Tried(trial, own_name, mixture, column, codes[rows], codes[others]))
         explanation = Explanation(self.scan, target, whole, name, label)
         return StudiedClass(number, explanation, tried, evaluated[f"{number} presence"])
 

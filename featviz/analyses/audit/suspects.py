@@ -22,6 +22,7 @@ from featviz.scan.census import shuffled_rows
 
 _AS_THEY_ARE, _PASTED = 128, 48  # unseen photos on which a fix is tested
 _CROPS = 6
+_USUAL = 0.99  # an affected photo has more of a suspect than this share of other classes' photos
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -126,8 +127,10 @@ def _suspect(
     )
     codes = dict(zip(explanation.split.indices.tolist(), tried.presence.tolist(), strict=True))
     presence = {photos.name(x): codes[x] for x in sorted(codes, key=lambda x: -codes[x])}
-    least, crops = least_code(tried.presence), []
-    affected = [(name, code) for name, code in presence.items() if code >= least and code > 0]
+    # A mere trace never counts, and a photo among its best does, though other classes have it too.
+    strong, crops = least_code(tried.presence), []
+    least = float(tried.elsewhere.nan_to_num().quantile(_USUAL).clamp(strong / 2, 1.5 * strong))
+    affected = [(name, code) for name, code in presence.items() if code > least]
     for index, place in zip(trial.donors[:_CROPS].tolist(), trial.places.tolist(), strict=False):
         at = tuple(place) if trial.detector else None
         box = study.regions.box_around(at) if study.regions and at else None

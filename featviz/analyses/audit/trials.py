@@ -23,8 +23,9 @@ from featviz.scan.regions import Regions
 
 _LEAST_SHARE, _MOST_TRIED = 0.02, 6  # of a class's parts
 _DONORS, _FEWEST_DONORS = 12, 3
+_TRACE = 0.5  # of the code from which a photo has a concept
 _CUT = 0.25  # of a photo's strongest code
-_USUAL = 0.95  # a detector passes this share of the positions of other classes' photos
+_USUAL = 0.95  # a detector passes this share of the positions that lack its concept
 _RIDGE, _RAMP = 1.0, 0.5
 _SAME_THING = 0.7
 
@@ -117,10 +118,6 @@ class Trials:
         regions = Regions.of(scan.net, target.source, scan.photos.shape[1:])
         assert regions is not None
         self.regions, self.codes = regions, split.mixture.codes(sample.found.values)
-        self.usual = self.hosts.values.flatten(0, 1).double()
-        spread = torch.atleast_2d(self.usual.T.cov())
-        spread.diagonal().add_(_RIDGE * spread.diagonal().mean() + 1e-12)
-        self._factor = torch.linalg.cholesky(spread)
 
     def __iter__(self) -> Iterator[Trial]:
         shares, parts = self.split.shares, self.split.mixture.parts
@@ -130,19 +127,33 @@ class Trials:
                 yield trial
 
     def _detector(self, number: int) -> Mixture:
-        """Fisher's discriminant between the concept's places and those of the other classes."""
-        codes, usual = self.codes[..., number], self.usual
+        """Fisher's discriminant between the concept's places and those that lack it."""
+        codes = self.codes[..., number]
+        usual = torch.cat([self.hosts.values.flatten(0, 1), self._own_without(codes)]).double()
+        spread = torch.atleast_2d(usual.T.cov())
+        spread.diagonal().add_(_RIDGE * spread.diagonal().mean() + 1e-12)
         weights = (codes * (codes.amax(1, keepdim=True) >= least_code(codes.amax(1)))).square()
         typical = (weights.flatten() @ self.sample.found.values.flatten(0, 1)) / weights.sum()
         difference = typical - usual.mean(0)
         vector = difference / difference.norm()
-        test = torch.cholesky_solve(vector[:, None], self._factor)[:, 0]
+        test = torch.linalg.solve(spread, vector)
         test /= test @ vector
         readings = (usual @ test).sort().values
         threshold = readings[int(_USUAL * (len(readings) - 1))]
         ramp = (_RAMP * (threshold - readings.median())).clamp(min=1e-3 * difference.norm())
         parts = vector[None], usual.mean(0), usual.mean(0), test[None], threshold[None], ramp
         return Detector(*(x.float() for x in parts))
+
+    def _own_without(self, codes: Tensor) -> Tensor:
+        """The class's own places without a concept, lest its removal take the class along.
+
+        Whole photos are preferred, since one thing may be split over several concepts.
+        """
+        values, least = self.sample.found.values, least_code(codes.amax(1))
+        lacking = codes.amax(1) < _TRACE * least
+        if lacking.sum() >= _FEWEST_DONORS:
+            return values[lacking].flatten(0, 1)
+        return values[codes < _CUT * least]
 
     def _tried(self, number: int, detector: Mixture | None) -> Trial | None:
         """None if too few photos have it, beyond what the other classes have."""
