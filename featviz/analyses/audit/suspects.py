@@ -22,7 +22,7 @@ from featviz.scan.census import shuffled_rows
 
 _AS_THEY_ARE, _PASTED = 128, 48  # unseen photos on which a fix is tested
 _CROPS = 6
-_USUAL = 0.99  # an affected photo has more of a suspect than this share of other classes' photos
+_USUAL = 0.95  # an affected photo has more of a suspect than this share of other classes' photos
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -25,7 +25,8 @@ _LEAST_SHARE, _MOST_TRIED = 0.02, 6  # of a class's parts
 _DONORS, _FEWEST_DONORS = 12, 3
 _TRACE = 0.5  # of the code from which a photo has a concept
 _CUT = 0.25  # of a photo's strongest code
-_USUAL = 0.95  # a detector passes this share of the positions that lack its concept
+_USUAL = 0.95  # a detector rejects this share of the positions that lack its concept
+_MOST_MISTAKEN = 0.25  # of a class's own places without a concept, that its detector may pass
 _RIDGE, _RAMP = 1.0, 0.5
 _SAME_THING = 0.7
 
@@ -127,25 +128,16 @@ class Trials:
                 yield trial
 
     def _detector(self, number: int) -> Mixture:
-        """Fisher's discriminant between the concept's places and those that lack it."""
-        codes = self.codes[..., number]
-        usual = torch.cat([self.hosts.values.flatten(0, 1), self._own_without(codes)]).double()
-        spread = torch.atleast_2d(usual.T.cov())
-        spread.diagonal().add_(_RIDGE * spread.diagonal().mean() + 1e-12)
+        """It tells the concept's places from other classes', and if need be from its own's."""
+        codes, others = self.codes[..., number], self.hosts.values.flatten(0, 1)
         weights = (codes * (codes.amax(1, keepdim=True) >= least_code(codes.amax(1)))).square()
         typical = (weights.flatten() @ self.sample.found.values.flatten(0, 1)) / weights.sum()
-        difference = typical - usual.mean(0)
-        vector = difference / difference.norm()
-        test = torch.linalg.solve(spread, vector)
-        test /= test @ vector
-        readings = (usual @ test).sort().values
-        threshold = readings[int(_USUAL * (len(readings) - 1))]
-        ramp = (_RAMP * (threshold - readings.median())).clamp(min=1e-3 * difference.norm())
-        parts = vector[None], usual.mean(0), usual.mean(0), test[None], threshold[None], ramp
-        return Detector(*(x.float() for x in parts))
+        plain, own = _discriminant(typical, others), self._own_without(codes)
+        takes_the_class = (plain.codes(own) > 0).double().mean() > _MOST_MISTAKEN
+        return _discriminant(typical, torch.cat([others, own])) if takes_the_class else plain
 
     def _own_without(self, codes: Tensor) -> Tensor:
-        """The class's own places without a concept, lest its removal take the class along.
+        """The class's own places that lack a concept.
 
         Whole photos are preferred, since one thing may be split over several concepts.
         """
@@ -218,6 +210,22 @@ class Trials:
         return [
             x for x, share in enumerate(shares.tolist()) if x != number and share >= _SAME_THING
         ]
+
+
+def _discriminant(typical: Tensor, usual: Tensor) -> Mixture:
+    """Fisher's, between one typical response and the `usual` ones, `(count, channels)`."""
+    usual = usual.double()
+    spread = torch.atleast_2d(usual.T.cov())
+    spread.diagonal().add_(_RIDGE * spread.diagonal().mean() + 1e-12)
+    difference = typical - usual.mean(0)
+    vector = difference / difference.norm()
+    test = torch.linalg.solve(spread, vector)
+    test /= test @ vector
+    readings = (usual @ test).sort().values
+    threshold = readings[int(_USUAL * (len(readings) - 1))]
+    ramp = (_RAMP * (threshold - readings.median())).clamp(min=1e-3 * difference.norm())
+    parts = vector[None], usual.mean(0), usual.mean(0), test[None], threshold[None], ramp
+    return Detector(*(x.float() for x in parts))
 
 
 def _cell_centres(shape: Sequence[int]) -> Tensor:
