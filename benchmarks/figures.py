@@ -32,13 +32,18 @@ def drawn(net: fv.Network, layer: str, channels: Any, **options: Any) -> list[Te
 def units() -> None:
     """Chosen by eye. The flowers' folder is in the environment variable FLOWERS."""
     net, (tuned, photos) = fv.load("resnet18"), flowers(Path(os.environ["FLOWERS"]))
-    channels = drawn(net, "conv3", [0]) + drawn(net, "conv4", [1, 2, 4, 5]) + drawn(net, "conv5", [0])
+    channels = (
+        drawn(net, "conv3", [0]) + drawn(net, "conv4", [1, 2, 4, 5]) + drawn(net, "conv5", [0])
+    )
     classes = drawn(net, "fc", [1, 207, 323, 607], method="natural")
     every = [x for own in photos for x in own]
     classes += drawn(tuned, "fc", [0, 4], method="lifelike", images=every, size=224)
     rows = [
         ("Channels of ResNet-18, from early to late", channels),
-        ("Classes: goldfish, retriever, monarch, jack-o'-lantern; a fine-tune's daisy and tulips", classes),
+        (
+            "Goldfish, retriever, monarch, jack-o'-lantern; a fine-tune's daisy and tulips",
+            classes,
+        ),
     ]
     contact_sheet(rows, IMAGES / "units.jpg", 224)
 

@@ -8,12 +8,15 @@ from .analyses.concepts.finding import concepts as concepts
 from .analyses.gradients import gradient as gradient
 from .analyses.gradients import jacobian as jacobian
 from .analyses.region import region as region
+from .analyses.scoring import score as score
 from .analyses.triggers import triggers as triggers
+from .analyses.tuning.testing import tuning as tuning
 from .analyses.words import describe as describe
 from .errors import FeatvizError as FeatvizError
 from .errors import FeatvizWarning as FeatvizWarning
 from .models import load as load
 from .network import Network as Network
+from .network.ensembles import ensemble as ensemble
 from .objectives import channel as channel
 from .objectives import custom as custom
 from .objectives import direction as direction

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import base64
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 from torch import Tensor
@@ -14,12 +16,32 @@ from torch import Tensor
 from featviz.errors import FeatvizError, brief
 from featviz.facts import Fact, as_table
 from featviz.images.encoding import encode
-from featviz.images.figures import captioned
-from featviz.images.pictures import encode_animation, encode_array, to_image
-from featviz.schema import Whole, checked
+from featviz.images.paper import Curve, Panel, lay_out
+from featviz.images.pictures import close_up, encode_animation, encode_array, to_image
+from featviz.kinds.exemplars import Box
+from featviz.schema import Real, Whole, checked
 
 FRAGILE_BELOW = 0.5
-_MOST_SHOWN, _SMALLEST_TILE = 64, 128
+_MOST_SHOWN = 64
+_COLUMNS = ["model", "method", "seed", "layer", "channel", "title", "label", "status"]
+_COLUMNS += ["activation", "baseline", "robustness", "selectivity"]
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What made a picture."""
+
+    model: str | None = None
+    method: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: str, method: str, run: Mapping[str, Any]) -> Origin:
+        """`run` has the settings of a request, or of a stored run."""
+        own = {name: run.get(name) for name in ("seed", "size", "steps", "mask")}
+        recipe = {f"method.{name}": value for name, value in run.get("method", {}).items()}
+        own["steps"] = "default" if own["steps"] is None else own["steps"]
+        return cls(model, method, json.loads(json.dumps(own | recipe)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,6 +60,10 @@ class Result:
     percentile: float | None = None
     photo_count: int | None = field(default=None, repr=False)
     guard: str | None = None
+    norm: float | None = field(default=None, repr=False)
+    members: list[float | None] = field(default_factory=list, repr=False)
+    box: Box | None = field(default=None, repr=False)
+    origin: Origin = field(default=Origin(), repr=False)
     key: str = field(repr=False)
     title: str = field(repr=False)
     label: str | None = field(default=None, repr=False)
@@ -55,25 +81,59 @@ class Result:
         """Whether most of the unit's response is lost when the picture is slightly warped."""
         return self.robustness is not None and self.robustness < FRAGILE_BELOW
 
+    @property
+    def model(self) -> str | None:
+        return self.origin.model
+
+    @property
+    def method(self) -> str | None:
+        return self.origin.method
+
+    @property
+    def seed(self) -> int | None:
+        return self.origin.settings.get("seed")
+
+    @property
+    def caption(self) -> str:
+        flag = self.guard if self.status == "ok" else self.status
+        place = f"{self.layer}, " if self.key.isdigit() else ""
+        return f"{self.label or place + self.title}{f' ({flag})' * bool(flag)}".replace("\n", " ")
+
+    @property
+    def is_close_up(self) -> bool:
+        """Whether the picture for the eye is another than its `image`."""
+        return self.box is not None or self.norm is not None
+
     def to_pil(self) -> Image.Image:
-        """The picture as a PIL image. A signal becomes a plot, and a volume a grid of planes."""
+        """The picture for the eye, as a PIL image.
+
+        A neuron's is cut to its receptive field, and a stimulus is shown at full contrast. A signal
+        becomes a plot, and a volume a grid of planes.
+        """
+        if self.is_close_up:
+            return close_up(self.image, self.box, stretched=self.norm is not None)
         return to_image(self.image)
+
+    def array(self) -> Tensor:
+        """What its `.npy` file holds: a stimulus in the model's units, and else the `image`."""
+        return self.image if self.norm is None else self.input.float()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture to a file.
 
         Args:
-            path: An image's name, `.npy` for the array, or `.gif` for the animation.
+            path: An image's name, `.gif` for the animation, or `.npy` for the whole picture
+                in 0..1. For `mei`, that is the stimulus in the model's units.
         """
         path = Path(path).expanduser()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.suffix.lower() == ".npy":
-                path.write_bytes(encode_array(self.image))
+                path.write_bytes(encode_array(self.array()))
             elif path.suffix.lower() == ".gif" and self.frames is not None:
                 path.write_bytes(encode_animation(self.frames))
             else:
-                to_image(self.image).save(path)
+                self.to_pil().save(path)
         except (OSError, ValueError) as error:
             raise FeatvizError(
                 f"can't save '{path}' ({brief(error)}).",
@@ -81,13 +141,22 @@ class Result:
             ) from error
 
     def _repr_png_(self) -> bytes:
-        return encode(to_image(self.image))
+        return encode(self.to_pil())
 
 
 class Results(list[Result]):
     """A list that shows itself in a notebook as a captioned grid of its first pictures."""
 
     facts: Mapping[str, Fact] = {}  # about the model, if all are of one
+
+    def table(self) -> list[dict[str, Any]]:
+        """A row for each result, as `pandas.DataFrame` and `csv.DictWriter` take them."""
+        differing = [name for name in _differing(self) if name not in _COLUMNS]
+        return [
+            {name: getattr(x, name) for name in _COLUMNS}
+            | {name: x.origin.settings.get(name) for name in differing}
+            for x in self
+        ]
 
     def _repr_html_(self) -> str | None:
         if not self.facts or not (png := self._repr_png_()):
@@ -100,37 +169,72 @@ class Results(list[Result]):
 
 
 def grid(
-    results: Sequence[Result], columns: int = 8, path: str | os.PathLike[str] | None = None
+    results: Sequence[Any],
+    columns: int = 8,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    captions: Sequence[str] | None = None,
+    width: float | None = None,
 ) -> Image.Image:
-    """The pictures in one figure, each captioned with its unit. It returns a PIL image.
+    """Pictures, crops and curves in one figure, each with a caption. It returns a PIL image.
+
+    A PDF or SVG has real text and lossless pictures. Those, and curves, need matplotlib:
+    `pip install '.[figures]'`.
 
     Args:
-        results: What `render` or `read_results` returned.
-        columns: How many pictures stand in a row.
-        path: A `.png` or `.pdf` file to save the figure in.
+        results: Any of these: results of `render` or `read_results`, photos of `exemplars`, curves
+            of `tuning`, PIL images, and tensors `(channels, height, width)` in 0..1.
+        columns: How many stand in a row.
+        path: A `.png`, `.pdf` or `.svg` file to save the figure in.
+        captions: One for each. By default they name the unit, and any model, method or setting in
+            which the results differ.
+        width: The width of a PDF or SVG in inches. By default, 1.4 for each column, and at most 7.
     """
-    if (
-        not isinstance(results, Sequence)
-        or not results
-        or not all(isinstance(x, Result) for x in results)
-    ):
+    if not isinstance(results, Sequence) or isinstance(results, str) or not results:
         raise FeatvizError("grid() takes a list of one or more results of fv.render.")
-    pictures, captions = [x.to_pil() for x in results], [_caption(x) for x in results]
-    side = max(_SMALLEST_TILE, *(max(picture.size) for picture in pictures))
-    figure = captioned(pictures, captions, checked("columns", columns, Whole, ge=1), side)
-    if path is not None:
-        try:
-            Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)
-            figure.save(Path(path).expanduser(), quality=95)
-        except (OSError, ValueError) as error:
-            raise FeatvizError(
-                f"can't save '{path}' ({brief(error)}).", "Give a writable .png or .pdf path."
-            ) from error
-    return figure
+    panels = [_panel(x) for x in results]
+    if captions is None:
+        differing = _differing([x for x in results if isinstance(x, Result)])
+        captions = [_caption(x, differing) for x in results]
+    elif isinstance(captions, str) or len(captions) != len(results):
+        raise FeatvizError(f"give a list of {len(results)} captions, one for each panel.")
+    columns = checked("columns", columns, Whole, ge=1)
+    width = None if width is None else checked("width", width, Real, ge=0.5, le=100)
+    file = None if path is None else Path(path).expanduser()
+    return lay_out(panels, [str(x) for x in captions], columns, width, file)
 
 
-def _caption(result: Result) -> str:
-    flag = result.guard if result.status == "ok" else result.status
-    status = f" ({flag})" if flag else ""
-    place = f"{result.layer}, " if result.key.isdigit() else ""
-    return f"{result.label or place + result.title}{status}".replace("\n", " ")
+def _panel(item: Any) -> Panel:
+    if isinstance(item, Curve | Image.Image):
+        return item
+    if isinstance(item, Tensor) and item.ndim == 3 and 0 <= item.min() <= item.max() <= 1:
+        return to_image(item)
+    if hasattr(item, "to_pil"):
+        return item.to_pil()
+    raise FeatvizError(
+        f"grid() can't show this {type(item).__name__}.",
+        "Give results, exemplars' photos, tuning curves, or images in 0..1.",
+    )
+
+
+def _differing(results: Sequence[Result]) -> list[str]:
+    """Where the methods differ, their own settings go without saying."""
+    found = [x for x in ("model", "method") if len({getattr(one, x) for one in results}) > 1]
+    for name in dict.fromkeys(name for one in results for name in one.origin.settings):
+        is_own = name == "size" or name.startswith("method.")
+        values = {(is_own and x.method, str(x.origin.settings.get(name))) for x in results}
+        if len(values) > len({method for method, _ in values}):
+            found.append(name)
+    return found
+
+
+def _caption(item: Any, differing: Sequence[str]) -> str:
+    if not isinstance(item, Result):
+        return getattr(item, "caption", "")
+    parts = (
+        str(getattr(item, name))
+        if name in ("model", "method")
+        else f"{name.removeprefix('method.')}={item.origin.settings.get(name)}"
+        for name in differing
+    )
+    return "\n".join([item.caption, *parts])

@@ -9,6 +9,7 @@ from featviz import limits, methods
 from featviz.analyses.exemplars import Exemplars, ExemplarScan
 from featviz.images.figures import Shown
 from featviz.images.photo_set import Photos
+from featviz.methods.budget import Mask
 from featviz.network import Network
 from featviz.objectives import Objective
 from featviz.objectives.objective import Selection
@@ -36,6 +37,7 @@ def survey(
     normalized: bool = False,
     batch_size: int | str = "auto",
     animate: bool = False,
+    mask: Mask | None = None,
     **settings: object,
 ) -> Summary:
     """Like `render`, but into a gallery on disk. To resume, call it again.
@@ -59,11 +61,13 @@ def survey(
         normalized: For `lifelike`: the dataset's tensors are already what the model receives.
         batch_size: How many pictures to optimize at once, or `"auto"`.
         animate: Also save each optimization as a GIF.
+        mask: For `mei`: how much each pixel may change, `(height, width)` in 0..1, or a file.
         settings: Any of the method's settings, such as `tv=0.1`.
     """
     destination = Destination(Path(out).expanduser(), Shard(shard, shards), redo, name=name)
     loaded = methods.load(method, **settings)
-    request = Request.of(net, loaded, size, steps, seed, images, batch_size, animate, normalized)
+    options = images, batch_size, animate, normalized, mask
+    request = Request.of(net, loaded, size, steps, seed, *options)
     return run_task(RenderTask(request, Selection(objective, net)), destination)
 
 
@@ -85,7 +89,8 @@ def exemplars(
     the `count`, `mean` and `std` of its activation. It also has its `firing_rate`, `histogram`,
     photos from all `bands` of that, `similar` channels and favourite `classes`. A photo has
     a `name`, an `index`, a `label`, an `activation`, the place `at` which the unit fires most, and
-    the `box` that drives it.
+    the `box` that drives it, with its `top`, `left`, `bottom` and `right` as shares of the model's
+    input. Its `to_pil()` gives that crop as an image.
 
     Args:
         net: The model, from `load` or `Network`.

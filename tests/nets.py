@@ -149,6 +149,20 @@ def numbered():
     return model
 
 
+def places(side, angle):
+    """How far each pixel of a square lies along an angle, and to the left of it, as it is seen."""
+    right = torch.arange(side) - (side - 1) / 2
+    right, up, turn = right[None], -right[:, None], torch.tensor(float(angle)).deg2rad()
+    return right * turn.cos() + up * turn.sin(), up * turn.cos() - right * turn.sin()
+
+
+def gabor(side, angle, period, phase):
+    along, across = places(side, angle)
+    envelope = (-(along**2 + across**2) / (2 * (side / 5) ** 2)).exp()
+    wave = envelope * (2 * torch.pi * across / period + phase).cos()
+    return wave - envelope * wave.sum() / envelope.sum()
+
+
 def sticker_model(reliance=60):
     """Red and green photos, by their mean colour. A little bright blue makes any photo red."""
     gate, head = nn.Conv2d(3, 3, 4, stride=4), nn.Linear(3, 2, bias=False)

@@ -57,7 +57,7 @@ def tune(
     wanted = choose_dtype(precision or net.precision, net.weight.device)
     layers, tuned = [response.layer for response in responses], Tuned(net)
     ladder = _ladder(wanted, channels_only and len(layers) == 1)
-    for dtype, rewrite, narrow in () if allowed_paths() == "none" else ladder:
+    for dtype, rewrite, narrow in () if allowed_paths() == "none" or net.members else ladder:
         tried = "narrowed" if narrow else "rewritten" if rewrite else "frozen"
         try:
             copy = _build(net, layers, dtype, rewrite=rewrite, narrow=narrow)
@@ -70,7 +70,7 @@ def tune(
         log.debug(f"dropped the {tried} copy in {PRECISION_NAMES[dtype]}: {reason}")
     paths = ", ".join(tuned.paths) or "none"
     log.debug(f"fast paths for {layers[-1].name}, in {tuned.precision}: {paths}")
-    if (precision or net.precision) not in ("auto", tuned.precision):
+    if not net.members and (precision or net.precision) not in ("auto", tuned.precision):
         net.say(
             f"{net.name} gives other results in {net.precision}, so it runs in {tuned.precision}.",
             warning=True,

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from PIL import Image
 from torch import Tensor
 
 from featviz import limits
@@ -13,15 +15,30 @@ from featviz.errors import FeatvizError
 from featviz.images.figures import as_html, captioned
 from featviz.images.photo_set import Photos
 from featviz.images.pictures import cropped, to_image, viewable
-from featviz.kinds.exemplars import Evidence
+from featviz.kinds.exemplars import Evidence, Exemplar
 from featviz.network import Network, check_network
 from featviz.objectives import Objective, Unit
 from featviz.objectives.objective import check_objective
-from featviz.objectives.scorer import read_layers
+from featviz.objectives.scorer import field_of, read_layers
 from featviz.scan.evidence_tally import EvidenceTally
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.regions import Regions
 from featviz.schema import checked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crop(Exemplar):
+    """A photo that can still be read."""
+
+    load: Callable[[Sequence[int]], Tensor] = field(repr=False, compare=False)
+
+    @property
+    def caption(self) -> str:
+        return self.name
+
+    def to_pil(self) -> Image.Image:
+        """The part in its `box`, as the model saw it. Without a box, all of it."""
+        return to_image(cropped(viewable(self.load([self.index])[0]), self.box))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +102,8 @@ class ExemplarScan:
         for alike in (list(by_key.values()) for by_key in forms.values()):
             layer = net.catalog.layer(alike[0].terms[0].layer)
             regions = Regions.of(net, layer, self.scan.photos.shape[1:])
-            tallies.append(EvidenceTally(alike, self.top, regions))
+            box = field_of(net, alike[0], self.scan.photos.shape[1:])
+            tallies.append(EvidenceTally(alike, self.top, regions, box))
         found = {
             (unit.layer, unit.key): evidence
             for tally, states in zip(tallies, self.scan.run(tallies, checkpoint), strict=True)
@@ -97,4 +115,11 @@ class ExemplarScan:
 
     def with_unit(self, unit: Unit, evidence: Evidence) -> Exemplars:
         names = {name: getattr(unit, name) for name in ("layer", "channel", "title")}
-        return Exemplars(**vars(evidence) | names, load=self.scan.photos.pictures)
+        load = self.scan.photos.pictures
+
+        def crops(photos: list[Exemplar]) -> list[Exemplar]:
+            return [Crop(**vars(photo), load=load) for photo in photos]
+
+        own: dict[str, Any] = {x: crops(getattr(evidence, x)) for x in ("strongest", "weakest")}
+        own["bands"] = [replace(band, photos=crops(band.photos)) for band in evidence.bands]
+        return Exemplars(**vars(evidence) | names | own, load=load)

@@ -21,9 +21,9 @@ from featviz.network.borrow import unwrap
 from featviz.network.devices.choice import is_host
 from featviz.network.devices.placement import StraysMoved
 from featviz.network.outputs import WHOLE, floats_in
-from featviz.objectives import Unit, channel
+from featviz.objectives import Objective, Unit, channel
 from featviz.objectives.channels import Channels, select
-from featviz.objectives.scorer import means_on
+from featviz.objectives.scorer import means_on, read_layers, scores_of
 from featviz.objectives.terms import channel_means
 from featviz.schema import Real, checked
 
@@ -32,7 +32,7 @@ from featviz.schema import Real, checked
 _HOST_CHUNK_NUMBERS, _DEVICE_CHUNK_NUMBERS = 1 << 20, 1 << 27
 _MOST_JACOBIAN_NUMBERS = 1 << 32
 
-Explained = Channels | Callable[[Any], Tensor] | None
+Explained = Channels | Callable[[Any], Tensor] | Objective | None
 
 
 def gradient(
@@ -53,7 +53,8 @@ def gradient(
         model: Any PyTorch module, or a `Network`.
         inputs: A batch, as the model receives it.
         target: An index or label, one index for each input, a function from the output to one
-            value for each input, or `None` for the top class.
+            value for each input, an objective of one unit or of one for each input, or `None` for
+            the top class.
         layer: Take this layer's channel means as the outputs, in place of the class scores.
         wrt: Take the gradient at this layer's output, in place of the input.
         guided: Guided backprop: no negative gradient passes a ReLU.
@@ -62,7 +63,11 @@ def gradient(
         seed: Chooses that noise.
     """
     smooth = checked("smooth", smooth, limits.Samples)
-    with _reading(model, inputs, layer, not callable(target)) as (net, read):
+    is_objective = isinstance(target, Objective)
+    if is_objective and layer is not None:
+        raise FeatvizError("an objective names its own layers.", "Leave out layer=.")
+    asked = target if isinstance(target, Objective) else layer
+    with _reading(model, inputs, asked, not callable(target)) as (net, read):
         cut = None if wrt is None else net.names.find(wrt)
         inputs = inputs.detach().clone()
         signs = inputs.new_ones(len(inputs))
@@ -162,8 +167,9 @@ def _jacobian(net: Network, read: Layer, inputs: Tensor, count: int) -> Tensor:
 
 @contextlib.contextmanager
 def _reading(
-    model: nn.Module | Network, inputs: Tensor, layer: str | None, by_class: bool = True
+    model: nn.Module | Network, inputs: Tensor, layer: str | Objective | None, by_class: bool = True
 ) -> Iterator[tuple[Network, Layer]]:
+    """The network, and the last layer that is read."""
     if not (
         isinstance(inputs, Tensor)
         and inputs.is_floating_point()
@@ -180,6 +186,8 @@ def _reading(
         home = next(unwrap(model).parameters(), inputs).device
         net = Network(model, inputs.shape[1:], device=home)
     with net.borrow():
+        if isinstance(layer, Objective):
+            layer = read_layers(net, _units(net, layer, len(inputs)))[-1].name
         is_scores = layer is None and by_class
         name = net.names.output_name if layer is None else layer
         read = net.catalog.logits() if is_scores else net.catalog.layer(name)
@@ -193,6 +201,17 @@ def _reading(
                 f"{net.name} takes size {net.shape[1:]}, not {tuple(inputs.shape[2:])}."
             )
         yield net, read
+
+
+def _units(net: Network, objective: Objective, count: int) -> list[Unit]:
+    """One for each input."""
+    units = list(objective.units(net))
+    if len(units) not in (1, count):
+        raise FeatvizError(
+            f"the objective has {len(units)} units for {count} inputs.",
+            "Give one unit, or one for each input.",
+        )
+    return units * (count // len(units))
 
 
 def top_signs(net: Network, read: Layer, means: Tensor) -> Tensor:
@@ -223,27 +242,39 @@ def _gradient(
     guided: bool,
     whole: bool,
 ) -> Tensor:
-    assert read.layout is not None
     # A loss sees the output as the model returns it: a tuple, a dict, or maps.
     raw = dataclasses.replace(read, name=WHOLE, place=("", 0, WHOLE))
-    at_once = read.batched and (cut is None or cut.batch_axis is not None)
+    units = _units(net, target, len(inputs)) if isinstance(target, Objective) else []
+    layers = read_layers(net, units) or [read]
+    at_once = all(x.batched for x in layers) and (cut is None or cut.batch_axis is not None)
     sees_raw = callable(target) and whole
     leaves, outputs, rule = [], [], Guided()
-    places = net.measured.token_places(read, tuple(inputs.shape[2:]))
-    for part in inputs.split(len(inputs) if at_once else 1):
-        leaf = part.clone().requires_grad_()
-        filled = net.reader.filled(leaf)
+    places = net.measured.places_to_arrange(layers, tuple(inputs.shape[2:]))
+
+    def arranged(layer: Layer, output: Tensor, count: int) -> Tensor:
+        assert layer.layout is not None
+        filled = max(count, net.probe.smallest_batch)
+        return layer.layout.arrange(output, filled, places.get(layer.name))[:count]
+
+    for first in range(0, len(inputs), len(inputs) if at_once else 1):
+        leaf = (inputs if at_once else inputs[first, None]).clone().requires_grad_()
+        filled, count = net.reader.filled(leaf), len(leaf)
         with contextlib.ExitStack() as rules:
             for mode in (BackwardRules(rule), HandWrittenRelus(rule)) if guided else ():
                 rules.enter_context(mode)
-            kept = net.reader.outputs(filled, [raw if sees_raw else read], lambda _, x: x, cut)
+            keep = None if units else lambda _, x: x
+            kept = net.reader.outputs(filled, [raw] if sees_raw else layers, keep, cut)
         leaves.append(leaf if cut is None else kept[cut.name])
-        if sees_raw and at_once and len(filled) == len(part):
+        if units:
+            every = {x.name: arranged(x, kept[x.name], count) for x in layers}
+            each = ({name: x[row, None] for name, x in every.items()} for row in range(count))
+            outputs.append(torch.cat(list(map(scores_of, units[first:], each))))
+        elif not sees_raw:
+            outputs.append(channel_means(arranged(read, kept[read.name], count)))
+        elif at_once and len(filled) == count:
             outputs.append(kept[WHOLE])
         else:
-            main = floats_in(kept[WHOLE])[read.place[2]] if sees_raw else kept[read.name]
-            arranged = read.layout.arrange(main, len(filled), places)[: len(part)]
-            outputs.append(arranged if sees_raw else channel_means(arranged))
+            outputs.append(arranged(read, floats_in(kept[WHOLE])[read.place[2]], count))
     scores = _scores(net, read, outputs[0] if at_once else torch.cat(outputs), target, len(inputs))
     found: Any = [None]
     if scores.requires_grad:
@@ -269,6 +300,8 @@ def _gradient(
 
 
 def _scores(net: Network, read: Layer, output: Any, target: Explained, count: int) -> Tensor:
+    if isinstance(target, Objective):
+        return output
     if callable(target):
         with running("the target function"), StraysMoved(net.weight.device):
             scores = target(output)

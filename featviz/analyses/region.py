@@ -94,4 +94,4 @@ def _checked_box(box: Sequence[float]) -> Box:
             f"box must be [top,left,bottom,right] as shares from 0 to 1, not {box!r}.",
             "The lower right quarter is [0.5,0.5,1,1].",
         )
-    return edges
+    return Box(*edges)

@@ -21,7 +21,7 @@ from featviz.errors import FeatvizError, plural
 from featviz.images.photo_set import Photos
 from featviz.images.pictures import as_saved
 from featviz.images.resampling import resize
-from featviz.kinds.exemplars import Exemplar
+from featviz.kinds.exemplars import Box, Exemplar
 from featviz.methods.views import Backgrounds
 from featviz.network import Network, check_network
 from featviz.objectives import Objective, Unit
@@ -293,7 +293,7 @@ class TriggerSearch:
 
     def _boxed(self, index: int, corner: list[int]) -> Exemplar:
         ends = (start + length for start, length in zip(corner, self.space, strict=True))
-        box = tuple(x / n for x, n in zip((*corner, *ends), 2 * self.net.shape[1:], strict=True))
+        box = Box(*(x / n for x, n in zip((*corner, *ends), 2 * self.net.shape[1:], strict=True)))
         return Exemplar(self.scan.photos.name(index), index, 0.0, None, box)
 
     def _leads(self, number: int, pictures: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from featviz.errors import FeatvizError
 from featviz.privacy import SOME_TEXT
 
 _TEXT_KEYS = TEXT_KEYS | {"method.preserve_layer", "method.name"}
-_NAME_LISTS = ("labels", "weights_skip")
+_NAME_LISTS = ("labels", "weights", "weights_skip")
 _INTERPOLATION = re.compile(r"(\\*)\$\{([\w.]*)([:}]?)")
 _OPEN_GROUPS = ("method.", "model.", "model_args", "input.")  # their keys needn't exist yet
 # For a config of the user's own, which lacks what conf/config.yaml sets.

@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from featviz.cli import console, launchers, stored
 from featviz.cli.settings import Settings
 from featviz.config_files import CONF
-from featviz.errors import FeatvizError
+from featviz.errors import FeatvizError, log
 from featviz.privacy import SOME_TEXT, hiding
 from featviz.yaml_files import read_yaml
 
@@ -48,6 +48,8 @@ def _private(config: DictConfig) -> dict[str, str]:
 def _run(config: DictConfig, hydra: HydraConf) -> None:
     os.chdir(hydra.runtime.cwd)  # where the user's relative paths start, under any launcher
     launchers.restore_gpus(hydra)
+    if line := launchers.job_line(hydra):
+        log.info(line)
     settings = _settings(config, hydra)
     if settings.task in ("gallery", "report"):
         return stored.run(settings)
@@ -76,6 +78,12 @@ def _settings(config: DictConfig, hydra: HydraConf) -> Settings:
         raise FeatvizError(
             f"the file for {group}={hydra.runtime.choices[group]} sets keys under '{group}'.",
             "Give it this first line: # @package _global_",
+        )
+    if isinstance(name := values.get("experiment"), str):
+        raise FeatvizError(
+            f"+experiment={name} names the file experiment/{name}.yaml, which is looked for in the "
+            "folder that --config-dir names.",
+            "Add --config-dir FOLDER, where FOLDER holds the folder experiment.",
         )
     if hydra.run.dir != ".":
         raise FeatvizError("hydra.run.dir has no effect on where results go.", "Use out=FOLDER.")

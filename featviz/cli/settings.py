@@ -17,7 +17,7 @@ from featviz.schema import ONE_OR_MORE, OR_AUTO, Flag, Real, Schema, Text, check
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 # The tasks, by the groups of keys that they read.
-_DRAWING = ("render", "circuits", "compare", "atlas", "concepts", "audit")
+_DRAWING = ("render", "circuits", "compare", "atlas", "concepts", "audit", "tuning")
 _SCANNING = ("exemplars", "circuits")
 _STUDYING = ("evaluate", "audit")
 _JUDGING = ("triggers", *_STUDYING)  # a classifier, on photos
@@ -51,17 +51,22 @@ class ReadBy:
 _TEXT = "text"  # marks a key whose value reaches featviz as it was typed
 _MODEL, _STORE = ReadBy(_WITH_MODEL), ReadBy(_STORING)
 _DRAW, _WHAT = ReadBy((*_DRAWING, "triggers")), ReadBy(("render",))
-_UNITS = ReadBy(("render", *_SCANNING, "concepts"))
+_UNITS = ReadBy(("render", *_SCANNING, "concepts", "tuning"))
 
 
 def _key(default: Any, description: str) -> Any:
     return Field(default, description=description)
 
 
-def _one_or_more_names(value: object) -> object:
-    for name in value if isinstance(value, list) else [value] * (value is not None):
-        checked("layer", name, Text)
-    return value
+def _names(key: str) -> BeforeValidator:
+    """For a key that takes one name, or a list of them."""
+
+    def check(value: object) -> object:
+        for name in value if isinstance(value, list) else [value] * (value is not None):
+            checked(key, name, Text)
+        return value
+
+    return BeforeValidator(check)
 
 
 def _label_texts(value: object) -> object:
@@ -93,8 +98,8 @@ class Settings(Schema):
         "`resnet18`, `resnet50`, `vit`, `glyphs` (no download), `timm:NAME`, `torchvision:NAME`, "
         "`hf:REPO`, `file.py:Name` or `package.module:Name`",
     )
-    weights: Annotated[Text | None, _MODEL, _TEXT] = _key(
-        None, "A checkpoint file, or `none` for random weights"
+    weights: Annotated[str | list[str] | None, _names("weights"), _MODEL, _TEXT] = _key(
+        None, "A checkpoint file, `none` for random weights, or `[a.pt,b.pt]` for their ensemble"
     )
     weights_key: Annotated[Text | None, _MODEL, _TEXT] = _key(
         None, "Which of the checkpoint's networks to load, such as `teacher` or `ema`"
@@ -125,7 +130,7 @@ class Settings(Schema):
     )
     input: Annotated[Input, _MODEL] = Input()
 
-    layer: Annotated[str | list[str] | None, BeforeValidator(_one_or_more_names)] = _key(
+    layer: Annotated[str | list[str] | None, _names("layer")] = _key(
         None, "A name, `relu@1` for a second call, `output`, a list, a glob, or `all`"
     )
     channel: Annotated[Any, ReadBy(tuple(x for x in TASKS if x not in ("atlas", "layers")))] = _key(
@@ -173,9 +178,9 @@ class Settings(Schema):
 
     method: dict[str, Any] = _key(
         {},
-        "`pyramid` (the default), `natural`, `cppn`, `classic`, `fourier`, `maco`, `maco_light`; "
-        "guided by photos, `lifelike`; from a photo, `dream`, `accentuate`, `caricature`, "
-        "`invert`. Change one with `method.KEY=VALUE`",
+        "`pyramid` (the default), `natural`, `cppn`, `mei`, `classic`, `fourier`, `maco`, "
+        "`maco_light`; guided by photos, `lifelike`; from a photo, `dream`, `accentuate`, "
+        "`caricature`, `invert`. Change one with `method.KEY=VALUE`",
     )
     size: Annotated[Any, ReadBy(tuple(x for x in _RUNNING if x != "evaluate"))] = _key(
         None, "The size of a picture or a patch: `224` or `[height,width]`"
@@ -185,6 +190,12 @@ class Settings(Schema):
     )
     seed: Annotated[limits.Seed, ReadBy((*_DRAW.tasks, "gradients"))] = _key(
         0, "Chooses the random numbers"
+    )
+    norm: Annotated[Real | None, _WHAT] = _key(
+        None, "The budget of `method=mei`: its distance from mid-gray, in the model's units"
+    )
+    mask: Annotated[Text | None, _WHAT, _TEXT] = _key(
+        None, "For `method=mei`: a `.npy` file or an image, with 0 where it stays gray"
     )
     gray: Annotated[Flag, _WHAT] = _key(False, "Draw without colour")
     transparency: Annotated[Flag, _WHAT] = _key(

@@ -18,9 +18,12 @@ def run(settings: Settings) -> None:
     choose = None if settings.channel is None else functools.partial(_chosen, settings)
     if settings.task == "report":
         path = Path(settings.export).expanduser() if settings.export else out / REPORT
-        if path.suffix.lower() not in (".html", ".htm"):
-            raise FeatvizError("a report is an HTML file.", f"Give export={path.stem}.html")
-        gallery.save_page(path, gallery.report_page(out, settings.layers, choose))
+        if path.suffix.lower() == ".csv":
+            gallery.save_table(path, out, settings.layers, choose)
+        elif path.suffix.lower() in (".html", ".htm"):
+            gallery.save_page(path, gallery.report_page(out, settings.layers, choose))
+        else:
+            raise FeatvizError("a report is an HTML or CSV file.", f"Give export={path.stem}.html")
         return log.info(f"report: {path.absolute()}")
     for sheet in gallery.export_sheets(out, settings.layers, choose) if settings.sheet else ():
         log.info(f"contact sheet: {sheet.absolute()}")

@@ -47,9 +47,11 @@ from featviz.tasks.exemplars import ExemplarsTask
 from featviz.tasks.gradients import GradientsTask
 from featviz.tasks.render import RenderTask
 from featviz.tasks.triggers import TriggersTask
+from featviz.tasks.tuning import TuningTask
 
 _MOST_WITH_GRAPH = 8  # a larger selection of circuits gets its lists alone
 _MOST_UNNAMED = 10  # classes, for which triggers are drawn without a channel=
+_METHOD_KEYS = ("minimize", "gray", "transparency", "norm")
 _NEED_PHOTOS = ("gradients", "exemplars", "atlas", "concepts", "triggers", "evaluate", "audit")
 
 
@@ -76,10 +78,9 @@ class Job:
             raise FeatvizError(
                 f"task={self.settings.task} needs drawn pictures.", "Leave out steps=0."
             )
-        switches = {key: True for key in ("minimize", "gray", "transparency") if getattr(keys, key)}
-        options = {
-            x: getattr(keys, x) for x in ("steps", "seed", "images", "batch_size", "animate")
-        }
+        switches = {k: x for k, x in keys.changed().items() if k in _METHOD_KEYS}
+        names = "steps", "seed", "images", "batch_size", "animate", "mask"
+        options = {name: getattr(keys, name) for name in names}
         return Request.of(net, methods.load(keys.method, **switches), keys.size or size, **options)
 
     def objective(self, net: Network, channels: object = None) -> Objective:
@@ -229,6 +230,11 @@ def _triggers(job: Job) -> list[Task[Any]]:
     return [TriggersTask(search, [search.classes.unit(x) for x in range(search.classes.count)])]
 
 
+def _tuning(job: Job) -> list[Task[Any]]:
+    net = job.network()
+    return [TuningTask(job.request(net), list(job.objective(net).units(net)))]
+
+
 def _audit(job: Job) -> list[Task[Any]]:
     keys, net = job.settings, job.network()
     study, command = audit.study_of(keys, net), functools.partial(audit.fix_command, keys, net)
@@ -248,6 +254,7 @@ _BUILDERS: dict[str, Callable[[Job], list[Task[Any]]]] = {
     "atlas": _atlas,
     "concepts": _concepts,
     "triggers": _triggers,
+    "tuning": _tuning,
     "evaluate": _audit,
     "audit": _audit,
 }

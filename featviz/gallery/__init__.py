@@ -2,7 +2,7 @@
 
 from featviz.gallery.overview import rebuild, update
 from featviz.gallery.pages import check_free
-from featviz.gallery.report import discard_report, export_sheets, report_page, save_page
+from featviz.gallery.report import discard_report, export_sheets, report_page, save_page, save_table
 
 __all__ = [
     "check_free",
@@ -11,5 +11,6 @@ __all__ = [
     "rebuild",
     "report_page",
     "save_page",
+    "save_table",
     "update",
 ]

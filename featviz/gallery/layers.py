@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
-import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ def summarize(run: Run, layer: str, *, fresh: bool) -> LayerSummary:
             sizes = {x: page_file(run, layer, x).stat().st_size for x in known.sizes}
             if (known.changed, known.title, known.sizes) == (changed, _run_title(run), sizes):
                 return known
-    records = sorted(run.records(layer), key=in_order)
+    records = sorted(run.records(layer), key=lambda x: x.order)
     samples = [
         {name: getattr(record, name) for name in ("key", "title", "label", "status", "flag")}
         | {"drawn": ".png" in record.files, "caption": record.figure("suggested") or ""}
@@ -96,16 +97,6 @@ def summarize(run: Run, layer: str, *, fresh: bool) -> LayerSummary:
     return summary
 
 
-def in_order(record: Record) -> tuple[int, Any]:
-    """Channels by number or rank, the others by title without a frame's weights."""
-    if record.key.isdigit():
-        return 0, (-((record.ranked_by and record.figure(record.ranked_by)) or 0), int(record.key))
-    title = record.title
-    if record.key.startswith("frame-"):
-        title = re.sub(r"-?[\d.]+(e[-+]\d+)?\*", "", title).replace(" - ", " + ")
-    return 1, [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", title)]
-
-
 def _script(run: Run, layer: str, records: list[Record]) -> bytes:
     """A script, because a page opened from file:// may not fetch JSON."""
     units = [
@@ -119,7 +110,17 @@ def _script(run: Run, layer: str, records: list[Record]) -> bytes:
 
 
 def _table(run: Run, records: list[Record]) -> bytes:
-    names = _COLUMNS + _SCORES + run.record_type.columns
-    origin = run.info.model_title, run.info.title, run.path.name
-    rows = ((*map(record.figure, names), record.flag, *origin) for record in records)
-    return encode_table([(*names, "flag", "model", "run", "folder"), *rows])
+    return table_of([(run, record) for record in records], run.record_type.columns)
+
+
+def table_of(stored: Sequence[tuple[Run, Record]], columns: Sequence[str]) -> bytes:
+    """A CSV file with a row for each record, and these columns beside those of every kind."""
+    names = *_COLUMNS, *_SCORES, *columns
+
+    def row(run: Run, record: Record) -> tuple[object, ...]:
+        info = run.info
+        origin = info.model_title, info.title, run.path.name, info.method, info.settings.get("seed")
+        return *map(record.figure, names), record.flag, *origin
+
+    heading = *names, "flag", "model", "run", "folder", "method", "seed"
+    return encode_table([heading, *itertools.starmap(row, stored)])

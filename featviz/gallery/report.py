@@ -1,4 +1,4 @@
-"""Stored results as files to send on: one HTML page, or contact sheets."""
+"""Stored results as files to send on: one HTML page, one table, or contact sheets."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from featviz import limits
 from featviz.digest import digest
 from featviz.errors import FeatvizError, closest, log
 from featviz.gallery.findings import data_url, stored_findings, stored_page
-from featviz.gallery.layers import in_order, page_file
+from featviz.gallery.layers import page_file, table_of
 from featviz.gallery.sheets import contact_sheet
 from featviz.gallery.templating import SIGNATURE, render
 from featviz.images.encoding import cropped_image, encode_photo
@@ -24,6 +24,7 @@ from featviz.store import Run, runs_in
 from featviz.store.files import write_all
 from featviz.store.run import REPORT
 
+_HEADING = 100  # bytes, which all of featviz's tables start with
 Chooser = Callable[[Run, str, list[Record]], list[Record]]  # some of one layer's records
 
 
@@ -62,6 +63,19 @@ def report_page(out: Path, patterns: Sequence[str], choose: Chooser | None) -> s
     )
 
 
+def save_table(path: Path, out: Path, patterns: Sequence[str], choose: Chooser | None) -> None:
+    """One CSV file for the chosen units of all runs, as of a whole sweep."""
+    runs = [x for x in runs_in(out) if not x.record_type.has_own_page]
+    if not (stored := list(_chosen_records(runs, patterns, choose))):
+        raise _nothing_stored(out, runs, patterns)
+    table = table_of(
+        stored, [*dict.fromkeys(x for run, _ in stored for x in run.record_type.columns)]
+    )
+    if path.exists() and not (path.is_file() and path.read_bytes()[:_HEADING] == table[:_HEADING]):
+        raise _not_own(path)
+    write_all({path: table}, path.parent)
+
+
 def export_sheets(out: Path, patterns: Sequence[str], choose: Chooser | None) -> list[Path]:
     """A contact sheet of the chosen units of each layer, in every run."""
     runs, sheets = runs_in(out), []
@@ -84,7 +98,7 @@ def _chosen_records(
         wanted = [run.info.aliases.get(pattern, pattern) for pattern in patterns or ["all"]]
         for layer in run.filled_layers():
             if any(x in ("all", layer) or fnmatch.fnmatchcase(layer, x) for x in wanted):
-                records = sorted(run.records(layer), key=in_order)
+                records = sorted(run.records(layer), key=lambda x: x.order)
                 yield from ((run, x) for x in (choose(run, layer, records) if choose else records))
 
 
@@ -99,10 +113,14 @@ def _nothing_stored(out: Path, runs: Sequence[Run], patterns: Sequence[str]) -> 
 
 def save_page(path: Path, page: str) -> None:
     if path.is_dir() or (path.exists() and SIGNATURE not in path.read_bytes()):
-        raise FeatvizError(
-            f"the page would replace '{path}', which featviz didn't write.", "Choose another file."
-        )
+        raise _not_own(path)
     write_all({path: page.encode()}, path.parent)
+
+
+def _not_own(path: Path) -> FeatvizError:
+    return FeatvizError(
+        f"this would replace '{path}', which featviz didn't write.", "Choose another file."
+    )
 
 
 def discard_report(out: Path) -> None:

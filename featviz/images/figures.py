@@ -45,7 +45,11 @@ def captioned(
         pen.text((_GAP, 10), title, "black", font)
     for index, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
         left, top = _GAP + index % columns * wide, start + index // columns * high
-        sheet.paste(ImageOps.pad(picture.convert("RGB"), (side, side), color="white"), (left, top))
+        blurs = 2 * max(picture.size) > side  # a tiny picture keeps its pixels as squares
+        method = Image.Resampling.BICUBIC if blurs else Image.Resampling.NEAREST
+        sheet.paste(
+            ImageOps.pad(picture.convert("RGB"), (side, side), method, "white"), (left, top)
+        )
         for row, line in enumerate(caption.splitlines()):
             line, font = legible(line, size)
             while pen.textlength(line, font) > side:

@@ -12,7 +12,8 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 448, 224
-_MOST_PANELS = 64
+_MOST_PANELS, _CLOSE_UP = 64, 224
+_CLIPPED = 0.005  # of a stretched picture's values, so that a few spikes leave the rest visible
 _FRAME_MILLISECONDS, _LAST_FRAME_MILLISECONDS = 80, 1500
 _HEAT_COLOURS = ((0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164))
 
@@ -21,10 +22,10 @@ def fits_png(shape: Sequence[int]) -> bool:
     return len(shape) == 3 and shape[0] in (1, 3)
 
 
-def as_saved(pictures: Tensor) -> Tensor:
+def as_saved(pictures: Tensor, *, rounded: bool = True) -> Tensor:
     """A batch with exactly the values that its files will hold."""
     pictures = pictures.detach().float().nan_to_num(0.5).clamp(0, 1)
-    return (pictures * 255).round() / 255 if fits_png(pictures.shape[1:]) else pictures
+    return (pictures * 255).round() / 255 if rounded and fits_png(pictures.shape[1:]) else pictures
 
 
 def to_image(picture: Tensor) -> Image.Image:
@@ -36,6 +37,18 @@ def to_image(picture: Tensor) -> Image.Image:
     # In NumPy, since torch would start a team of threads for each thread that stores pictures.
     levels = (picture.numpy(force=True).clip(0, 1) * 255).round().astype(np.uint8)
     return Image.merge("RGB" if len(levels) == 3 else "L", [Image.fromarray(x) for x in levels])
+
+
+def close_up(picture: Tensor, box: Sequence[float] | None, *, stretched: bool) -> Image.Image:
+    """A part of a picture with each pixel as a square. If `stretched`, it has full contrast."""
+    part = cropped(picture, box)
+    if stretched:
+        sizes = (part - 0.5).abs().flatten()
+        full = sizes.topk(max(int(_CLIPPED * int(sizes.count_nonzero())), 1)).values[-1]
+        part = 0.5 + (part - 0.5) / (2 * full).clamp(min=1e-6)
+    image = to_image(part)
+    factor = max(_CLOSE_UP // max(image.size), 1)
+    return image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
 
 
 def viewable(picture: Tensor) -> Tensor:

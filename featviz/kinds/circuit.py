@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from featviz.kinds.exemplars import Box
 from featviz.kinds.record import Record
 
 
@@ -15,7 +16,7 @@ class Link:
     effect: float
     label: str | None = None
     layer: str | None = None  # where that is another branch than the list's own layer
-    box: tuple[float, ...] | None = None  # in the graph of one photo
+    box: Box | None = None  # in the graph of one photo
     heat: tuple[str, ...] | None = None
     # In a graph: each channel of the next level, in order, with its effect through this one.
     inputs: list[tuple[int, float]] = field(default_factory=list)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from pydantic import FiniteFloat
 
@@ -15,6 +16,18 @@ FEWEST_FOR_A_VERDICT = 30
 _SEARCHED_PHOTOS = 4
 
 
+class Box(NamedTuple):
+    """A part of a picture as the model sees it, in shares of its height and width.
+
+    This is not Pillow's order, which starts with the left edge.
+    """
+
+    top: float
+    left: float
+    bottom: float
+    right: float
+
+
 @dataclass(frozen=True)
 class Exemplar:
     """One photo. Places on it are shares of the model's input, counted from the top left."""
@@ -23,7 +36,7 @@ class Exemplar:
     index: int
     activation: float
     at: tuple[float, ...] | None  # where the unit fires most
-    box: tuple[float, ...] | None = None  # (top, left, bottom, right) of the region that drives it
+    box: Box | None = None  # the region that drives it
     heat: tuple[str, ...] | None = field(default=None, repr=False)  # rows of hex digits, 0 to f
     label: str | None = None  # the photo's class
     thumbnail: str = field(default="", repr=False, compare=False)  # its file, once it is stored

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from pydantic import FiniteFloat
 
+from featviz.kinds.exemplars import Box
 from featviz.kinds.record import Record
 
 
@@ -13,7 +14,7 @@ class PictureRecord(Record):
     task = "render"
     sortable = ("activation", "baseline", "robustness", "selectivity")
 
-    columns: ClassVar[tuple[str, ...]] = ("percentile",)
+    columns: ClassVar[tuple[str, ...]] = ("percentile", "norm")
 
     kind: str = "picture"
     robustness: FiniteFloat | None
@@ -23,6 +24,9 @@ class PictureRecord(Record):
     percentile: FiniteFloat | None = None
     photo_count: int | None = None
     guard: str | None = None
+    norm: FiniteFloat | None = None  # of a stimulus, whose `.npy` is the model's input
+    members: list[FiniteFloat | None] = []
+    box: Box | None = None
     precision: str
     fast_paths: list[str] = []
     curve: list[FiniteFloat | None]

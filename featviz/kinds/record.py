@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
@@ -73,6 +74,16 @@ class Record(Stored):
         """A field or a property of the record or its value, or None."""
         owner = self.__dict__.get("value")
         return getattr(owner if owner is not None and hasattr(owner, name) else self, name, None)
+
+    @property
+    def order(self) -> tuple[int, Any]:
+        """Channels by number or rank, the others by title without a frame's weights."""
+        if self.key.isdigit():
+            return 0, (-((self.ranked_by and self.figure(self.ranked_by)) or 0), int(self.key))
+        title = self.title
+        if self.key.startswith("frame-"):
+            title = re.sub(r"-?[\d.]+(e[-+]\d+)?\*", "", title).replace(" - ", " + ")
+        return 1, [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", title)]
 
     @property
     def may_lack_picture(self) -> bool:

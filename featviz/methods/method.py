@@ -21,7 +21,15 @@ from featviz.yaml_files import read_yaml
 RECIPE_VERSION = 1
 KINDS = ("linear", "shallow", "middle", "deep", "patches")  # each layer is of one
 CASES = (*KINDS, "pooled", "small", "neuron", "fixed", "retry")
-_SAME_FOR_ALL_LAYERS = ("size", "start_size", "smallest_size", "guides", "photo", "whole_layer")
+_SAME_FOR_ALL_LAYERS = (
+    "norm",
+    "size",
+    "start_size",
+    "smallest_size",
+    "guides",
+    "photo",
+    "whole_layer",
+)
 
 MethodSource = str | os.PathLike[str] | Mapping[str, Any]  # a name, a YAML file, or its contents
 
@@ -130,9 +138,21 @@ def load(method: MethodSource, **overrides: object) -> Method:
                 f"method.when.{case}.{key} can't differ between layers.", f"Use method.{key}."
             )
     loaded = Method(name, _given(raw, "method."), cases)
-    for case in KINDS:
-        loaded.choose_recipe(case)
+    _check_all_are_read(loaded)
     return loaded
+
+
+def _check_all_are_read(method: Method) -> None:
+    """Refuse a setting that no layer's recipe reads, unless a built-in method has passed it on."""
+    recipes = [method.choose_recipe(kind, case) for kind in KINDS for case in (kind, *CASES[5:])]
+    for key, value in method.settings.items():
+        reasons = [recipe.why_unread(key) for recipe in recipes]
+        if all(reasons) and value != Recipe.model_fields[key].default:
+            bases = [method.name] if method.name in names() else names()
+            inherited = (_given({key: read(base).get(key)}, "").get(key) for base in bases)
+            if value not in inherited:
+                advice = "Choose method=mei." if key == "norm" else f"It needs {reasons[0]}."
+                raise FeatvizError(f"method={method.name} doesn't read {key}.", advice)
 
 
 def _given(settings: Mapping[str, object], prefix: str) -> dict[str, Any]:

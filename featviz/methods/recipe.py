@@ -13,13 +13,20 @@ from featviz.schema import ONE_OR_MORE, Flag, Real, Schema, Text, Whole, checked
 
 REFERENCE_SIZE = 224  # settings in pixels hold at this size, and scale with the picture
 _SMALLEST_STAGE = 8
+_CANVAS_SETTINGS = {
+    **dict.fromkeys(("decay", "knee", "rolloff", "chroma"), ("spectrum", "phase")),
+    **dict.fromkeys(("start", "clip"), ("pixels", "input")),
+    "contrast": ("phase",),
+    "detail": ("cppn",),
+    "norm": ("budget",),
+}
 
 T = TypeVar("T")
 D = TypeVar("D", bound="Distortions")
 Amount = Annotated[Real, Field(ge=0, le=1_000_000)]
 Length = Annotated[Whole, Field(ge=1)]
 Border = Literal["reflection", "gray"]
-CanvasKind = Literal["spectrum", "phase", "pixels", "input", "cppn"]
+CanvasKind = Literal["spectrum", "phase", "pixels", "input", "cppn", "budget"]
 Upsample = Literal["torch", "opencv"]
 Optimizer = Literal["adam", "nadam"]
 PhotoUse = Literal["none", "start", "match", "exaggerate", "guide"]
@@ -29,6 +36,12 @@ def _two(values: tuple[float, ...]) -> tuple[float, ...]:
     if len(values) != 2:
         raise ValueError(f"give a list of 2 numbers, not {list(values)}")
     return values
+
+
+def _positive(value: float) -> float:
+    if value <= 0:
+        raise ValueError(f"a budget must be positive, not {value:g}")
+    return value
 
 
 def _one_or_two(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -97,14 +110,18 @@ class Recipe(Distortions):
 
     canvas: Annotated[CanvasKind, one_of(CanvasKind)] = _key(
         "spectrum",
-        "What is optimized: `spectrum`, `phase` (MACO), `cppn`, `pixels`, or `input` (pixels in "
-        "the model's normalized space, brought to ImageNet's scale)",
+        "What is optimized: `spectrum`, `phase` (MACO), `cppn`, `pixels`, `input` (pixels in "
+        "the model's normalized space, brought to ImageNet's scale), or `budget` (the model's own "
+        "input, held to `norm`)",
     )
     decay: Amount = _key(1.0, "The spectrum falls as frequency to the power of minus this", le=4)
     knee: Amount = _key(0.0, "The spectrum is flat below this frequency, in cycles a pixel")
     rolloff: Amount = _key(0.0, "The spectrum falls faster above this frequency")
     chroma: Real = _key(1.0, "The gain of colour against brightness", ge=0.01, le=100)
     contrast: Amount = _key(1.0, "The deviation of the phase canvas")
+    norm: Annotated[Real, AfterValidator(_positive)] | None = _key(
+        None, "The stimulus's greatest distance from mid-gray, in the model's units"
+    )
     gray: Flag = _key(False, "No colour")
     start: Pair[Annotated[Amount, Field(le=255)]] = _key(
         (0, 255), "The range of the pixels' starting noise, of 255"
@@ -189,6 +206,26 @@ class Recipe(Distortions):
     transparency: Flag = _key(
         False, "Save an alpha map: the summed absolute gradient, capped as in Horama"
     )
+
+    def why_unread(self, key: str) -> str | None:
+        """What this setting would need to have any effect, if it has none."""
+        canvases = _CANVAS_SETTINGS.get(key)
+        if canvases and self.canvas not in canvases:
+            return f"method.canvas={' or '.join(canvases)}"
+        if key in ("optimizer", "weight_decay", "normalize") and self.canvas == "budget":
+            return "another canvas than budget"
+        if key in ("growth", "upsample", "stage_blur") and self.stages == 1:
+            return "method.stages=2 or more"
+        if key == "border" and not self.moves:
+            return "a warp, such as method.jitter=8"
+        if key == "noise_fades" and not (self.noise or self.uniform_noise):
+            return "method.noise"
+        if key in ("lifelike", "guides", "focus", "lead") and self.photo != "guide":
+            return "method=lifelike"
+        if key == "preserve" and self.photo in ("none", "guide"):
+            return "a method that starts from a photo"
+        needed = {"natural_cutoff": "natural", "preserve_layer": "preserve"}.get(key)
+        return f"method.{needed}" if needed and not getattr(self, needed) else None
 
     @property
     def true_gradient(self) -> bool:

@@ -23,6 +23,7 @@ from featviz.models.random_weights import ask_if_used
 from featviz.network import Network
 from featviz.network.borrow import plain_torch, set_mode, unwrap
 from featviz.network.devices.choice import PRECISIONS, choose_device
+from featviz.network.ensembles import ensemble
 from featviz.network.inputs import PerInput
 from featviz.privacy import publishable
 from featviz.schema import choice
@@ -31,7 +32,7 @@ from featviz.schema import choice
 def load(
     model: str | os.PathLike[str] = "resnet18",
     *,
-    weights: str | os.PathLike[str] | None = None,
+    weights: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     model_args: Mapping[str, Any] | None = None,
     device: str | torch.device = "auto",
     precision: str = "auto",
@@ -58,6 +59,7 @@ def load(
         model: A preset (`resnet18`, `resnet50`, `vit`, `glyphs`), `timm:NAME`,
             `torchvision:NAME`, `hf:REPO`, `file.py:Name` or `package.module:Name`.
         weights: A checkpoint file, or `"none"` for random weights. By default, the model's own.
+            A list of files gives their `ensemble`.
         model_args: Arguments for the model's constructor.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         precision: What the steps run in: `auto`, `fp32`, `bf16` or `fp16`.
@@ -76,6 +78,9 @@ def load(
         weights_skip: Modules in the checkpoint that the model does without, such as `"projector"`.
         label_order: How labels with numbers are sorted: `numbers`, `text` or `lines`.
     """
+    if isinstance(weights, Sequence) and not isinstance(weights, str):
+        arguments = {name: x for name, x in locals().items() if name != "weights"}
+        return ensemble([load(weights=one, **arguments) for one in weights])
     if not isinstance(model, str | os.PathLike):
         raise FeatvizError(
             f"load() takes a model's name, not {type(model).__name__}.",

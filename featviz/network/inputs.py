@@ -72,6 +72,11 @@ class Normalization:
         inputs = torch.addcmul(offset, pictures, gain)
         return inputs.flip(1) if self.reversed_channels else inputs
 
+    def gain_at(self, space: Sequence[int]) -> Tensor:
+        """How far the input moves from black to white, `(channels, *space)`."""
+        gain = self._for(torch.empty(0, 0, *space))[0][0]
+        return gain.abs().expand(-1, *space)
+
     def undo(self, inputs: Tensor) -> Tensor:
         gain, offset = self._for(inputs)
         return ((inputs.flip(1) if self.reversed_channels else inputs) - offset) / gain

@@ -108,6 +108,7 @@ class Network:
         self._accepted: dict[object, bool] = {}
         self.measured, self._forgetting = Measurements(self), Forgetting()
         self._movable: bool | None = None
+        self.members: Sequence[Network] = ()  # of an ensemble
         self.removed: Sequence[Any] = ()  # the terms that are switched off
         self._restart = Restart()
         self._taps: list[Tap] = []
@@ -182,6 +183,18 @@ class Network:
             ) from error
         finally:
             self._borrowed = False
+
+    @property
+    def variant(self) -> str:
+        """What tells it from other models of its name: whose weights it has, and what it lacks."""
+        weights, removed = self.facts.get(facts.WEIGHTS), self.facts.get(facts.REMOVED)
+        usual = "pretrained" if weights and weights.basis == STATED else ""
+        own = "random weights" if self.weights_name == "none" else self.weights_name or usual
+        return ", ".join(filter(None, [own, f"without {removed.value}" if removed else ""]))
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.variant})" if self.variant else self.name
 
     @property
     def has_own_forward(self) -> bool:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
 
+from featviz.kinds.exemplars import Box
 from featviz.network import Layer, Network
+from featviz.network.backward.receptive_field import receptive_field
 from featviz.network.layer import base_name
-from featviz.objectives.terms import Match, channel_means
+from featviz.objectives.terms import Match, Neuron, channel_means
 from featviz.objectives.unit import Unit
 
 Activations = dict[str, Tensor]
@@ -43,6 +46,40 @@ def scores_of(unit: Unit, activations: Activations) -> Tensor:
     grids = {name: tuple(values.shape[2:]) for name, values in activations.items()}
     scorer = Scorer([unit] * len(first), 1, grids, first.device)
     return scorer.combine(scorer.terms(activations, {}))
+
+
+def scores_of_all(units: Sequence[Unit], activations: Activations) -> Tensor:
+    """`(images, units)`. Units of one form are read at once where their kind allows it."""
+    columns = []
+    for (_, is_one_term), group in itertools.groupby(units, lambda x: (x.form, bool(x.only))):
+        alike = list(group)
+        terms = [unit.terms[0] for unit in alike]
+        first, values = terms[0], activations[terms[0].layer]
+        if is_one_term and isinstance(first, Neuron):
+            every = first.rivals(values, tuple(values.shape[2:]))
+            columns.append(every[:, [unit.channel or 0 for unit in alike]])
+        elif is_one_term and (maps := first.maps(terms, values)) is not None:
+            columns.append(first.pooled(maps))
+        else:
+            columns.append(torch.stack([scores_of(unit, activations) for unit in alike], 1))
+    return torch.cat(columns, 1)
+
+
+def field_of(net: Network, unit: Unit, space: tuple[int, ...]) -> Box | None:
+    """The receptive field of a unit made of neurons, if that is only part of the picture."""
+    places = {(x.layer, x.at) if isinstance(x, Neuron) else None for x in unit.terms}
+    if None in places or len(space) != 2:
+        return None
+    boxes = []
+    if any(at for _, at in filter(None, places)):  # this refuses a place outside its layer
+        mean_score(net, unit, torch.zeros(1, net.shape[0], *space))
+    for name, at in filter(None, places):
+        layer = net.catalog.layer(name)
+        found = layer.spatial and receptive_field(net, layer, at, space)
+        boxes.append(found.box if found else Box(0, 0, 1, 1))
+    tops, lefts, bottoms, rights = zip(*boxes, strict=True)
+    box = Box(min(tops), min(lefts), max(bottoms), max(rights))
+    return None if box == (0, 0, 1, 1) else box
 
 
 def scores_on(net: Network, unit: Unit, pictures: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class Backward:
         weights = _ramp(recipe.branches, progress) ** depth**-0.5
         self._table = torch.stack([softness, weights], 1).to(plan.device)
         self._spreads = torch.tensor(self.anatomy.spreads).to(plan.device)
-        self._centred = _last_map(plan) if recipe.centre else None
+        self._centred = _last_map(plan) if recipe.centre and not plan.net.members else None
         self._bells: dict[torch.Size, Tensor] = {}
 
     @contextlib.contextmanager

@@ -63,6 +63,8 @@ class Batches:
     def __init__(self, request: Request, first: Unit, precision: str | None = None) -> None:
         plan = make_plan(request, first)
         narrow = isinstance(first.only, Channel) and first.together == 1 and not request.guides
+        if plan.is_stimulus and request.net.precision == "auto":
+            precision = "fp32"  # a faint stimulus would be lost in the rounding of mid-gray
         self.tuned = tune(request.net, plan.responses, channels_only=narrow, precision=precision)
         if not plan.recipe.true_gradient:
             plan = replace(plan, anatomy=Anatomy.of(request.net, plan.layers))

@@ -13,6 +13,7 @@ from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, out_of_memory
 from featviz.images.resampling import resize
 from featviz.methods import Recipe, Stage
+from featviz.methods.budget import Budget
 from featviz.methods.canvas import Canvas, Phase, Pixels, Spectrum
 from featviz.methods.cppn import Cppn
 from featviz.methods.views import Backgrounds
@@ -49,6 +50,7 @@ class Plan:
     guides: Guides | None = None
     held: Sequence[Layer] = ()  # the layers that are held to the guides' statistics
     backgrounds: Backgrounds | None = None  # if the picture is a patch
+    mask: Tensor | None = None
 
     @property
     def layers(self) -> list[Layer]:
@@ -61,6 +63,11 @@ class Plan:
     @property
     def steps(self) -> int:
         return sum(stage.steps for stage in self.stages)
+
+    @property
+    def is_stimulus(self) -> bool:
+        """Whether its pictures are exact inputs, which are neither rounded nor meant for warps."""
+        return self.recipe.canvas == "budget"
 
     @property
     def sign(self) -> int:
@@ -77,6 +84,12 @@ class Plan:
         if recipe.canvas == "cppn":
             most = recipe.detail if in_steps else None
             return Cppn(channels, _at_most(space, most), self.device)
+        if self.is_stimulus:
+            gain = self.net.normalize.gain_at(space)
+            gain = gain.norm(dim=0, keepdim=True) if recipe.gray else gain
+            mask = torch.ones(space) if self.mask is None else resize(self.mask[None, None], space)
+            parts = gain.to(self.device), mask.view(space).to(self.device)
+            return Budget(channels, space, self.device, *parts, recipe.norm)
         shared = (
             channels,
             space,
@@ -155,6 +168,11 @@ def make_plan(request: Request, unit: Unit) -> Plan:
     if cases[0] != "linear" and any(isinstance(term, Neuron) for term in unit.terms):
         cases.append("neuron")
     recipe = request.method.choose_recipe(*cases)
+    if recipe.canvas == "budget" and net.reader.space_for(scored, request.space) != request.space:
+        raise FeatvizError(
+            f"{net.name} takes only the size {list(net.shape[1:])}.",
+            "Leave out size=.",
+        )
     priors = _priors(request, unit, recipe, scored[0])
     held = _held_layers(net, scored[0]) if request.guides else []
     layers = layers_named(
@@ -181,6 +199,7 @@ def make_plan(request: Request, unit: Unit) -> Plan:
         request.animate,
         guides=request.guides,
         held=held,
+        mask=request.mask,
     )
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from featviz import limits, methods
 from featviz.accelerate.machine import keeping_memory
 from featviz.images.photo_set import Photos
+from featviz.methods.budget import Mask
 from featviz.network import Network
 from featviz.objectives import Objective
 from featviz.objectives.objective import Selection
@@ -27,6 +30,7 @@ def render(
     normalized: bool = False,
     batch_size: int | str = "auto",
     animate: bool = False,
+    mask: Mask | None = None,
     progress: bool = True,
     **settings: object,
 ) -> list[Result]:
@@ -45,15 +49,18 @@ def render(
         normalized: For `lifelike`: the dataset's tensors are already what the model receives.
         batch_size: How many pictures to optimize at once, or `"auto"`.
         animate: Also keep frames from along the way.
+        mask: For `mei`: how much each pixel may change, `(height, width)` in 0..1, or a file.
         progress: Show a bar with the time left.
-        settings: Any of the method's settings, such as `tv=0.1`, `minimize=True` or `gray=True`.
+        settings: Any of the method's settings, such as `tv=0.1`, `minimize=True` or `norm=10`.
     """
     loaded = methods.load(method, **settings)
-    request = Request.of(net, loaded, size, steps, seed, images, batch_size, animate, normalized)
+    options = images, batch_size, animate, normalized, mask
+    request = Request.of(net, loaded, size, steps, seed, *options)
     with net.borrow(), keeping_memory():
         groups = list(request.groups(Selection(objective, net)))
         total = sum(map(len, groups)) if checked("progress", progress, Flag) else 0
         with progress_bar(total, "units") as advance:
-            results = Results(draw(request, groups, advance))
+            origin = request.origin
+            results = Results(replace(x, origin=origin) for x in draw(request, groups, advance))
     results.facts = net.all_facts()
     return results

@@ -17,10 +17,12 @@ from featviz.errors import FeatvizError
 from featviz.images.photo_set import Photos
 from featviz.images.photos import Photo, looks_like_photo
 from featviz.methods import Method
+from featviz.methods.budget import Mask, read_mask
 from featviz.network import Network, check_network
 from featviz.objectives import Unit
 from featviz.objectives.terms import Caricature, Match
 from featviz.optimize.guides import Guides
+from featviz.result import Origin
 from featviz.scan.photo_scan import PhotoScan
 from featviz.schema import OR_AUTO, Flag, checked, unusual
 from featviz.store import is_own
@@ -44,6 +46,7 @@ class Request:
     animate: bool
     real_images: Tensor | None = None  # for the natural prior's statistics, at the model's size
     guides: Guides | None = None
+    mask: Tensor | None = None
 
     @classmethod
     def of(
@@ -57,6 +60,7 @@ class Request:
         batch_size: int | str = "auto",
         animate: bool = False,
         normalized: bool = False,
+        mask: Mask | None = None,
     ) -> Request:
         if len(check_network(net).shape) == 1:
             raise FeatvizError(
@@ -78,12 +82,12 @@ class Request:
             if size is None
             else limits.lengths("size", size, len(net.shape) - 1)
         )
+        if mask is not None and method.settings.get("canvas") != "budget":
+            raise FeatvizError(f"method={method.name} would ignore the mask.", "Choose method=mei.")
         guides = None
         if method.photo == "guide" and images is not None:
-            guides, images = (
-                Guides(PhotoScan.of(net, images, None, batch_size, "auto", normalized)),
-                None,
-            )
+            guides = Guides(PhotoScan.of(net, images, None, batch_size, "auto", normalized))
+            images = None
         elif checked("normalized", normalized, Flag):
             raise FeatvizError(
                 "only method=lifelike takes normalized photos.", "Give pictures in 0..1."
@@ -100,6 +104,7 @@ class Request:
             photos=[] if starts is None else _read(starts, net, (net.shape[0], *space)),
             real_images=None if images is None or starts is not None else _sample(images, net),
             guides=guides,
+            mask=None if mask is None else read_mask(mask, space),
         )
         if isinstance(images, str | os.PathLike):
             net.check_input(net.photos(images, is_own))
@@ -117,7 +122,12 @@ class Request:
             "photos": asdict(self.net.preparation) if self.photos or self.guides else None,
             "real_images": None if self.real_images is None else digest(self.real_images),
             "guides": self.guides and self.guides.scan.photos.contents,
+            "mask": None if self.mask is None else digest(self.mask, length=6),
         }
+
+    @property
+    def origin(self) -> Origin:
+        return Origin.of(self.net.title, self.method.name, self.settings())
 
     def about(self) -> dict[str, object]:
         """Those of them that aren't the usual ones."""

@@ -15,6 +15,7 @@ from torch import Tensor
 from featviz.errors import BACKWARD, running
 from featviz.images.resampling import resize
 from featviz.methods import Recipe
+from featviz.methods.budget import Ascent, Budget
 from featviz.methods.canvas import Canvas, frequencies
 from featviz.methods.views import Views
 from featviz.network.devices.choice import has_graphs
@@ -57,7 +58,7 @@ class Step:
         self.rescue = Rescue(plan, self.scorer)
         self.leaf = canvas.leaf(field).detach().contiguous().clone()
         self.rates, self.rate = rates.to(device), rates[0].clone().to(device)
-        self.optimizer = _optimizer(recipe, self.leaf)
+        self.optimizer = _optimizer(recipe, canvas, self.leaf)
         self.optimizer.param_groups[0]["lr"] = self.rate
         self.index = torch.zeros(1, dtype=torch.long, device=device)
         self.curve = torch.zeros(len(rates), len(units), device=device)  # NaN where a unit broke
@@ -189,7 +190,9 @@ def _high_pass(space: tuple[int, ...], cutoff: float) -> Tensor:
     return squares / (squares + cutoff**2) if cutoff else torch.ones_like(squares)
 
 
-def _optimizer(recipe: Recipe, leaf: Tensor) -> torch.optim.Optimizer:
+def _optimizer(recipe: Recipe, canvas: Canvas, leaf: Tensor) -> torch.optim.Optimizer:
+    if isinstance(canvas, Budget):
+        return Ascent(leaf, recipe.betas[0], canvas.reach)
     betas, decay = (recipe.betas[0], recipe.betas[1]), recipe.weight_decay
     graphs = has_graphs(leaf.device)
     if recipe.optimizer == "nadam":

@@ -17,7 +17,7 @@ from featviz.network import Network
 from featviz.network.modes import GATES
 from featviz.network.probing.probe import probe_pictures
 from featviz.objectives import Unit
-from featviz.objectives.scorer import Activations, Scorer
+from featviz.objectives.scorer import Activations, Scorer, field_of
 from featviz.objectives.terms import Channel, Direction, Match
 from featviz.optimize.causes import why_broken, why_still
 from featviz.optimize.guidance import guarded
@@ -42,16 +42,23 @@ def judge(
     original: Network, plan: Plan, units: Sequence[Unit], outcome: Outcome, precision: str
 ) -> list[Result]:
     own = replace(plan, net=original)
-    pictures, starts = as_saved(outcome.pictures), as_saved(outcome.starts)
+    pictures, starts = (
+        as_saved(x, rounded=not plan.is_stimulus) for x in (outcome.pictures, outcome.starts)
+    )
     scores, activations = _scoring(own, units), own.read(pictures)
     values, baselines = scores(activations), scores(own.read(starts))
     spreads = _spreads(own, units, (pictures, starts), (values, baselines))
-    warped, fires = _under_warps(own, units, pictures), _fires(own, units, pictures)
+    warped = None if plan.is_stimulus else _under_warps(own, units, pictures)
+    fires = _fires(own, units, pictures)
+    members = [scores(replace(plan, net=x).read(pictures)) for x in original.members]
+    seen = original.reader.space_for(plan.layers, tuple(pictures.shape[2:]))
+    box = field_of(original, units[0], seen) if plan.steps else None
     # Rounding error grows with the numbers that were summed, even where their sum is 0.
     is_sum = isinstance(units[0].only, Channel | Direction)
     sizes = scores({name: x.abs() for name, x in activations.items()}) if is_sum else values
     rounding = max(_ROUNDING, torch.finfo(original.weight.dtype).eps)
     inputs = own.inputs(pictures).to(original.weight.dtype)
+    gray = own.inputs(torch.full_like(pictures[:1], 0.5))[0].cpu()
     pictures, inputs, curves = pictures.cpu(), inputs.cpu(), outcome.curves.cpu()
     ranks, guided = _ranks(plan, units, activations), outcome.guided.tolist()
 
@@ -74,6 +81,9 @@ def judge(
             status = "failed"
             reason = f"{-value:.0%} of the photo's activations stay unmatched. {_MATCH_BETTER}"
         measured = status == "ok" and rose
+        survives = (
+            (warped[row] - baseline) / (value - baseline) if measured and warped else math.nan
+        )
         results.append(
             Result(
                 layer=unit.layer,
@@ -82,9 +92,10 @@ def judge(
                 baseline=_finite(baseline),
                 status=status,
                 reason=reason,
-                robustness=_finite((warped[row] - baseline) / (value - baseline))
-                if measured
-                else None,
+                robustness=_finite(survives),
+                norm=float((inputs[row].double() - gray).norm()) if plan.is_stimulus else None,
+                members=[_finite(x[row]) for x in members],
+                box=box,
                 selectivity=ranks[row] if status == "ok" else None,
                 fires=fires[row] if status != "failed" else None,
                 key=unit.key,

@@ -112,6 +112,7 @@ def _described(task: Task[Item], net: Network | None, name: str | None, command:
     about = {key: value for key, value in shown.items() if value} | task.about()
     words = {
         "about": ", ".join(f"{key}={spelled(value)}" for key, value in about.items()),
+        "variant": net.variant if net else info.variant,
         "photos": about.get("images"),
         "facts": (net.all_facts() if net else info.facts)
         | (task.photos.facts if task.photos else {}),

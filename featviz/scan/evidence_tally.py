@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from featviz.images.photo_set import PhotoSet
-from featviz.kinds.exemplars import Band, Evidence, Exemplar, Histogram
+from featviz.kinds.exemplars import Band, Box, Evidence, Exemplar, Histogram
 from featviz.objectives import Unit
-from featviz.objectives.scorer import scores_of
+from featviz.objectives.scorer import scores_of_all
 from featviz.objectives.terms import Channel, channel_means, main_channels
 from featviz.scan import reducers
 from featviz.scan.photo_scan import Batch
@@ -31,6 +31,7 @@ class EvidenceTally:
     units: Sequence[Unit]
     keep: int
     regions: Regions | None  # None if the layer's positions are no places in the picture
+    field: Box | None = None  # the receptive field of neurons, which is their crop
 
     @property
     def layers(self) -> list[str]:
@@ -46,7 +47,7 @@ class EvidenceTally:
         terms, layer = [unit.only for unit in self.units], activations[self.units[0].terms[0].layer]
         maps = type(terms[0]).maps(terms, layer) if terms[0] and all(terms) else None
         if maps is None:
-            maps = torch.stack([scores_of(unit, activations) for unit in self.units], 1)
+            maps = scores_of_all(self.units, activations)
         scores = self.units[0].terms[0].pooled(maps).cpu().double()
         fired, has_place = fire_somewhere(maps)
         places = torch.full((*scores.shape, MOST_AXES), math.nan)
@@ -134,7 +135,8 @@ class EvidenceTally:
                 source.name(int(index)),
                 source.class_name(int(number)) if number >= 0 else None,
             )
-            photos.append(Exemplar(name, int(index), value, at, at and box, at and rows, label))
+            box, rows = (box, rows) if at else (self.field, None)
+            photos.append(Exemplar(name, int(index), value, at, box, rows, label))
         each = (photos[x : x + entries.shape[1]] for x in range(0, len(photos), entries.shape[1]))
         return [[photo for photo in row if math.isfinite(photo.activation)] for row in each]
 

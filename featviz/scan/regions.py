@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from featviz.kinds.exemplars import Box
 from featviz.network import Layer, Network
 from featviz.network.places import Places
 
@@ -18,8 +20,6 @@ _HEAT_SIDE = 14
 _CROP_POSITIONS = 4  # of the layer's own, which follow its receptive field
 _SMALLEST_CROP, _LARGEST_CROP = 0.2, 0.6  # shares of the picture's side
 _DIGITS = b"0123456789abcdef".ljust(256)
-
-Box = tuple[float, ...]  # top, left, bottom and right, as shares of the picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Regions:
         rows, columns = (x.to(maps.device) for x in self._shares)
         return rows @ self.places.upright(maps).float() @ columns.T
 
-    def covering(self, box: Box) -> Tensor:
+    def covering(self, box: Sequence[float]) -> Tensor:
         """For each position of an upright map, the share of it that lies in the box."""
         sides = zip(self.places.centres, self._steps, box, box[2:], strict=False)
         rows, columns = (
@@ -83,13 +83,13 @@ class Regions:
         best = sums.flatten(1).argmax(1)
         corners = torch.stack([best // sums.shape[2], best % sums.shape[2]], 1)
         edges = torch.cat([corners, corners + window], 1).double() / cells.repeat(2)
-        return list(map(tuple, edges.round(decimals=4).tolist()))
+        return [Box(*x) for x in edges.round(decimals=4).tolist()]
 
     def box_around(self, at: tuple[float, ...]) -> Box:
         """The crop about one place, moved inwards where it would leave the picture."""
         sides = self._crop_sides
         corner = (torch.tensor(at) - sides / 2).clamp(torch.zeros(2), 1 - sides)
-        return tuple(torch.cat([corner, corner + sides]).double().round(decimals=4).tolist())
+        return Box(*torch.cat([corner, corner + sides]).double().round(decimals=4).tolist())
 
     @cached_property
     def _steps(self) -> list[float]:

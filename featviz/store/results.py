@@ -22,7 +22,7 @@ from featviz.images.resampling import resize
 from featviz.kinds import Record
 from featviz.kinds.picture import PictureRecord
 from featviz.network.inputs import Normalization
-from featviz.result import Result, Results
+from featviz.result import Origin, Result, Results
 from featviz.store.run import Run, runs_in
 
 _NORMALIZATION = "_input.safetensors"
@@ -81,6 +81,12 @@ def mosaic(stored: Sequence[tuple[Run, Record]]) -> dict[str, bytes]:
 
 def files_of(result: Result) -> dict[str, bytes]:
     files = picture_files(result.image)
+    if result.is_close_up:
+        if result.norm is not None:
+            files[".npy"] = pictures.encode_array(result.array())
+        elif ".npy" not in files:
+            files[".whole.png"] = files[".png"]
+        files[".png"] = encode(result.to_pil())
     if ".npy" not in files and result.transparency is not None:
         faded = pictures.with_transparency(result.image, result.transparency)
         files[".alpha.png"] = encode(faded)
@@ -91,6 +97,9 @@ def files_of(result: Result) -> dict[str, bytes]:
 
 def read_results(folder: str | os.PathLike[str], layer: str | None = None) -> list[Result]:
     """Load the pictures that `survey` or the command line has stored. It needs no model.
+
+    Each run's come in the order of their layers and channels, and know their `model`, `method` and
+    `seed`. The list's `table()` has a row for each.
 
     Args:
         folder: An `out` folder, one model's folder in it, or one run's.
@@ -108,13 +117,10 @@ def read_results(folder: str | os.PathLike[str], layer: str | None = None) -> li
     results, seen = Results(), []
     for run in runs:
         wanted = run.info.aliases.get(layer or "", layer)
-        if not (run.path / _NORMALIZATION).is_file():
-            raise FeatvizError(f"'{run.path}' lacks {_NORMALIZATION}.", "Run its command again.")
-        parts = safetensors.torch.load_file(run.path / _NORMALIZATION)
-        normalize = Normalization(parts["gain"], parts["offset"], "reversed" in parts)
+        normalize = _normalization(run)
         seen += run.filled_layers()
         for name in (name for name in run.filled_layers() if wanted in (None, name)):
-            for record in run.records(name):
+            for record in sorted(run.records(name), key=lambda x: x.order):
                 if isinstance(record, PictureRecord) and run.intact(record):
                     results.append(_result(run, record, normalize))
                 else:
@@ -126,10 +132,20 @@ def read_results(folder: str | os.PathLike[str], layer: str | None = None) -> li
     return results
 
 
+def _normalization(run: Run) -> Normalization:
+    if not (run.path / _NORMALIZATION).is_file():
+        raise FeatvizError(f"'{run.path}' lacks {_NORMALIZATION}.", "Run its command again.")
+    parts = safetensors.torch.load_file(run.path / _NORMALIZATION)
+    return Normalization(parts["gain"], parts["offset"], "reversed" in parts)
+
+
 def read_picture(run: Run, record: Record) -> Tensor:
+    """The whole picture, in 0..1."""
     if ".npy" in record.files:
-        return torch.from_numpy(np.load(run.file(record, ".npy")))
-    with Image.open(run.file(record, ".png")) as file:
+        array = torch.from_numpy(np.load(run.file(record, ".npy")))
+        return array if record.figure("norm") is None else _normalization(run).undo(array[None])[0]
+    suffix = ".whole.png" if ".whole.png" in record.files else ".png"
+    with Image.open(run.file(record, suffix)) as file:
         return pictures.from_image(file)
 
 
@@ -146,7 +162,10 @@ def _result(run: Run, record: PictureRecord, normalize: Normalization) -> Result
             stills = [pictures.from_image(x.convert(mode)) for x in ImageSequence.Iterator(file)]
             frames = torch.stack(stills)
     inputs = normalize(resize(image[None], record.input_shape[1:]))
+    if record.norm is not None and record.files:
+        inputs = torch.from_numpy(np.load(run.file(record, ".npy")))[None]
     return Result(
+        origin=Origin.of(run.info.model_title, run.info.method, run.info.settings),
         **{name: getattr(record, name) for name in _SHARED_FIELDS},
         image=image,
         input=inputs[0].to(getattr(torch, record.input_dtype)),

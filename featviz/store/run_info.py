@@ -31,6 +31,7 @@ class RunInfo(Stored):
     aliases: dict[str, str] = {}
     layers: list[StoredLayer]  # in call order
     name: str | None = None  # what the user calls the model
+    variant: str | None = None  # whose weights it has, and what is removed from it
     about: str | None = None  # what sets the run apart from one with the default settings
     command: str | None = None  # the start of a command for the same model and folder
     recipe: str | None = None  # a digest of the methods of the version that last ran it
@@ -39,7 +40,7 @@ class RunInfo(Stored):
 
     @property
     def model_title(self) -> str:
-        return self.name or self.model
+        return self.name or (f"{self.model} ({self.variant})" if self.variant else self.model)
 
     @property
     def title(self) -> str:

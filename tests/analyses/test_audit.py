@@ -14,7 +14,7 @@ from torch import nn
 import featviz as fv
 from featviz.analyses.audit.error_links import error_links
 from featviz.network.exporting import exported
-from tests.nets import Made, Small, stickered, sticker_model, wrap
+from tests.nets import Made, Small, sticker_model, stickered, wrap
 
 
 def headed(classes, final=lambda x: x):

@@ -49,7 +49,9 @@ def test_from_a_mistake_to_its_concept_to_its_fix_and_a_report(cli, page, tmp_pa
     page.locator(".suspect:target").get_by_text("What removing it does").click()
     fix = page.locator(".suspect:target")
     expect(fix.locator("tr").nth(1)).to_have_text(re.compile(r"75% 15/20\s*100% 20/20"))
-    listed = next(Path().glob("outputs/*/audit-*")) / fix.locator("a[download]").get_attribute("href")
+    listed = next(Path().glob("outputs/*/audit-*")) / fix.locator("a[download]").get_attribute(
+        "href"
+    )
     with listed.open(newline="") as file:
         names = {row["photo"] for row in csv.DictReader(file)}
     assert names == {f"red/{x}.png" for x in range(0, 28, 2)}

@@ -49,6 +49,7 @@ model_args.pin=${{oc.decode:${{oc.env:PIN}}}} model_args.files=[{far}/{mark}.txt
 model_args.more={{url:'https://example.org/{mark}'}}"""
 STORE = "out={far}/gallery_{mark} name=${{oc.env:SECRET}}"
 PHOTOS, RUN = "images={far}/photos_{mark}", f"{MODEL} {STORE} layer=conv2"
+BOTH = "weights=[{near}/{mark}.pt,{far}/other_{mark}.pt]"
 CLASSES = "images={far}/classes_{mark}"
 COMMANDS = {
     "render": [
@@ -61,6 +62,7 @@ COMMANDS = {
         f"{STORE} model=hf:{{far}}/vit_{{mark}} layer=output steps=1",
         f"{STORE} model=timm:local-dir:{{far}}/timm_{{mark}} layer=fc steps=1",
         f"-m {RUN} steps=1 seed=0,1",
+        f"{RUN} steps=1 method=mei mask={{far}}/mask_{{mark}}.npy",
         f"{RUN} steps=1 channel=1 remove=channel(conv1,0)+direction(conv2,{{far}}/{{mark}}.npy)",
     ],
     "layers": [MODEL],
@@ -79,6 +81,7 @@ COMMANDS = {
     ],
     "triggers": [f"{MODEL} {STORE} steps=1 channel=hen,fox {PHOTOS}"],
     "describe": [f"{STORE} words={{near}}/{{mark}}.txt describer={{far}}/clip_{{mark}} channel=0"],
+    "tuning": [f"{RUN} steps=1".replace("weights={near}/{mark}.pt", BOTH)],
     "evaluate": [f"{MODEL} {STORE} {CLASSES} validation={{near}}/classes_{{mark}}"],
     "audit": [f"{MODEL} {STORE} {CLASSES} count=1 steps=1"],
     "report": ["out={far}/gallery_{mark}"],
@@ -106,6 +109,7 @@ def far(tmp_path_factory, photos):
         torch.save(Small().state_dict(), folder / f"{name}.pt")
     np.save(folder / f"{MARK}.npy", np.ones((1, 8)))
     np.save(folder / f"mean_{MARK}.npy", np.zeros((16, 16)))
+    np.save(folder / f"mask_{MARK}.npy", np.ones((16, 16)))
     sae = {"weight": torch.eye(8), "bias": torch.full((8,), 9.0)}
     sae = {f"encoder.final_block.0.{k}": x for k, x in sae.items()} | {
         "dictionary._weights": torch.eye(8)

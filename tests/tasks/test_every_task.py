@@ -74,6 +74,7 @@ TABLE = {
     "triggers": Row(
         f"{CLASSIFIER} task=triggers channel=c,d images=photos steps=2", alone="too few"
     ),
+    "tuning": Row(f"{MODEL} task=tuning layer=out channel=0-2 steps=2", alone="not of task"),
     "evaluate": Row(f"{CLASSIFIER} task=evaluate images=photos", alone="with labels"),
     "audit": Row(f"{CLASSIFIER} task=audit images=more count=1 steps=2", alone="with labels"),
     "describe": Row(

@@ -14,6 +14,7 @@ from featviz import limits
 from featviz.analyses.classes import Classes
 from featviz.errors import FeatvizError, plural
 from featviz.network import Layer, Network
+from featviz.network.ensembles import refuse_ensemble
 from featviz.network.naming.blocks import blocks_before, levels_under
 from featviz.objectives import Unit
 from featviz.objectives.scorer import read_layers
@@ -39,6 +40,8 @@ class Target:
 
     @classmethod
     def of(cls, net: Network, unit: Unit | None, source: str | None) -> Target:
+        if net.members:
+            refuse_ensemble()
         if unit is None:
             layer = _splittable(net, source) if source else default_source(net)
             return cls(Unit.of(WholeLayer(layer.name)), layer, None)
@@ -102,7 +105,7 @@ def default_source(net: Network, target: Layer | None = None, is_class: bool = T
     else:
         back = int((1 - _DEPTH) * len(blocks)) if is_class else 0
         chosen = blocks[min(max(back, latest), len(blocks) - 1)]
-    if not any(net.module.get_submodule(chosen.place[0]).children()):
+    if not any(net.names.module.get_submodule(chosen.place[0]).children()):
         # A convolution is taken after its norm and its ReLU, where those are modules of their own.
         later = readable[_place_of(chosen, readable) : _place_of(last, readable)]
         chosen = [chosen, *itertools.takewhile(lambda x: _units(x) == _units(chosen), later)][-1]

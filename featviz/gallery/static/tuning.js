@@ -1,0 +1,28 @@
+// The panel of a unit's tuning curves.
+"use strict";
+
+function tuningChart({ caption, x, y, preferred, is_logarithmic: isLog }) {
+  const along = (value) => (isLog ? Math.log(value) : value), low = Math.min(0, ...y);
+  const across = (value) => 22 + (134 * (along(value) - along(x[0]))) / (along(x.at(-1)) - along(x[0]));
+  const up = (value) => 84 - (78 * (value - low)) / (1 - low);
+  const label = (text, left, top, anchor) => drawing("text", { x: left, y: top, "text-anchor": anchor }, text);
+  return element("figure", { className: "chart" },
+    drawing("svg", { viewBox: "0 0 160 100", role: "img", "aria-label": caption },
+      [0, 1].flatMap((level) => [drawing("path", { d: `M22 ${up(level)}H156`, class: "rule" }), label(level, 17, up(level) + 3, "end")]),
+      label(figure(x[0]), 22, 97, "start"), label(figure(x.at(-1)), 156, 97, "end"),
+      preferred == null ? [] : drawing("path", { d: `M${across(Math.min(preferred, x.at(-1)))} 6V84`, class: "peak" }),
+      drawing("polyline", { points: x.map((value, index) => `${across(value)},${up(y[index])}`).join(" ") })),
+    element("figcaption", {}, caption, element("br"), element("b", {}, preferred == null ? "no preference" : `best at ${figure(preferred)}`)));
+}
+
+const tuningPanel = ({ unit }) => [
+  element("h3", {}, "What it is tuned to"),
+  note(`One position of the unit sees ${unit.field.join("×")} pixels. It was shown bars, colours and arcs there, and its own picture, changed. `,
+    "0 is its response to plain gray, and 1 to its best picture, so a low curve is a weak preference. Angles run counter-clockwise from the right."),
+  element("div", { className: "charts" }, Object.values(unit.curves).map(tuningChart)),
+];
+
+featviz.kinds.tuning = {
+  scores: () => [],
+  panels: [{ id: "tuning", order: 35, show: tuningPanel }],
+};
