@@ -12,7 +12,7 @@ from torch import nn
 
 import featviz as fv
 from benchmarks.measuring import print_table
-from featviz.analyses.words import read_words
+from featviz.analyses.words.describer import read_words
 from featviz.gallery.search import index_script
 
 _UNITS = 50_000
@@ -36,8 +36,11 @@ def main() -> None:
                 f"{x:04d}",
                 f"channel {x}",
                 False,
-                [[word, rng.random()] for word in rng.sample(words, 5)]
-                + [[f"{word}/photo_{rng.randrange(10**6)}", 0.1] for word in rng.sample(words, 4)],
+                [[word, rng.random(), "word"] for word in rng.sample(words, 5)]
+                + [
+                    [f"{word}/photo_{rng.randrange(10**6)}", 0.1, "photo"]
+                    for word in rng.sample(words, 4)
+                ],
             ]
             for x in range(_UNITS)
         ]

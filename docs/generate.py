@@ -1,4 +1,4 @@
-"""Write `--help` and the reference page from the code: python -m docs.generate"""
+"""Write `--help`, the reference and the glossary from the code: python -m docs.generate"""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 import featviz as fv
 from featviz.cli.settings import Input, Settings, read_by
+from featviz.gallery.terms import FLAGS, TERMS
 from featviz.methods import Recipe
 
 ROOT = Path(__file__).parent.parent
@@ -91,7 +92,21 @@ def reference() -> str:
     return "\n".join(parts)
 
 
-FILES = {HELP: help_text, REFERENCE: reference}
+def glossary() -> str:
+    terms, flags = ([f"| {name} | {x} |" for name, x in own.items()] for own in (TERMS, FLAGS))
+    parts = [
+        "# Glossary\n",
+        "The gallery's pages explain the same words at their foot.\n",
+        "| Term | Meaning |\n|---|---|",
+        *terms,
+        "\n## Badges\n\nA unit without any of these is called ok.\n",
+        "| Badge | Meaning |\n|---|---|",
+        *flags,
+    ]
+    return "\n".join(parts) + "\n"
+
+
+FILES = {HELP: help_text, REFERENCE: reference, ROOT / "docs/glossary.md": glossary}
 
 if __name__ == "__main__":
     for path, make in FILES.items():

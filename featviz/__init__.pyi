@@ -11,7 +11,7 @@ from .analyses.region import region as region
 from .analyses.scoring import score as score
 from .analyses.triggers import triggers as triggers
 from .analyses.tuning.testing import tuning as tuning
-from .analyses.words import describe as describe
+from .analyses.words.describing import describe as describe
 from .errors import FeatvizError as FeatvizError
 from .errors import FeatvizWarning as FeatvizWarning
 from .models import load as load

@@ -107,8 +107,8 @@ def exemplars(
     search = ExemplarScan.of(net, objective, images, top, size, batch_size, workers, normalized)
     if out is None:
         with net.borrow():
-            found = search.find(search.units)
+            found = search.find_with_samples(search.units)
     else:
         run_task(task := ExemplarsTask(search), Destination(Path(out).expanduser()))
         found = [task.stored(unit) for unit in search.units]
-    return Shown(map(search.with_unit, search.units, found))
+    return Shown(search.with_unit(unit, *x) for unit, x in zip(search.units, found, strict=True))

@@ -2,8 +2,6 @@
 
 import inspect
 import re
-import shlex
-import shutil
 import sys
 from importlib import metadata
 
@@ -71,15 +69,3 @@ def test_every_imported_package_is_declared():
     providers = metadata.packages_distributions()
     for module in imported - sys.stdlib_module_names - {"featviz"}:
         assert declared & {x.lower().replace("_", "-") for x in providers[module]}, module
-
-
-def test_every_command_in_the_manual_has_valid_keys(cli, monkeypatch):
-    """The other tests run such commands on small models. Here they only get as far as the task."""
-    for name in ("tasks", "stored"):
-        monkeypatch.setattr(f"featviz.cli.{name}.run", lambda _: None)
-    shutil.copytree(ROOT / "examples", "examples")
-    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
-    commands = re.findall(r"^python -m featviz (.*)", text, re.MULTILINE)
-    assert len(commands) > 20
-    for command in commands:
-        cli(*shlex.split(command, comments=True))

@@ -13,7 +13,7 @@ from torch import Tensor
 from featviz import limits
 from featviz.errors import FeatvizError
 from featviz.images.figures import as_html, captioned
-from featviz.images.photo_set import Photos
+from featviz.images.photo_set import Photos, PhotoSet
 from featviz.images.pictures import cropped, to_image, viewable
 from featviz.kinds.exemplars import Evidence, Exemplar
 from featviz.network import Network, check_network
@@ -23,6 +23,7 @@ from featviz.objectives.scorer import field_of, read_layers
 from featviz.scan.evidence_tally import EvidenceTally
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.regions import Regions
+from featviz.scan.sample import Sample, samples_in
 from featviz.schema import checked
 
 
@@ -48,8 +49,12 @@ class Exemplars(Evidence):
     layer: str
     channel: int | None
     title: str = field(repr=False)
-    # Gives the photos of these indices, as the model saw them.
-    load: Callable[[Sequence[int]], Tensor] = field(repr=False, compare=False)
+    source: PhotoSet = field(repr=False, compare=False)
+    sample: Sample = field(repr=False, compare=False)
+
+    def load(self, indices: Sequence[int]) -> Tensor:
+        """The photos of these indices, as the model saw them."""
+        return self.source.pictures(indices)
 
     def _repr_html_(self) -> str:
         note = f"The strongest of {self.count:,} photos. It fires on {self.firing_rate or 0:.0%}."
@@ -94,6 +99,11 @@ class ExemplarScan:
 
     def find(self, units: Sequence[Unit], checkpoint: Path | None = None) -> list[Evidence]:
         """The evidence of these of its units, from one pass."""
+        return [evidence for evidence, _ in self.find_with_samples(units, checkpoint)]
+
+    def find_with_samples(
+        self, units: Sequence[Unit], checkpoint: Path | None = None
+    ) -> list[tuple[Evidence, Sample]]:
         net, forms = self.scan.net, dict[object, dict[str, Unit]]()
         for unit in units:
             forms.setdefault((unit.form, unit.only is None), {})[unit.key] = unit
@@ -103,17 +113,20 @@ class ExemplarScan:
             layer = net.catalog.layer(alike[0].terms[0].layer)
             regions = Regions.of(net, layer, self.scan.photos.shape[1:])
             box = field_of(net, alike[0], self.scan.photos.shape[1:])
-            tallies.append(EvidenceTally(alike, self.top, regions, box))
+            tallies.append(EvidenceTally(alike, self.top, regions, box, self.scan.photos.count))
         found = {
-            (unit.layer, unit.key): evidence
+            (unit.layer, unit.key): (evidence, sample)
             for tally, states in zip(tallies, self.scan.run(tallies, checkpoint), strict=True)
-            for unit, evidence in zip(
-                tally.units, tally.results(states, self.scan.photos), strict=True
+            for unit, evidence, sample in zip(
+                tally.units,
+                tally.results(states, self.scan.photos),
+                samples_in(states["sample"]),
+                strict=True,
             )
         }
         return [found[unit.layer, unit.key] for unit in units]
 
-    def with_unit(self, unit: Unit, evidence: Evidence) -> Exemplars:
+    def with_unit(self, unit: Unit, evidence: Evidence, sample: Sample) -> Exemplars:
         names = {name: getattr(unit, name) for name in ("layer", "channel", "title")}
         load = self.scan.photos.pictures
 
@@ -122,4 +135,4 @@ class ExemplarScan:
 
         own: dict[str, Any] = {x: crops(getattr(evidence, x)) for x in ("strongest", "weakest")}
         own["bands"] = [replace(band, photos=crops(band.photos)) for band in evidence.bands]
-        return Exemplars(**vars(evidence) | names | own, load=load)
+        return Exemplars(**vars(evidence) | names | own, source=self.scan.photos, sample=sample)

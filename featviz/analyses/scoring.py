@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import itertools
 
 import torch
@@ -44,7 +45,8 @@ def score(
     """
     search = ExemplarScan.of(net, objective, images, 1, size, batch_size, workers, normalized)
     scan, photos, numbers = search.scan, search.scan.photos, itertools.count()
-    rows, names, skipped = [], [], []
+    # One buffer for all, since a small tensor kept of each batch would fragment the heap.
+    values, names, skipped = array.array("d"), [], []
     with net.borrow(), torch.no_grad(), progress_bar(photos.count, "photos") as advance:
         layers = read_layers(net, search.units)
         for batch in photos.batches(0, scan.batch_size, scan.workers):
@@ -57,9 +59,9 @@ def score(
                     skipped.append((name, item))
             if pictures := [item for item in batch if isinstance(item, Tensor)]:
                 activations = net.reader.activations(net.normalize(torch.stack(pictures)), layers)
-                rows.append(scores_of_all(search.units, activations).to("cpu", copy=True))
+                values.extend(scores_of_all(search.units, activations).flatten().tolist())
             advance(len(batch))
     report_skipped(skipped, len(skipped), len(names))
-    scores = torch.cat(rows)
+    scores = torch.frombuffer(values, dtype=torch.float64).float().view(len(names), -1)
     vars(scores)["photos"] = names
     return scores

@@ -202,8 +202,8 @@ class Settings(Schema):
         False, "Also save each picture with the parts that don't matter faded out"
     )
     animate: Annotated[Flag, _WHAT] = _key(False, "Also save each optimization as a GIF")
-    images: Annotated[Text | None, ReadBy(_RUNNING), _TEXT] = _key(
-        None, "A photo, a folder of them, or a CSV file of their names and labels"
+    images: Annotated[Text | None, ReadBy(tuple(x for x in _STORING if x != "tuning")), _TEXT] = (
+        _key(None, "A photo, a folder of them, or a CSV file of their names and labels")
     )
 
     validation: Annotated[Text | None, ReadBy(_STUDYING), _TEXT] = _key(

@@ -18,7 +18,7 @@ from featviz.analyses.exemplars import ExemplarScan
 from featviz.analyses.gradients import top_unit
 from featviz.analyses.photo_gradients import PhotoGradients
 from featviz.analyses.triggers import TriggerSearch
-from featviz.analyses.words import DESCRIBER, Describer, read_words
+from featviz.analyses.words.describer import DESCRIBER, Describer, read_words
 from featviz.cli import audit, concepts
 from featviz.cli.networks import network_of, other_settings
 from featviz.cli.objective import is_expression, objective_of
@@ -161,7 +161,7 @@ def _describe(job: Job) -> list[Task[Any]]:
         word = f"remove={publishable('remove', keys.remove)}"
         models = [x for x in models if any(word in shlex.split(y.info.command or "") for y in x)]
     found = filter(None, (best_units(runs, keys.layers) for runs in models))
-    tasks = [DescribeTask(units, keys.channel, describer, about) for units in found]
+    tasks = [DescribeTask(units, keys.channel, describer, keys.images, about) for units in found]
     if not (tasks := [task for task in tasks if any(task.items())]):
         stored = [name for runs in models for run in runs for name in run.filled_layers()]
         raise FeatvizError(

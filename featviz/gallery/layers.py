@@ -22,6 +22,7 @@ SAMPLES = 24
 _COLUMNS = ("layer", "channel", "key", "title", "label", "status", "activation", "baseline")
 _SCORES = ("robustness", "selectivity", "fragile", "reason", "image", "fires")
 _UNSHOWN = {"layer", "layout", "image", "input_shape", "input_dtype", "scan", "basis", "describer"}
+_UNSHOWN |= {"listing"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class LayerSummary:
     @property
     def count(self) -> int:
         return sum(self.statuses.values())
+
+    @property
+    def shown(self) -> list[dict[str, Any]]:
+        """The samples that have a picture which says something of their unit."""
+        return [x for x in self.samples if x["drawn"] and x["flag"] not in ("dead", "unoptimized")]
 
 
 def page_file(run: Run, layer: str, suffix: str) -> Path:
@@ -69,6 +75,7 @@ def summarize(run: Run, layer: str, *, fresh: bool) -> LayerSummary:
     samples = [
         {name: getattr(record, name) for name in ("key", "title", "label", "status", "flag")}
         | {"drawn": ".png" in record.files, "caption": record.figure("suggested") or ""}
+        | {"rank": record.ranked_by and record.figure(record.ranked_by)}
         for record in records[:SAMPLES]
     ]
     statuses: dict[str, int] = dict(Counter(record.flag or "ok" for record in records))

@@ -11,12 +11,13 @@ import json
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from featviz import methods, shell
+from featviz.digest import digest
 from featviz.errors import FeatvizError, warn
+from featviz.gallery.cards import Card, Version, has_timeline, versions_of
 from featviz.gallery.diagram import stages_of
 from featviz.gallery.layers import LayerSummary, summarize
 from featviz.gallery.pages import (
@@ -28,58 +29,14 @@ from featviz.gallery.pages import (
     write_run_pages,
 )
 from featviz.gallery.templating import render
-from featviz.kinds import KINDS
+from featviz.gallery.terms import FLAGS
 from featviz.store import Run
 from featviz.store.run import PAGES, open_or_warn, run_files
 from featviz.store.turns import turn
 
 _MOST_PICTURED = 24  # runs of one model. Its smaller ones are listed by name
 _MOST_SAMPLES = 8
-_MOST_DIFFERENCES = 4
-
-
-@dataclass
-class Card:
-    """What the pages above a run show of it."""
-
-    stamp: list[object]  # the time and size of its run.json, and the version of its pages
-    folder: str
-    model: str
-    method: str
-    subject: str
-    settings: dict[str, str]
-    layers: list[str]
-    count: int
-    samples: list[Any]  # pairs of a layer and a unit
-    task: str
-    title: str
-    name: str | None  # the user's, for the model
-    command: str | None
-    folders: dict[str, str]  # of the layers that have results
-    flags: dict[str, int]
-    reproducible: bool  # this version's methods are those that made it
-    note: str = ""  # what sets it apart from the model's other runs of the same title
-
-    def for_scripts(self) -> dict[str, object]:
-        """What a layer's page needs to find the same unit in this run."""
-        fields = (
-            "folder",
-            "folders",
-            "layers",
-            "method",
-            "task",
-            "note",
-            "subject",
-            "count",
-            "command",
-            "reproducible",
-        )
-        title = " ".join(filter(None, [self.name and f"{self.name} ·", self.title, self.note]))
-        own = {
-            "minimize": self.settings.get("minimize") == "True",
-            "images": self.settings.get("images"),
-        }
-        return {name: getattr(self, name) for name in fields} | own | {"title": title}
+_FROM_THE_RUN = ("model", "method", "subject", "task", "title", "name", "command", "aliases")
 
 
 def update(out: Path, run: Run, layers: Collection[str]) -> None:
@@ -121,8 +78,7 @@ def rebuild(out: Path) -> Path:
 
 def _shows(card: Card, run: Run) -> bool:
     """Whether the card's run has a page that may show this run's pictures, as an audit's does."""
-    has_page = card.task in KINDS and KINDS[card.task].has_own_page
-    return has_page and (run.info.task, run.info.subject) == ("render", card.subject)
+    return card.kind.has_own_page and (run.info.task, run.info.subject) == ("render", card.subject)
 
 
 def _place(out: Path, folder: Path) -> str:
@@ -157,32 +113,32 @@ def _refresh(out: Path, folder: Path, stale: Collection[str] | None) -> Card | N
     layers, info = _summaries(run, stale), run.info
     write_run_pages(run, layers, len(folder.parts) - len(out.parts))
     each = (
-        [
-            ({"name": x.name, "folder": x.folder, "is_whole_run": x.is_whole_run}, s)
-            for s in x.samples
-            if s["status"] == "ok" and s["drawn"] and s["flag"] != "unoptimized"
-        ]
+        [({"name": x.name, "folder": x.folder, "is_whole_run": x.is_whole_run}, s) for s in x.shown]
         for x in layers[:: max(len(layers) // _MOST_SAMPLES, 1)]
     )
+    made, alike = folder / "_input.safetensors", {**info.settings, "model": None, "revision": None}
     card = Card(
-        stamp,
-        folder.name,
-        info.model,
-        info.method,
-        info.subject,
-        plain_settings(info.settings | ({"images": info.photos} if info.photos else {})),
-        [layer.name for layer in layers],
-        sum(layer.count for layer in layers),
-        [pair for row in itertools.zip_longest(*each) for pair in row if pair][:_MOST_SAMPLES],
-        info.task,
-        info.title,
-        info.name,
-        info.command,
-        {x.name: x.folder for x in layers if not x.is_whole_run},
-        dict(sum((Counter(layer.statuses) for layer in layers), Counter())),
-        info.recipe == methods.edition(),
+        stamp=stamp,
+        started=made.stat().st_mtime_ns if made.is_file() else 0,
+        folder=folder.name,
+        settings=plain_settings(info.settings | ({"images": info.photos} if info.photos else {})),
+        layers=[layer.name for layer in layers],
+        count=sum(layer.count for layer in layers),
+        samples=[x for row in itertools.zip_longest(*each) for x in row if x][:_MOST_SAMPLES],
+        headline="".join(x.headline for x in layers if x.is_whole_run),
+        whose=info.model_title,
+        line=digest(alike) if info.task == "render" else None,
+        folders={x.name: x.folder for x in layers if not x.is_whole_run},
+        flags=dict(sum((Counter(layer.statuses) for layer in layers), Counter())),
+        reproducible=info.recipe == methods.edition(),
+        **{name: getattr(info, name) for name in _FROM_THE_RUN},
     )
-    own = card.for_scripts() | {"first_layers": [x.name for x in info.layers if x.reads_input]}
+    own = card.for_scripts() | {
+        "first_layers": [x.name for x in info.layers if x.reads_input],
+        "channels": {x.name: x.channels for x in info.layers},
+        "labels": info.labels,
+        "flags": FLAGS,
+    }
     words = [word for word in shlex.split(info.command or "") if word.startswith("out=")]
     own["sheet_command"] = shell.command(["task=gallery", "sheet=true", *words])
     put(run.pages / "_run.js", f"featviz.own = {json.dumps(own)};\n".encode())
@@ -194,59 +150,53 @@ def _write_overviews(out: Path, cards: dict[str, Card], changed: Collection[str]
     models: dict[str, list[Card]] = defaultdict(list)
     for place in filter(None, cards):
         models[place.rpartition("/")[0]].append(cards[place])
+    versions = {name: versions_of(own) for name, own in models.items()}
     for name in models.keys() & {place.rpartition("/")[0] for place in changed}:
-        _note_differences(models[name])
-        _write_model_page(out / name, models[name], levels=2 if name else 1)
-    if whole := {name: _pictured_first(runs) for name, runs in models.items() if name}:
-        write_index(out, render("front.html", models=whole))
+        _write_model_page(out / name, versions[name], levels=2 if name else 1)
+    if whole := [(name, x, has_timeline(models[name])) for name, x in versions.items() if name]:
+        pictured = {(name, x) for name, own in models.items() for x in _pictured(own)}
+        write_index(out, render("front.html", models=whole, pictured=pictured))
     if not (out / ".nojekyll").exists():  # or GitHub Pages would leave out the _pages folders
         put(out / ".nojekyll", b"")
     put(out / PAGES / "cards", json.dumps(cards, default=vars).encode())
 
 
-def _pictured_first(cards: list[Card]) -> tuple[list[Card], list[Card]]:
-    """The runs that are shown with pictures, and the rest."""
-    largest = {x.folder for x in sorted(cards, key=lambda x: -x.count)[:_MOST_PICTURED]}
-    return [x for x in cards if x.folder in largest], [x for x in cards if x.folder not in largest]
+def _pictured(cards: list[Card]) -> set[str]:
+    """The folders of the runs that are shown with pictures."""
+    ranked = sorted(cards, key=lambda x: (not x.kind.has_own_page, -x.count))
+    return {x.folder for x in ranked[:_MOST_PICTURED]}
 
 
-def _write_model_page(folder: Path, cards: list[Card], levels: int) -> None:
-    opened = [(card, Run.open(folder / card.folder)) for card in _pictured_first(cards)[0]]
+def _write_model_page(folder: Path, versions: list[Version], levels: int) -> None:
+    check_free(folder)
+    cards = [card for version in versions for card in version.cards]
+    pictured, shared = _pictured(cards), {"model": cards[0].model, "levels": levels}
+    sections = [_section(folder, version, pictured) for version in versions]
+    write_index(
+        folder, render("model.html", sections=sections, timeline=has_timeline(cards), **shared)
+    )
+    if has_timeline(cards):
+        put(folder / PAGES / "timeline.html", render("timeline.html", **shared).encode())
+    # Other pages read this to find the same unit in the model's other runs.
+    data = json.dumps([card.for_scripts() for card in cards])
+    put(folder / PAGES / "runs.js", f"featviz.runs = {data};\n".encode())
+
+
+def _section(folder: Path, version: Version, pictured: set[str]) -> dict[str, Any]:
+    """What the model's page shows of one version: its stages, and each layer's runs."""
+    opened = [(x, Run.open(folder / x.folder)) for x in version.cards if x.folder in pictured]
     runs = [(card, run) for card, run in opened if run]
     rows: dict[str, Any] = {name: (run.layers[name], []) for _, run in runs for name in run.layers}
     for card, run in runs:
-        for layer in _summaries(run, ()):
+        for layer in _summaries(run, ()) if card.folders else ():
             rows[layer.name][1].append((card, layer))
-    check_free(folder)
     pictures = {name: _first_picture(filled) for name, (_, filled) in rows.items() if filled}
-    page = render(
-        "model.html",
-        cards=cards,
-        rows=list(rows.values()),
-        stages=stages_of([layer for layer, _ in rows.values()], pictures),
-        aliases={alias: real for _, run in runs for alias, real in run.info.aliases.items()},
-        levels=levels,
-    )
-    write_index(folder, page)
-    # Layers' pages read this to find the same unit in the model's other runs.
-    data = json.dumps([card.for_scripts() for card in cards])
-    put(folder / PAGES / "runs.js", f"featviz.runs = {data};\n".encode())
+    stages = stages_of([layer for layer, _ in rows.values()], pictures) if pictures else []
+    return {"version": version, "rows": list(rows.values()), "stages": stages}
 
 
 def _first_picture(filled: list[tuple[Card, LayerSummary]]) -> str | None:
     """A picture of one of a layer's units, as a path from the model's folder."""
     ranked = sorted(filled, key=lambda pair: pair[0].task != "render")
-    units = ((card, layer, x) for card, layer in ranked for x in layer.samples if x["drawn"])
-    units = (found for found in units if found[2]["flag"] != "unoptimized")
+    units = ((card, layer, x) for card, layer in ranked for x in layer.shown)
     return next((f"{card.folder}/{layer.folder}/{x['key']}.png" for card, layer, x in units), None)
-
-
-def _note_differences(cards: list[Card]) -> None:
-    peers = Counter((card.name, card.title) for card in cards)
-    sharing = Counter((card.name, card.title, *x) for card in cards for x in card.settings.items())
-    for card in cards:
-        alike = peers[card.name, card.title]
-        own = [
-            x for x in card.settings.items() if sharing[card.name, card.title, x[0], x[1]] < alike
-        ]
-        card.note = ", ".join(map(" ".join, own[:_MOST_DIFFERENCES]))

@@ -12,6 +12,7 @@ from featviz.errors import FeatvizError
 from featviz.gallery.findings import stored_findings, stored_page
 from featviz.gallery.layers import LayerSummary, page_file
 from featviz.gallery.templating import SIGNATURE, STATIC, TEMPLATES, render
+from featviz.gallery.terms import FLAGS, TERMS
 from featviz.store import Run
 from featviz.store.files import write_all
 from featviz.store.run import ASSETS, run_files
@@ -38,7 +39,8 @@ def write_run_pages(run: Run, layers: list[LayerSummary], levels: int) -> None:
     settings = plain_settings(run.info.settings)
     record = stored_findings(run) if run.record_type.has_own_page else None
     own = record and stored_page(run, record, levels)
-    write_index(run.path, own or render("run.html", layers=layers, settings=settings, **shared))
+    ranked = sorted(layers, key=lambda x: -(x.samples[0].get("rank") or 0))
+    write_index(run.path, own or render("run.html", layers=ranked, settings=settings, **shared))
     for index, layer in enumerate([] if run.record_type.has_own_page else layers):
         html = render(
             "layer.html",
@@ -76,7 +78,7 @@ def write_index(folder: Path, page: str) -> None:
 def pages_version() -> str:
     """Pages of another version are made again, since they may promise what this one can't do."""
     files = sorted(x for folder in (STATIC, TEMPLATES) for x in folder.iterdir())
-    return digest(files, methods.edition())
+    return digest(files, methods.edition(), TERMS, FLAGS)
 
 
 def put(path: Path, content: bytes) -> None:

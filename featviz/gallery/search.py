@@ -6,13 +6,14 @@ import json
 from collections.abc import Sequence
 
 from featviz.kinds import Record
+from featviz.kinds.record import SearchText
 from featviz.store import Run
 
 
 def search_script(run: Run, layer: str, records: Sequence[Record]) -> bytes:
-    """A row for each unit: its key, name, whether it is drawn, and texts with their weights."""
+    """A row for each unit: its key, name, whether it is drawn, and the texts that find it."""
     rows = [
-        [x.key, x.label or x.title, ".png" in x.files, list(_texts(x).items())]
+        [x.key, x.label or x.title, ".png" in x.files, _texts(x)]
         for x in records
         if x.kind != "gradient"
     ]
@@ -26,9 +27,7 @@ def index_script(run: str, layer: str, rows: Sequence[Sequence[object]]) -> byte
     return f"featviz.index(JSON.parse({literal}));\n".encode()
 
 
-def _texts(record: Record) -> dict[str, float]:
-    """A label counts most, then the describer's words by their scores, and then photos by rank."""
-    texts = record.search_texts()
-    if not record.key.isdigit():
-        texts[record.title] = 0.01
-    return texts | ({record.label: 2} if record.label else {})
+def _texts(record: Record) -> list[SearchText]:
+    title = [SearchText(record.title, 0.01, "title")] * (not record.key.isdigit())
+    label = [SearchText(record.label, 2, "label")] if record.label else []
+    return [*record.search_texts(), *title, *label]

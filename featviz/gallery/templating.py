@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from featviz.errors import plural
 from featviz.facts import as_table
+from featviz.gallery.terms import FLAGS, TERMS
 from featviz.kinds import KINDS
 
 STATIC, TEMPLATES = (Path(__file__).with_name(name) for name in ("static", "templates"))
@@ -32,13 +31,6 @@ def _environment() -> jinja2.Environment:
     )
     kinds = [kind.model_fields["kind"].default for kind in KINDS.values()]
     with_panels = [kind for kind in kinds if (STATIC / f"{kind}.js").is_file()]
-    environment.globals.update(
-        kinds_with_panels=with_panels, plural=plural, facts_table=as_table, model_title=_model_title
-    )
+    environment.globals.update(kinds_with_panels=with_panels, plural=plural, facts_table=as_table)
+    environment.globals.update(kinds=KINDS, terms=TERMS, flag_meanings=FLAGS)
     return environment
-
-
-def _model_title(cards: Sequence[Any]) -> str:
-    """The user's name for a model, if all its runs agree on one."""
-    names = {card.name for card in cards}
-    return str(names.pop() if len(names) == 1 and None not in names else cards[0].model)

@@ -132,7 +132,9 @@ def _draw_curve(axes: Any, curve: Curve) -> None:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter(ticker.FuncFormatter(lambda x, _: f"{x:g}"))
     elif "°" in curve.caption:
-        axes.xaxis.set_major_locator(ticker.MultipleLocator(180 if curve.x[-1] - curve.x[0] > 180 else 90))
+        axes.xaxis.set_major_locator(
+            ticker.MultipleLocator(180 if curve.x[-1] - curve.x[0] > 180 else 90)
+        )
     axes.set(ylim=(min(float(curve.y.min()), 0) - 0.03, 1.03), yticks=[0, 0.5, 1])
     axes.tick_params(length=2, width=0.5, pad=1.5)
     axes.spines[["top", "right"]].set_visible(False)

@@ -91,6 +91,8 @@ class PhotoSet:
                 self._numbered = dict(zip(numbers, labels, strict=False))
         self._numbers: dict[int, int] = {}  # the class of each item that has been read
         self._prints: dict[int, int] = {}  # a checksum of each item, as the scan saw it
+        self.room = 0  # bytes for decoded files, where each is read several times
+        self._decoded: dict[int, Tensor] = {}
         self._scale = DeepScale(self._deep_arrays, preparation.ends)
 
     @property
@@ -188,6 +190,11 @@ class PhotoSet:
         return digest(next(inside, typed).as_posix())
 
     @cached_property
+    def listing(self) -> str | None:
+        """Changes with any file's name, size or time. A dataset has none."""
+        return digest([(x.name, *_stamp(x.path)) for x in self.files]) if self.files else None
+
+    @cached_property
     def contents(self) -> str:
         """Changes with any file's name, label, size or time, and with any item of a dataset."""
         if self.files is not None:
@@ -254,7 +261,14 @@ class PhotoSet:
     def _read(self, index: int, *, in_thread: bool) -> Item:
         if self.files is None:
             return self._of_item(index, *self._items.get(index, repeatably=not in_thread))
-        return self.files[index].fault or self._picture(self.files[index].path, in_thread)
+        if index in self._decoded:
+            return self._decoded[index] / 255
+        item = self.files[index].fault or self._picture(self.files[index].path, in_thread)
+        if isinstance(item, Tensor) and (len(self._decoded) + 1) * item.numel() <= self.room:
+            levels = (item * 255).round().byte()
+            if torch.equal(levels / 255, item):
+                self._decoded[index] = levels
+        return item
 
     def _of_item(self, index: int, image: Any, label: int | str | None) -> Item:
         if isinstance(label, str):

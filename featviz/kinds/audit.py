@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from featviz.errors import plural
 from featviz.kinds.exemplars import Exemplar
 from featviz.kinds.record import Record
 
@@ -145,6 +146,8 @@ class EvaluationRecord(Record):
     task = "evaluate"
     sortable = ("accuracy",)
     columns: ClassVar[tuple[str, ...]] = ("count", "accuracy")
+    heading, question = "Evaluation", "Where is my classifier wrong?"
+    example = "images=PHOTOS"
     needs_picture, has_own_page = False, True
 
     kind: str = "evaluation"
@@ -163,13 +166,16 @@ class EvaluationRecord(Record):
 
     @classmethod
     def headline(cls, records: Sequence[EvaluationRecord]) -> str:
-        return ", ".join(
-            f"{x.value.accuracy:.1%} of {x.value.count:,} photos are right" for x in records
-        )
+        found = records[0].value if records else None
+        if found is None:
+            return ""
+        flagged = f", and {plural(found.flagged, 'suspect')} to look at" * (found.flagged > 0)
+        return f"{found.accuracy:.1%} of {found.count:,} photos are right{flagged}"
 
 
 class AuditRecord(EvaluationRecord):
     task = "audit"
     columns = ("count", "accuracy", "flagged")
+    heading, question = "Audit", "Does it rely on a shortcut, and can I switch that off?"
 
     kind: str = "audit"

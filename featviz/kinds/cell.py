@@ -34,6 +34,9 @@ class Cell:
 class CellRecord(PictureRecord):
     task = "atlas"
     columns = ("row", "column", "count", "top_class")
+    heading, question = "Atlas", "What does a whole layer respond to?"
+    example = "images=PHOTOS layer=LAYER"
+    note = "Each tile was drawn for a group of places in the photos that the layer sees alike."
     grid = "map.html"
 
     kind: str = "cell"

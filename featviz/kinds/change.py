@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from featviz.kinds.exemplars import Exemplar
 from featviz.kinds.record import Record
 
 
@@ -30,10 +31,22 @@ class ChangeRecord(Record):
     sortable = ("difference", "change", "similarity")
     columns = ("change", "match", "similarity", "paired", "count")
     ranked_by, needs_picture = "difference", False
-    note = "The most changed units come first, each before and after."
+    heading, question = "Changes", "What did training change?"
+    example = "against=OTHER.pt images=PHOTOS"
+    note = "The most changed units come first. Each tile has two drawn pictures: before, and after."
 
     kind: str = "change"
     value: Change
+    against: str | None = None  # what pages call the other network
+    before: list[Exemplar] = []  # the best photos of the paired channel there
+    after: list[Exemplar] = []  # and this channel's
+
+    @property
+    def photo_lists(self) -> list[list[Exemplar]]:
+        return [self.before, self.after]
+
+    def captioned_photos(self) -> list[tuple[str, list[Exemplar]]]:
+        return [(f"Its best crops in {self.against}", self.before), ("And here", self.after)]
 
     @classmethod
     def of(cls, change: Change | None, activation: float, basis: str) -> ChangeRecord:
@@ -50,8 +63,9 @@ class ChangeRecord(Record):
         changes = [x.change for x in found if x.change is not None]
         if changes and not any(changes):
             return "nothing changed" if len(found) == len(records) else "the finite ones unchanged"
-        parts = [f"mean change {statistics.mean(changes):.3f}"] if changes else []
+        is_apart = any(x.value.paired not in (None, x.channel) for x in records)
+        parts = [f"mean change {statistics.mean(changes):.3f}"] if changes and not is_apart else []
         matches = [x.similarity for x in found if x.similarity is not None]
-        if matches and any(x.value.paired not in (None, x.channel) for x in records):
-            parts.append(f"mean best match {statistics.mean(matches):.2f}")
+        if matches and (is_apart or not changes):
+            parts.append(f"trained apart, with a mean best match of {statistics.mean(matches):.2f}")
         return ", ".join(parts)

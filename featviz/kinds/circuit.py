@@ -62,6 +62,9 @@ class CircuitRecord(Record):
     task = "circuits"
     sortable = ("activation", "ablated")
     columns = ("source_layer", "measured_on", "ablated", "released", "top_inputs")
+    heading, question = "Circuits", "Which earlier units is a unit made of?"
+    example = "images=PHOTOS layer=LAYER channel=0"
+    note = "Each tile is the photo or drawn picture on which a unit's inputs were measured."
 
     kind: str = "circuit"
     value: Wiring

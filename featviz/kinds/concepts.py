@@ -61,9 +61,10 @@ class ConceptsRecord(Record):
     task = "concepts"
     sortable = ("unexplained",)
     columns = ("source", "count", "score", "unexplained", "fit")
-    note = (
-        "Each tile has the pictures of one target's concepts. Open it for their crops and shares."
-    )
+    heading, question = "Concepts", "What things does each class consist of?"
+    example = "images=PHOTOS"
+    note = "Each tile has drawn pictures of the things that one class or unit consists of."
+
     kind: str = "concepts"
     value: Breakdown
     photo: int = 0  # the index of the one on which it has its `activation`

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pydantic import FiniteFloat
 
-from featviz.kinds.record import Record
+from featviz.kinds.record import Record, SearchText
 
 NEAR_DUPLICATE = 0.95  # the correlation from which two channels count as one
 # On fewer photos, chance alone makes a unit look silent, dead, or a duplicate of another.
 FEWEST_FOR_A_VERDICT = 30
-_SEARCHED_PHOTOS = 4
+_SEARCHED_PHOTOS = 8
 
 
 class Box(NamedTuple):
@@ -105,13 +104,16 @@ class ExemplarsRecord(Record):
     task = "exemplars"
     sortable = ("activation", "mean", "firing_rate", "similarity")
     columns = ("count", "mean", "std", "firing_rate", "most_similar", "similarity", "top_class")
-    note = "Each tile is the crop of a real photo that drives the unit most."
+    heading, question = "Real photos", "Which of my photos drive each unit?"
+    example = "images=PHOTOS layer=LAYER"
+    note = "Each tile is the crop of a real photo that drives one unit most."
 
     kind: str = "exemplars"
     value: Evidence
     minimum: FiniteFloat | None
     duplicate: bool = False
     source: str  # what pages call the photos
+    listing: str | None = None  # a digest of their files, by which they are known again
 
     @classmethod
     def of(cls, found: Evidence, source: str) -> ExemplarsRecord:
@@ -139,6 +141,6 @@ class ExemplarsRecord(Record):
             (f"The crops that drive it most, of {self.value.count:,} photos", self.value.strongest)
         ]
 
-    def search_texts(self) -> dict[str, float]:
-        ranked = reversed(list(enumerate(self.value.strongest[:_SEARCHED_PHOTOS])))
-        return {str(PurePosixPath(x.name).with_suffix("")): 0.2 / 2**rank for rank, x in ranked}
+    def search_texts(self) -> list[SearchText]:
+        ranked = enumerate(self.value.strongest[:_SEARCHED_PHOTOS])
+        return [SearchText(x.name, 0.1 / 2**rank, "photo", x.thumbnail) for rank, x in ranked]

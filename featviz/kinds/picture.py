@@ -14,6 +14,9 @@ class PictureRecord(Record):
     task = "render"
     sortable = ("activation", "baseline", "robustness", "selectivity")
 
+    heading, question = "Drawn pictures", "What does each unit look for?"
+    example = "layer=LAYER channel=0-7"
+    note = "Each tile was drawn from noise, to make one unit respond strongly. None is a photo."
     columns: ClassVar[tuple[str, ...]] = ("percentile", "norm")
 
     kind: str = "picture"

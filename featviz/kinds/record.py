@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound="Record")
 KINDS: dict[str, type[Record]] = {}  # by the task that stores them
+
+
+class SearchText(NamedTuple):
+    """A text by which a search finds a unit."""
+
+    text: str
+    weight: float  # a label's is 2
+    why: str  # what it is to the unit: a "label", "word", "guess", "photo" or "title"
+    thumbnail: str = ""
 
 
 class Stored(BaseModel):
@@ -36,7 +45,10 @@ class Record(Stored):
     ranked_by: ClassVar[str | None] = None  # the figure that pages order it by, in place of its key
     needs_picture: ClassVar[bool] = True
     has_own_page: ClassVar[bool] = False  # its one record is shown in place of the run's page
-    note: ClassVar[str] = ""  # stands above the grid of a layer's page
+    heading: ClassVar[str] = "Results"  # what pages call a run of this kind
+    question: ClassVar[str] = ""  # that it answers
+    example: ClassVar[str] = ""  # the keys that a command for it needs, beside its task
+    note: ClassVar[str] = ""  # what its tiles show. It stands wherever they do
     grid: ClassVar[str] = "grid.html"  # the template of that grid
 
     kind: str = "unknown"
@@ -121,9 +133,8 @@ class Record(Stored):
             listed[:] = [photo for photo in listed if photo.name in present]
         return None
 
-    def search_texts(self) -> dict[str, float]:
-        """The texts by which a search finds the unit, each with a weight. A label's is 2."""
-        return {}
+    def search_texts(self) -> list[SearchText]:
+        return []
 
     @classmethod
     def headline(cls, records: Sequence[Any]) -> str:

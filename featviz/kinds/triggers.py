@@ -40,6 +40,8 @@ class TriggersRecord(Record):
     task = "triggers"
     sortable = ("flips",)
     columns = ("flips", "tested", "blank")
+    heading, question = "Triggers", "What small patch turns any photo into a class?"
+    example = "images=PHOTOS channel=0"
     note = "Each tile is a drawn patch that turns photos of other classes into this one."
 
     kind: str = "triggers"

@@ -66,6 +66,8 @@ class TuningRecord(Record):
 
     task = "tuning"
     sortable = columns = ("orientation", "period", "hue", "arc_orientation", "curvature")
+    heading, question = "Tuning curves", "Which angles, sizes and colours does a unit prefer?"
+    example = "layer=LAYER channel=0-7"
     note = "Each tile is a picture drawn for one position of a unit. Open it for its tuning curves."
 
     kind: str = "tuning"

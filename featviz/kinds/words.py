@@ -1,20 +1,24 @@
-"""The words that an image-text model suggests for a unit."""
+"""The words that an image-text model finds for a unit."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from featviz.kinds.record import Record
+from featviz.kinds.record import Record, SearchText
 
 
 @dataclass(frozen=True)
 class Suggestion:
-    words: list[tuple[str, float]]  # those that the describer is sure enough of
-    confidence: float  # its probability for the best word
-    clarity: float | None  # the mean cosine between the unit's crops
-    mixed: bool  # that is no more than between the crops of different units
+    """If they were `tested`, the words' scores are correlations, and otherwise probabilities."""
+
+    words: list[tuple[str, float]]
+    confidence: float  # the best word's score
+    clarity: float | None  # the mean cosine between the unit's best photos
+    mixed: bool  # that is no more than between any two photos
     described_from: str  # "photos" or "picture"
-    crops: int | None = None  # how many it was shown
+    crops: int | None = None  # in a record whose words are guesses from so many crops
+    tested: int | None = None  # how many photos were held out
+    correlation: float | None = None  # of all its words together with the unit, on those
 
     @property
     def suggested(self) -> str:
@@ -23,9 +27,10 @@ class Suggestion:
 
 class WordsRecord(Record):
     task = "describe"
-    sortable = ("confidence", "clarity")
-    columns = ("suggested", "confidence", "clarity", "described_from")
-    note = "The words are an image-text model's suggestions."
+    sortable = ("correlation", "clarity")
+    columns = ("suggested", "correlation", "tested", "confidence", "clarity", "described_from")
+    heading, question = "Words", "Which words fit each unit?"
+    note = "Each tile is a unit's best crop or its drawn picture, with the words that fit it."
 
     kind: str = "words"
     value: Suggestion
@@ -35,5 +40,6 @@ class WordsRecord(Record):
     def doubt(self) -> str | None:
         return "mixed" if self.value.mixed else None
 
-    def search_texts(self) -> dict[str, float]:
-        return {word: 0.1 + score for word, score in self.value.words}
+    def search_texts(self) -> list[SearchText]:
+        why, trust = ("word", 1) if self.value.tested else ("guess", 0.3)
+        return [SearchText(word, 0.2 + trust * score, why) for word, score in self.value.words]

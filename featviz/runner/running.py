@@ -113,6 +113,7 @@ def _described(task: Task[Item], net: Network | None, name: str | None, command:
     words = {
         "about": ", ".join(f"{key}={spelled(value)}" for key, value in about.items()),
         "variant": net.variant if net else info.variant,
+        "labels": _labels(net) if net else info.labels,
         "photos": about.get("images"),
         "facts": (net.all_facts() if net else info.facts)
         | (task.photos.facts if task.photos else {}),
@@ -121,6 +122,11 @@ def _described(task: Task[Item], net: Network | None, name: str | None, command:
         "recipe": methods.edition(),
     }
     return Run(task.run.path, info.model_copy(update=words))
+
+
+def _labels(net: Network) -> dict[str, list[str]]:
+    logits = net.catalog.only_logits()
+    return {logits.name: x} if logits and (x := net.catalog.labels_of(logits)) else {}
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ from featviz.scan import reducers
 from featviz.scan.photo_scan import Batch
 from featviz.scan.reducers import State, States
 from featviz.scan.regions import MOST_AXES, Regions, as_text, fire_somewhere
+from featviz.scan.sample import sampled
 
 _BANDS, _PHOTOS_IN_BAND, _MOST_LISTED = 4, 2, 8
 _MOST_PRODUCTS = 1 << 25  # past this many pairs of channels, none are compared
@@ -32,6 +33,7 @@ class EvidenceTally:
     keep: int
     regions: Regions | None  # None if the layer's positions are no places in the picture
     field: Box | None = None  # the receptive field of neurons, which is their crop
+    count: int | None = None  # of the photos, if it is known
 
     @property
     def layers(self) -> list[str]:
@@ -80,6 +82,8 @@ class EvidenceTally:
             "histogram": lambda state: reducers.histogram(state, new),
         }
         steps["classes"] = lambda state: reducers.class_sums(state, new)
+        indices = new["entries"][:, 0, -1].long()
+        steps["sample"] = lambda state: sampled(state, indices, new["scores"], self.count)
         if "layer" in new:
             means = new["layer"].nan_to_num(0, 0, 0)
             steps["products"] = lambda x: reducers.products(x, means[:, self._channels], means)

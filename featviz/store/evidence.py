@@ -8,12 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
-from torch import Tensor
-
 from featviz.digest import digest
-from featviz.images.pictures import from_image
-from featviz.kinds.exemplars import Exemplar, ExemplarsRecord
+from featviz.kinds.exemplars import FEWEST_FOR_A_VERDICT, ExemplarsRecord
 from featviz.kinds.picture import PictureRecord
 from featviz.store.run import Run, runs_in
 
@@ -27,9 +23,11 @@ class StoredUnit:
     def contents(self) -> str:
         return digest(self.record.files, [photo.thumbnail for photo in self.record.shown_photos])
 
-    def thumbnail(self, photo: Exemplar) -> Tensor:
-        with Image.open(self.run.thumbnails / photo.thumbnail) as file:
-            return from_image(file)
+    @property
+    def is_testable(self) -> bool:
+        """Whether it has its scores on enough photos to fit words to them."""
+        count = self.record.figure("count") or 0
+        return ".sample.npy" in self.record.files and count >= FEWEST_FOR_A_VERDICT
 
 
 def runs_by_model(out: Path) -> list[list[Run]]:
@@ -61,5 +59,5 @@ def best_units(runs: Sequence[Run], patterns: Sequence[str]) -> dict[str, list[S
 
 
 def _worth(unit: StoredUnit) -> tuple[int, int]:
-    """More photos are better, and any photos are better than a picture of however many steps."""
-    return unit.record.figure("count") or 0, unit.record.figure("steps") or 0
+    """More photos are better, and enough photos are better than a picture of however many steps."""
+    return unit.record.figure("count") if unit.is_testable else 0, unit.record.figure("steps") or 0

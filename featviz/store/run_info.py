@@ -35,6 +35,7 @@ class RunInfo(Stored):
     about: str | None = None  # what sets the run apart from one with the default settings
     command: str | None = None  # the start of a command for the same model and folder
     recipe: str | None = None  # a digest of the methods of the version that last ran it
+    labels: dict[str, list[str]] = {}  # the classes' names, by the layer that has their scores
     facts: dict[str, Fact] = {}
     photos: str | None = None  # what pages call the photos that it was made from
 

@@ -100,4 +100,4 @@ class CircuitsTask(UnitTask[Unit]):
             return drawn and Stimuli(results.read_picture(self._first.run, drawn)[None])
         if self.photos.count == 1:
             return Stimuli(self.photos.first()[None], [(0, self.photos.name(0))])
-        return Stimuli.strongest(self.photos, self._first.stored(unit))
+        return Stimuli.strongest(self.photos, self._first.stored(unit)[0])

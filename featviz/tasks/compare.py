@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from featviz.analyses.comparison import Comparison, compare_layers, counterpart, most_changed
+from featviz.analyses.exemplars import ExemplarScan
 from featviz.digest import digest
 from featviz.errors import log
+from featviz.images.photo_set import PhotoSet
 from featviz.kinds.change import ChangeRecord
+from featviz.kinds.exemplars import Exemplar
 from featviz.objectives import Unit, channel
 from featviz.objectives.scorer import mean_score, means_on
 from featviz.optimize.request import Request
 from featviz.progress import Advance
 from featviz.runner.task import Output, Task, UnitTask
 from featviz.scan.photo_scan import PhotoScan
-from featviz.store import results
+from featviz.store import is_own, results
 from featviz.store.fingerprint import has_fingerprint, take_fingerprint
 from featviz.store.own_results import made_once, read_result
+from featviz.store.thumbnails import add_thumbnails
 from featviz.tasks.render import RenderTask
+
+_CROPS = 6
 
 
 class CompareTask(UnitTask[Unit]):
@@ -35,6 +42,8 @@ class CompareTask(UnitTask[Unit]):
         self.photos = None if scan.is_synthetic else scan.photos
         self._layers = list(dict.fromkeys(unit.layer for unit in units))
         self._live = take_fingerprint(self.other)
+        is_same = self.other.name == self.net.name and self.other.variant
+        self._against = self.other.variant if is_same else self.other.title
         self._stored = functools.cache(self._read)
 
     def settings(self) -> dict[str, object]:
@@ -42,7 +51,7 @@ class CompareTask(UnitTask[Unit]):
         return {"against": self.other.settings(), "pictures": pictures, "top": self.top}
 
     def about(self) -> dict[str, object]:
-        return {"against": self.other.weights_name or self.other.name} | self.after.about()
+        return {"against": self._against} | self.after.about()
 
     def check(self, items: Sequence[Unit]) -> None:
         for unit in items:
@@ -82,15 +91,37 @@ class CompareTask(UnitTask[Unit]):
 
     def compute(self, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
         means = functools.cache(lambda layer: means_on(self.net, self.scan.photos.first(), layer))
+        crops = self._best_photos()
         for unit in items:
             pair = (self._partners[unit], unit) if unit in self._partners else ()
             runs = [(task.run, x) for task, x in zip(self._drawing, pair, strict=False)]
             drawn = [(run, done) for run, x in runs if (done := run.done(x.layer, x.key))]
             change = self._found[unit.layer].of_channel(unit.channel or 0)
             record = ChangeRecord.of(change, float(means(unit.layer)[unit.channel]), self._basis)
+            record.against = self.other.title
+            if unit in crops:
+                record.before, record.after = crops[unit]
+                add_thumbnails(self.run, self.scan.photos, [record])
             advance(1)
             files = functools.partial(results.side_by_side, drawn) if drawn[1:] else dict
             yield Output(unit, record, files)
+
+    def _best_photos(self) -> dict[Unit, tuple[list[Exemplar], list[Exemplar]]]:
+        """Of the most changed units, before and after."""
+        if self.photos is None or not self._partners:
+            return {}
+        # Prepared as for the first network, so that a box means the same part of a photo in both.
+        alike = PhotoSet(self.photos.data, self.other.shape, self.net.preparation, is_own)
+        scans = replace(self.scan, net=self.other, photos=alike), self.scan
+        before, after = (
+            [x.strongest for x in ExemplarScan(scan, units, _CROPS).find(units)]
+            for scan, units in zip(
+                scans, ([*self._partners.values()], [*self._partners]), strict=True
+            )
+        )
+        return {
+            unit: (list(x), y) for unit, x, y in zip(self._partners, before, after, strict=True)
+        }
 
     def _partner(self, unit: Unit) -> Unit:
         change = self._found[unit.layer].of_channel(unit.channel or 0)

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
+import torch
+
 from featviz.analyses.exemplars import ExemplarScan
 from featviz.digest import digest
 from featviz.images.photo_set import PhotoSet
@@ -14,8 +16,10 @@ from featviz.objectives import Unit
 from featviz.objectives.scorer import mean_score
 from featviz.progress import Advance
 from featviz.runner.task import Output, UnitTask
+from featviz.scan.sample import SUFFIX, Sample
 from featviz.schema import unusual
 from featviz.store.thumbnails import add_thumbnails, cover_of
+from featviz.store.user_cache import remember_place
 
 
 class ExemplarsTask(UnitTask[Unit]):
@@ -39,18 +43,28 @@ class ExemplarsTask(UnitTask[Unit]):
     def compute(self, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
         units = list(items)
         name = digest(self.photos.contents, [(unit.layer, unit.key) for unit in units])
-        found = self.search.find(units, self.checkpoint(name))
-        records = [ExemplarsRecord.of(evidence, self.photos.title) for evidence in found]
+        found = self.search.find_with_samples(units, self.checkpoint(name))
+        records = [ExemplarsRecord.of(evidence, self.photos.title) for evidence, _ in found]
         add_thumbnails(self.run, self.photos, records)
-        for unit, record in zip(units, records, strict=True):
+        remember_place(self.photos)
+        for unit, record, (_, sample) in zip(units, records, found, strict=True):
             advance(1)
-            yield Output(unit, record, functools.partial(cover_of, self.run, record))
+            record.listing = self.photos.listing
+            yield Output(unit, record, functools.partial(self._files, record, sample))
+
+    def _files(self, record: ExemplarsRecord, sample: Sample) -> dict[str, bytes]:
+        return cover_of(self.run, record) | sample.files()
+
+    def is_current(self, record: ExemplarsRecord) -> bool:
+        return SUFFIX in record.files and super().is_current(record)
 
     def score_again(self, item: Unit, record: ExemplarsRecord) -> float:
         return mean_score(self.net, item, self.photos.pictures([record.value.strongest[0].index]))
 
-    def stored(self, unit: Unit) -> Evidence:
+    def stored(self, unit: Unit) -> tuple[Evidence, Sample]:
         """Once the task has run."""
         record = self.run.record(unit.layer, unit.key)
         assert isinstance(record, ExemplarsRecord)
-        return record.value
+        if SUFFIX not in record.files:  # of a unit that is never finite
+            return record.value, Sample((), torch.zeros(0))
+        return record.value, Sample.read(self.run.file(record, SUFFIX))

@@ -103,13 +103,13 @@ def test_mistakes_show_before_anything_is_written(run, keys, message):
     assert not list(Path().glob("outputs/*/*"))
 
 
-def test_a_class_opens_on_its_concepts_and_each_has_a_page(run, again, page):
+def test_a_class_shows_its_concepts_and_each_has_a_page(run, again, page):
     run(*FIND)
     run("channel=cat", "steps=2")
     page.goto(next(Path().glob("outputs/*/pyramid-*/_pages/fc.html")).absolute().as_uri() + "#0000")
     rows, first = page.locator("#concepts .concept-row"), found()[0]["concepts"][0]
     expect(rows).to_have_count(2)
-    assert rows.first.bounding_box()["y"] < page.locator("#picture").bounding_box()["y"]
+    assert rows.first.bounding_box()["y"] < page.locator("#figures").bounding_box()["y"]
     expect(rows.first.locator("b")).to_have_text(re.compile(f"{abs(round(100 * first['share']))}%"))
     expect(page.locator("#concepts")).to_contain_text("is unexplained")
     expect(page.locator("#maps .photo-map")).to_have_count(4)

@@ -32,7 +32,7 @@ def test_one_box_searches_labels_photos_and_words_of_all_layers(
     net = wrap(Small(), labels=["banana", "b", "c", "d", "e"])
     fv.survey(net, fv.channel("fc", 0), "outputs", steps=1)
     scanned = fv.exemplars(net, fv.channel("conv2", "all"), "photos", out="outputs")
-    having = [x.channel for x in scanned if any("banana" in p.name for p in x.strongest[:4])]
+    having = [x.channel for x in scanned if any("banana" in p.name for p in x.strongest)]
     page.goto(address("Small/index.html"))
     page.fill("#query", "Banana")
     tiles = page.locator("#found .tile")
@@ -49,9 +49,9 @@ def test_one_box_searches_labels_photos_and_words_of_all_layers(
     run.write(WordsRecord(**unit, value=words), {".png": cover})
     gallery.rebuild(Path("outputs"))
     page.goto(address("Small/index.html", "?q=onerror"))
-    expect(tiles).to_have_text([f"conv2, channel 3suggested: {HOSTILE}"])
+    expect(tiles).to_have_text([f"photoconv2, channel 3guessed word: {HOSTILE}"])
     tiles.click()
-    expect(page.locator("#words")).to_contain_text("model's suggestions")
+    expect(page.locator("#words")).to_contain_text("Untested guesses")
     expect(page.locator("#words")).to_contain_text(HOSTILE)
     page.go_back()
     expect(page.locator("#query")).to_have_value("onerror")
@@ -110,5 +110,8 @@ def test_pages_of_a_release_show_every_kind_and_promise_no_picture(page, cli):
     for layer in Path("outputs").glob("*/*/_pages/*.html"):
         page.goto(layer.absolute().as_uri())
         page.locator("#grid .tile").first.click()
-        expect(page.locator("#again h3")).to_have_text("The command that made it")
+        expect(page.locator("#unit")).to_contain_text(
+            re.compile("The command that made|task=compare")
+        )
+        expect(page.locator("#unit")).not_to_contain_text(re.compile("Make th.* again"))
         assert not re.search(r"undefined|NaN|null", page.locator("#unit").inner_text())

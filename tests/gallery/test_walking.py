@@ -13,7 +13,6 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import featviz as fv
-from featviz.gallery.layers import in_order
 from featviz.images.fonts import legible
 from featviz.store import runs_in
 from tests.conftest import NETS, SMALL, records
@@ -71,7 +70,7 @@ def test_from_a_class_to_an_early_unit_and_back_with_a_reload_at_each(page, make
 def test_the_commands_of_empty_panels_fill_them(page, make, cli):
     make("layer=conv2", "channel=1", "steps=2")
     page.goto(url("pyramid", "conv2", "#0001"))
-    for panel, filled in (("#photos", "The strongest of 8"), ("#inputs", "Fed by")):
+    for panel, filled in (("#photos", "the strongest of 8"), ("#inputs", "Fed by")):
         command = page.locator(f"{panel} code").text_content()
         assert ("/PATH/TO" in command) == bool(page.locator(f"{panel} mark").count())
         cli(*shlex.split(command.replace("/PATH/TO/", ""))[3:], *["steps=2"] * (panel == "#inputs"))
@@ -82,7 +81,7 @@ def test_the_commands_of_empty_panels_fill_them(page, make, cli):
     page.reload()
     expect(page.locator("#picture")).to_be_visible()
     page.goto(url("pyramid", "conv2"))
-    cli(*shlex.split(page.locator("details code").text_content())[3:])
+    cli(*shlex.split(page.locator("#sheet code").text_content())[3:])
     assert list(Path("mine").rglob("conv2.sheet.png"))
 
 
@@ -188,7 +187,7 @@ def test_every_page_and_table_says_which_run_it_shows(page, make):
             expect(page.locator("body")).to_contain_text(run.info.title)
         (row,) = csv.DictReader((run.pages / "conv2.csv").open(encoding="utf-8"))
         assert (row["model"], row["run"]) == (
-            "My <net>" if run.info.method == "fourier" else "Small",
+            "My <net>" if run.info.method == "fourier" else "Small (best.pt)",
             run.info.title,
         )
     assert Path("mine/.nojekyll").exists()
@@ -199,15 +198,17 @@ def test_photos_are_compared_with_the_maximized_picture(page, make):
     make("task=exemplars", "layer=conv2", "images=photos")
     best = max(x["activation"] for x in records("mine", "pyramid-*"))
     page.goto(url("exemplars", "conv2", "#0000"))
-    expect(page.locator("#photos")).to_contain_text(f"The synthetic picture reaches {best:.3g}")
-    expect(page.locator("#photos")).not_to_contain_text("minimize")
+    expect(page.locator("#spread")).to_contain_text(f"The drawn picture reaches {best:.3g}")
+    expect(page.locator("#spread .muted").first).not_to_contain_text("minimize")
 
 
 def test_the_models_page_has_a_diagram_and_the_stage_names(page, tmp_path):
     fv.survey(fv.load("resnet18", weights="none"), fv.channel("layer1.0.conv1"), tmp_path, steps=0)
     page.goto((tmp_path / "resnet18/index.html").as_uri())
     stages = page.locator(".diagram .stage")
-    expect(stages.filter(has_text="layer2")).to_have_text(re.compile(r"layer2\s+conv3\s+128×28×28"))
+    expect(stages.filter(has_text="layer2")).to_have_text(
+        re.compile(r"layer2\s+also conv3\s+128×28×28")
+    )
     expect(page.locator("a.stage")).to_contain_text(["layer1"])
 
 
@@ -219,7 +220,7 @@ def test_a_sheet_stays_current_in_order_and_legible(make, cli):
     make("layer=conv2", "channel=7", "steps=0")
     assert Image.open(sheet).width > width
     (run,) = runs_in(Path("mine"))
-    titles = [record.title for record in sorted(run.records("conv2"), key=in_order)][1:]
+    titles = [record.title for record in sorted(run.records("conv2"), key=lambda x: x.order)][1:]
     assert [(re.search(r"conv2, (\d)", x)[1], x[-6]) for x in titles] == [
         (c, f) for c in "01" for f in "123"
     ]

@@ -37,6 +37,7 @@ from featviz.scan.regions import Regions
 from featviz.schema import checked
 
 MOST_CLASSES = 12  # that are split into concepts, unless they are named
+_DECODED_BYTES = 64 << 20
 _FINDING, _FEWEST = 2 / 3, 8  # of a class's photos, and the photos that it takes
 
 
@@ -90,6 +91,7 @@ class Study:
         self.studied: list[StudiedClass] = []
         for one in filter(None, (scan, validation)):
             self.classes.check_folders(one.photos)
+            one.photos.room = _DECODED_BYTES
         self.source = None
         try:
             self.source = Target.of(self.net, self.classes.unit(0), source).source

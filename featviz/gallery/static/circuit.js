@@ -6,7 +6,7 @@ const linkTile = (links, link) =>
 
 function basis({ run, unit }) {
   if (unit.measured_on === "picture") {
-    return "Measured on the unit's synthetic picture. That says little about photos: add images= to measure on those.";
+    return "Measured on the unit's drawn picture. That says little about photos: add images= to measure on those.";
   }
   return unit.photos.length === 1 ? `Measured on the photo ${unit.photos[0][1]}.` :
     `Measured on the unit's ${unit.photos.length} strongest photos in “${run.images}”.` +
@@ -33,8 +33,7 @@ function graphPanel(twin, picture) {
   const node = (level, link) => element("div", { className: "node" },
     linkTile(level, link),
     link.heat && heated(fileUrl(twin, ".png"), `Where channel ${link.channel} of ${link.layer || level.layer} fires`, link));
-  const isPhoto = unit.measured_on === "photos" && unit.photos.length === 1;
-  const root = element("div", { className: "node" }, [picture && pictureUrl(picture), (isPhoto || !picture) && fileUrl(twin, ".png")]
+  const root = element("div", { className: "node root" }, [picture && pictureUrl(picture), (unit.measured_on === "photos" || !picture) && fileUrl(twin, ".png")]
     .map((src) => src && element("span", { className: "tile" }, element("img", { src, alt: nameOf(unit) }))));
   const levels = unit.graph.flatMap((level, index) => [
     index ? wires(unit.graph[index - 1].raising, level.raising, (upper, _, place) => upper.inputs[place]?.[1] || 0) :
@@ -43,7 +42,7 @@ function graphPanel(twin, picture) {
   ]);
   return [
     element("h3", {}, "Its circuit"),
-    note(basis(twin), " Each row has the channels that add most to its score. A line is as thick as the part that passes along it, and dashed if it lowers the score."),
+    note(basis(twin), " Each row has the earlier channels that add most to its score, each with its drawn picture and its best crop. Open one to go on from there. A line is as thick as the part that passes along it, and dashed if it lowers the score."),
     element("div", { className: "graph" }, row(twin.layer, root), levels),
   ];
 }
@@ -61,7 +60,7 @@ function inputsPanel(twin) {
   // A record that doesn't say what was removed took five, even where fewer raise the unit.
   const counts = removed || [inputs.raising.length >= 5 && 5, Math.min(inputs.lowering.length, 5)];
   return [
-    ...linkList(`Fed by, in ${layers}`, inputs, "raising", `${basis(twin)} Figures are activation × gradient. ${removing(counts[0], ablated) || ""}`),
+    ...linkList(`Fed by, in ${layers}`, inputs, "raising", `${basis(twin)} Each figure estimates what that channel adds to the score. ${removing(counts[0], ablated) || ""}`),
     ...linkList(`Held back by, in ${layers}`, inputs, "lowering", removing(counts[1], released == null ? null : -released)),
     branches.length > 1 && [note("All that each branch adds to the score:"), chips(branches, signed)],
   ].flat();
@@ -77,12 +76,14 @@ function outputsPanel({ unit: { outputs, classes } }) {
 }
 
 featviz.kinds.circuit = {
-  scores: (unit) => [[`Score on its ${unit.measured_on}`, figure(unit.activation)]],
+  scores: (unit) => [[`Score on its ${unit.measured_on}`, figure(unit.activation), "Its mean activation where the circuit was measured."]],
+  shows: "The photo or drawn picture on which its circuit was measured.",
   linked: (unit) => [unit.inputs, unit.outputs, unit.classes, ...(unit.graph || [])].filter(Boolean)
     .flatMap((links) => [links, ...links.raising, ...links.lowering].map(({ layer }) => layer)).filter(Boolean),
   panels: [
     { id: "graph", order: 40, show: graphPanel },
-    { id: "inputs", order: 70, show: inputsPanel, title: "Its circuit", words: ["task=circuits"] },
+    { id: "inputs", order: 70, show: inputsPanel, title: "Its circuit", makes: "this circuit",
+      words: (photos) => ["task=circuits", ...(photos ? [`images=${photos}`] : [])] },
     { id: "outputs", order: 80, show: outputsPanel },
   ],
 };

@@ -102,14 +102,15 @@ function originPanel(twin) {
 }
 
 featviz.kinds.concepts = {
-  scores: (unit) => [["Unexplained", signedPercent(unit.unexplained)]],
+  scores: (unit) => [["Unexplained", signedPercent(unit.unexplained), "The share that none of its concepts accounts for."]],
+  shows: "Drawn pictures of the concepts that it consists of. Each has a row below.",
   linked: (unit) => [unit.source],
   prepare: (_layer, key) => key.startsWith("concept-") &&
     Promise.all(conceptRuns().flatMap((run) => Object.keys(run.folders).map((layer) => load(layer, ["concepts"], MOST_TWINS)))),
   text: (layer, key) => originOf(layer, key)?.concept.text,
   panels: [
-    { id: "concepts", order: 0, show: conceptsPanel },
+    { id: "concepts", order: 0, show: conceptsPanel, makes: "these concepts" },
     { id: "found-in", order: 5, show: originPanel, find: originOf },
-    { id: "maps", order: 65, show: mapsPanel, title: "Its concepts", words: ["task=concepts", `images=${FILL_IN}/photos`] },
+    { id: "maps", order: 65, show: mapsPanel, title: "Its concepts", words: (photos) => ["task=concepts", `images=${photos ?? `${FILL_IN}/photos`}`] },
   ],
 };

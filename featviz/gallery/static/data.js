@@ -1,26 +1,12 @@
-// What is stored about this model's units. Data comes as scripts, since file:// may not fetch JSON.
+// What is stored about this model's units, for a layer's page.
 "use strict";
 
-const $ = (id) => document.getElementById(id);
 const page = $("grid").dataset;
 const stored = new Map(); // "run/layer" -> key -> unit
 const requested = new Map(); // "run/layer" -> the promise of its script
+const unloaded = new Set(); // the layers of which a script is missing or damaged
 
-window.featviz = {
-  own: null, // this page's run, from _run.js
-  runs: [], // all of this model's, from runs.js
-  kinds: {}, // what each kind of record adds to a unit's view, as unit.js describes
-  add(data) {
-    stored.set(`${data.run}/${data.layer}`, new Map(data.units.map((unit) => [unit.key, unit])));
-  },
-};
-
-// Stored text only ever reaches the page as text nodes or URL parts.
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.flat().filter(Boolean));
-  return made;
-}
+featviz.add = (data) => stored.set(`${data.run}/${data.layer}`, new Map(data.units.map((unit) => [unit.key, unit])));
 
 function drawing(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -35,10 +21,11 @@ const nameOf = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.tit
 const keyOf = (channel) => String(channel).padStart(4, "0");
 const isChannel = (key) => /^\d+$/.test(key);
 const signed = (value) => (value > 0 ? "+" : "−") + figure(Math.abs(value));
-const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const chips = (pairs, spell) => element("div", { className: "chips" },
   pairs.map(([name, value]) => element("span", {}, `${name} `, element("b", {}, spell(value)))));
 const strip = (tiles) => element("div", { className: "strip" }, tiles);
+const badge = (flag) => flag && element("span", { className: `badge ${flag}`, title: featviz.own.flags[flag] ?? "" }, flag);
+const labelOf = (layer, channel) => Object.hasOwn(featviz.own.labels, layer) ? featviz.own.labels[layer][channel] : null;
 const note = (...parts) => element("p", { className: "muted" }, ...parts);
 
 const runUrl = (run) => (run === featviz.own ? "../" : `../../${encodeURIComponent(run.folder)}/`);
@@ -64,8 +51,7 @@ function load(layer, tasks, most) {
   return Promise.all(runs.map((run) => {
     const place = `${run.folder}/${layer}`;
     if (!stored.has(place) && !requested.has(place)) {
-      requested.set(place, new Promise((done) =>
-        document.head.append(element("script", { src: pageUrl(run, layer, ".js"), onload: done, onerror: done }))));
+      requested.set(place, loadScript(pageUrl(run, layer, ".js")).then(() => stored.has(place) || unloaded.add(layer)));
     }
     return requested.get(place);
   }));
@@ -87,20 +73,27 @@ function commandBox(command) {
   return [element("code", {}, parts), parts.length > 1 && note("Put your own path or text in the marked place.")];
 }
 
+// The photos that this model, or else another of its versions, has been run on.
+function knownPhotos() {
+  const known = [featviz.own, ...featviz.runs].filter((run) => run.images && run.command && run.task !== "render");
+  return (known.find((run) => run.subject === featviz.own.subject) || known[0])?.images;
+}
+
 // The command with these words, for this model and this gallery.
 function commandFor(...words) {
   const start = [featviz.own, ...featviz.runs].find((run) => run.subject === featviz.own.subject && run.command);
   return [start?.command || `python -m featviz model=${FILL_IN}/model.py:Name out=${FILL_IN}/gallery`, ...words.map(quoted)].join(" ");
 }
 
-// A link to any channel, with its picture, or else its best crop.
+// A link to any channel, with its drawn picture and its best crop.
 function unitTile(layer, channel, caption, label) {
   const key = keyOf(channel), twins = twinsOf(layer, key);
   const picture = maximized(twins), scanned = firstOf(twins.filter((twin) => twin.unit.strongest?.length), "exemplars");
-  const name = `${channel} ${label || twins[0]?.unit.label || ""}`.trim();
-  return element("a", { className: "tile", href: linkTo(layer, key), title: `${layer}, channel ${name}` },
-    picture ? element("img", { src: pictureUrl(picture), alt: `${layer}, channel ${name}` }) :
-      scanned ? crop(scanned, scanned.unit.strongest[0]) : element("span", { className: "blank" }, "not drawn"),
+  const name = `${channel} ${label || twins[0]?.unit.label || labelOf(layer, channel) || ""}`.trim();
+  return element("a", { className: `tile ${picture && scanned ? "both" : ""}`, href: linkTo(layer, key), title: `${layer}, channel ${name}` },
+    picture && element("img", { src: pictureUrl(picture), alt: `${layer}, channel ${name}` }),
+    scanned && crop(scanned, scanned.unit.strongest[0]),
+    !picture && !scanned && element("span", { className: "blank" }, "not drawn"),
     element("span", { className: "caption" }, name),
     caption && element("span", { className: "caption figure" }, caption));
 }

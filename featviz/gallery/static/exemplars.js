@@ -45,17 +45,15 @@ function comparison(picture, best) {
   if (value == null || best == null) return "";
   const ratio = best > 0 && value > 0 ? `, ${figure(value / best)} times as much` : "";
   return `The best photo reaches ${figure(best)}. ` +
-    `The synthetic picture reaches ${figure(value)}${ratio} (drawn by ${picture.run.title || picture.run.method}). `;
+    `The drawn picture reaches ${figure(value)}${ratio}.`;
 }
 
-function photosPanel(twin, picture) {
+function photosPanel(twin) {
   const { unit } = twin, cropped = unit.strongest.some((photo) => photo.box);
   return [
-    element("h3", {}, `The strongest of ${unit.count} photos in “${unit.source}”`),
-    note(comparison(picture, unit.activation), cropped && "Each crop is the region that drives the unit. Open one to see it in its photo."),
+    element("h3", {}, `Real photos: the strongest of ${unit.count} in “${unit.source}”`),
     strip(unit.strongest.map((photo) => photoTile(twin, photo))),
-    element("h3", {}, "The weakest"),
-    strip(unit.weakest.map((photo) => photoTile(twin, photo, { ...photo, box: null }))),
+    note(cropped && "Each is cut to the part that drives the unit. ", "The number is its activation. Open one to see the whole photo."),
   ];
 }
 
@@ -69,10 +67,10 @@ function histogram({ start, width, counts }) {
   const frame = { viewBox: `0 0 ${counts.length} 1`, preserveAspectRatio: "none", role: "img", "aria-label": "Histogram" };
   return element("figure", { className: "histogram" }, drawing("svg", frame, bars),
     element("figcaption", { className: "muted" },
-      [figure(start), "photos by activation (log scale)", figure(start + width * counts.length)].map((x) => element("span", {}, x))));
+      [figure(start), "activation. Each bar counts photos, and its height is logarithmic", figure(start + width * counts.length)].map((x) => element("span", {}, x))));
 }
 
-function spreadPanel(twin) {
+function spreadPanel(twin, picture) {
   const { unit } = twin;
   if (!unit.histogram) return [];
   const bands = unit.bands.toReversed().map((band) => element("div", {},
@@ -82,8 +80,10 @@ function spreadPanel(twin) {
   const similar = unit.similar.filter(([, correlation]) => correlation > (unit.chance ?? -1));
   return [
     element("h3", {}, "Across all photos"),
-    note(`It is above zero somewhere on ${percent(unit.firing_rate)} of the ${unit.count}. Its mean is ${figure(unit.mean)} ± ${figure(unit.std)}.`),
-    histogram(unit.histogram), element("div", { className: "bands" }, bands),
+    note(`It is above zero somewhere on ${percent(unit.firing_rate)} of the ${unit.count}. Its mean is ${figure(unit.mean)} ± ${figure(unit.std)}. `,
+      comparison(picture, unit.activation)),
+    histogram(unit.histogram), element("h3", {}, "Photos of every strength, chosen at random"), element("div", { className: "bands" }, bands),
+    element("h3", {}, "The weakest photos"), strip(unit.weakest.map((photo) => photoTile(twin, photo, { ...photo, box: null }))),
     classes.length > 0 && [element("h3", {}, "The classes it fires on"), note("By its mean on each class, with the number of photos."),
       chips(classes, figure)],
     unit.channels?.length > 0 && [element("h3", {}, "The channels that respond to it"), note("By their weights in its direction."),
@@ -97,12 +97,13 @@ function spreadPanel(twin) {
 
 featviz.kinds.exemplars = {
   scores: (unit) => [
-    ["Best photo", figure(unit.activation)],
-    ["Mean", `${figure(unit.mean)} ± ${figure(unit.std)} over ${counted(unit.count, "photo")}`],
-    ["Weakest photo", figure(unit.minimum)],
+    ["Best photo", figure(unit.activation), "The unit's activation on the photo that drives it most."],
+    ["Mean", `${figure(unit.mean)} ± ${figure(unit.std)} over ${counted(unit.count, "photo")}`, "Its usual activation, and how much that varies."],
+    ["Weakest photo", figure(unit.minimum), "Its lowest activation."],
   ],
+  shows: "The real photo that drives this unit most. No picture of it has been drawn yet.",
   panels: [
-    { id: "photos", order: 50, show: photosPanel, title: "Photos", words: ["task=exemplars", `images=${FILL_IN}/photos`] },
-    { id: "spread", order: 60, show: spreadPanel },
+    { id: "photos", order: 50, show: photosPanel, title: "Real photos", words: (photos) => ["task=exemplars", `images=${photos ?? `${FILL_IN}/photos`}`] },
+    { id: "spread", order: 60, show: spreadPanel, makes: "this scan of the photos" },
   ],
 };

@@ -2,13 +2,19 @@
 "use strict";
 
 const CHUNK = $("map") ? Infinity : 96, CROPS = 4;
+const RISING = ["selectivity", "orientation", "period", "hue", "arc_orientation"]; // other figures are sorted from the top
 const CONTROLS = ["search", "sort", "status", "reverse", "crops", "fade"];
-let entries = [], shown = []; // {twin, scanned}: this run's record of a unit, and that of its photos
+let entries = [], shown = []; // {twin, scanned, described}: this run's record of a unit, and those of its photos and words
 
 const valueOf = (control) => (control.type === "checkbox" ? String(control.checked) : control.value);
 const scoreOf = ({ twin, scanned }, score) => twin.unit[score] ?? scanned?.unit[score];
-const flagsOf = ({ twin: { unit }, scanned }) =>
-  [unit.status, unit.flag, unit.fragile && "fragile", scanned?.unit.flag, scanned?.unit.duplicate && "duplicate"];
+
+function flagsOf({ twin: { unit }, scanned, described }) {
+  const flags = [unit.flag, unit.fragile && "fragile", scanned?.unit.flag, scanned?.unit.duplicate && "duplicate", described?.unit.flag].filter(Boolean);
+  return flags.length ? flags : ["ok"];
+}
+
+const wordsIn = ({ described }) => (described?.unit.words ?? []).map(([word]) => word);
 
 function readControls() {
   const asked = new URLSearchParams(location.search);
@@ -26,22 +32,23 @@ function writeControls() {
 }
 
 // 0 for an exact match, 1 for a whole word, 2 for a part of one, and -1 for none.
-function closeness(unit, query) {
+function closeness(entry, query) {
+  const { unit } = entry.twin;
   const number = unit.channel ?? unit.title.match(/^(?:direction|feature|head)\(.*, (\d+)\)$/)?.[1];
   const names = [String(number ?? ""), ...(unit.label || "").split(",").map((name) => name.trim())];
   if (!query || names.some((name) => name.toLowerCase() === query)) return 0;
-  const text = [unit.label, !isChannel(unit.key) && unit.title, ...(unit.words || []).map(([word]) => word)].filter(Boolean).join(" ").toLowerCase();
-  if (text.split(/[\s,()]+/).includes(query) || unit.title.toLowerCase() === query) return 1;
+  const text = [unit.label, !isChannel(unit.key) && unit.title, ...wordsIn(entry)].filter(Boolean).join(" ").toLowerCase();
+  if ((stemsOf(query).length && ` ${stemsOf(text).join(" ")} `.includes(` ${stemsOf(query).join(" ")} `) && !/^\d+$/.test(query)) || unit.title.toLowerCase() === query) return 1;
   return !/^\d+$/.test(query) && text.includes(query) ? 2 : -1;
 }
 
 function arrange() {
   const query = $("search").value.trim().toLowerCase(), score = $("sort").value, status = $("status").value;
-  const ranks = new Map(entries.map((entry) => [entry, closeness(entry.twin.unit, query)]));
+  const ranks = new Map(entries.map((entry) => [entry, closeness(entry, query)]));
   shown = entries.filter((entry) => ranks.get(entry) >= 0 && (!status || flagsOf(entry).includes(status)));
   if (score) {
     // Best first, and units without this score last.
-    const order = (score === "selectivity" ? 1 : -1) * ($("reverse").checked ? -1 : 1);
+    const order = (RISING.includes(score) ? 1 : -1) * ($("reverse").checked ? -1 : 1);
     shown.sort((a, b) => {
       const [first, second] = [scoreOf(a, score), scoreOf(b, score)];
       return (first == null) - (second == null) || order * (first - second) || 0;
@@ -49,24 +56,26 @@ function arrange() {
   } else if ($("reverse").checked) shown.reverse();
   shown.sort((a, b) => ranks.get(a) - ranks.get(b));
   $("count").textContent = `${shown.length} of ${entries.length}`;
-  $("grid").classList.toggle("with-crops", $("crops").checked && !$("crops").parentElement.hidden);
+  $("beside").hidden = !$("grid").classList.toggle("with-crops", $("crops").checked && !$("crops").parentElement.hidden);
   $("grid").replaceChildren();
   extend();
 }
 
 function tile(entry) {
-  const { twin, scanned } = entry, { unit } = twin, score = $("sort").value, flag = unit.flag || scanned?.unit.flag;
+  const { twin, scanned } = entry, { unit } = twin, score = $("sort").value, [flag] = flagsOf(entry), words = wordsIn(entry);
   const name = (isChannel(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit)) +
-    (unit.words || []).map(([word]) => ` · ${word}`).join("") + (unit.difference != null && !score ? ` · differs by ${figure(unit.difference)}` : "");
-  const crops = $("grid").classList.contains("with-crops") && scanned?.unit.strongest.slice(0, CROPS);
+    (unit.difference != null && !score ? ` · differs by ${figure(unit.difference)}` : "");
+  const first = ["exemplars", "words"].includes(unit.kind) ? 1 : 0; // their own picture is the first crop
+  const crops = $("grid").classList.contains("with-crops") && scanned?.unit.strongest.slice(first, first + CROPS);
   const picture = !unit.files.includes(".png") ? element("span", { className: "blank" }, unit.status === "ok" && "not drawn") :
     unit.kind === "exemplars" ? crop(twin, unit.strongest[0]) :
       element("img", { loading: "lazy", src: pictureUrl(twin), alt: `${page.layer}, ${nameOf(unit)}` });
   const style = unit.kind === "cell" ? `grid-area: ${unit.row + 1} / ${unit.column + 1}` : "";
   return element("a", { className: "tile", href: linkTo(page.layer, unit.key), title: nameOf(unit), style }, picture,
     crops && element("span", { className: "pair" }, crops.map((photo) => crop(scanned, photo))),
-    flag && element("span", { className: `badge ${flag}` }, flag),
-    element("span", { className: "caption" }, score ? `${figure(scoreOf(entry, score))} · ${name}` : name));
+    flag !== "ok" && badge(flag),
+    element("span", { className: "caption" }, score ? `${figure(scoreOf(entry, score))} · ${name}` : name),
+    words.length > 0 && element("span", { className: "caption figure" }, words.join(", "), !entry.described.unit.tested && " (guessed)"));
 }
 
 function extend() {
@@ -85,14 +94,17 @@ function focusTile(key) {
 }
 
 function fillGrid() {
-  const scans = runsWith(page.layer).filter((run) => run.task === "exemplars");
-  entries = [...stored.get(`${featviz.own.folder}/${page.layer}`).values()].map((unit) => ({
+  const [scans, described] = ["exemplars", "describe"].map((task) => runsWith(page.layer).filter((run) => run.task === task));
+  const own = stored.get(`${featviz.own.folder}/${page.layer}`);
+  if (!own || unloaded.has(page.layer)) fill("trouble", UNLOADED);
+  entries = [...own?.values() ?? []].map((unit) => ({
     twin: { run: featviz.own, layer: page.layer, unit },
     scanned: firstOf(twinsOf(page.layer, unit.key, scans), "exemplars"),
+    described: firstOf(twinsOf(page.layer, unit.key, described), "words"),
   }));
   const hasPhotos = entries.some((entry) => entry.scanned);
   $("fade").parentElement.hidden = !entries.some((entry) => canFade(entry.twin.unit));
-  $("crops").parentElement.hidden = !hasPhotos;
+  $("crops").parentElement.hidden = !hasPhotos || ["compare", "gradients"].includes(featviz.own.task);
   for (const option of $("controls").querySelectorAll(".of-photos")) option.hidden = !hasPhotos;
   if ($("sheet")) fill("sheet", commandBox(`${featviz.own.sheet_command} ${quoted(`layer=${page.layer}`)}`));
   readControls();

@@ -8,7 +8,8 @@ function place() {
   const parts = location.hash.match(/^#(?:([^/]*)\/)?([^,/]+)(?:,(\d+))?$/);
   try {
     const layer = parts[1] ? decodeURIComponent(parts[1]) : page.layer;
-    return { layer, key: decodeURIComponent(parts[2]), photo: parts[3] && Number(parts[3]) };
+    const key = decodeURIComponent(parts[2]);
+    return { layer: featviz.own.aliases[layer] ?? layer, key: isChannel(key) ? keyOf(Number(key)) : key, photo: parts[3] && Number(parts[3]) };
   } catch {
     return null; // no unit is named, or not readably
   }
@@ -18,7 +19,9 @@ async function follow() {
   const wanted = place(), hash = location.hash;
   if (wanted) await loadUnit(wanted.layer, wanted.key);
   if (hash !== location.hash) return;
-  if (!wanted || !(isChannel(wanted.key) || twinsOf(wanted.layer, wanted.key).length)) {
+  const channels = featviz.own.channels[wanted?.layer], isThere = wanted && isChannel(wanted.key) && Number(wanted.key) < channels;
+  if (!wanted || !(isThere || twinsOf(wanted.layer, wanted.key).length)) {
+    if (wanted && !unloaded.has(wanted.layer)) fill("trouble", `There is no such unit in ${wanted.layer}.${channels ? ` Its channels are 0 to ${channels - 1}.` : ""}`);
     $("photo").close();
     $("unit").close();
     if (lastShown) focusTile(lastInGrid);
@@ -28,7 +31,7 @@ async function follow() {
   const link = linkTo(wanted.layer, wanted.key);
   if (link !== lastShown) showUnit(wanted.layer, wanted.key);
   if (!$("unit").open) $("unit").showModal();
-  if (link !== lastShown) $("unit").scrollTop = 0;
+  if (link !== lastShown) $("unit").scrollTop = history.state?.inView ?? 0;
   lastShown = link;
   if (wanted.layer === page.layer && placeInGrid(wanted.key) >= 0) lastInGrid = wanted.key;
   $("previous").disabled = !neighbour(-1);
@@ -41,7 +44,7 @@ async function follow() {
 function arrive(isFirst) {
   const isNew = isFirst || !place();
   ({ steps, fromGrid } = history.state || (isNew ? { steps: 0, fromGrid: !place() } : { steps: steps + 1, fromGrid }));
-  history.replaceState({ steps, fromGrid }, "");
+  history.replaceState({ ...history.state, steps, fromGrid }, "");
   follow();
 }
 
@@ -109,7 +112,20 @@ addEventListener("pageshow", () => { // after the browser has put its own memory
   if (before !== CONTROLS.map($).map(valueOf).join()) arrange();
 });
 addEventListener("keydown", onKey);
+// Each entry of the history also keeps how far the view and the grid were scrolled when it was left.
+const keepPlace = () => history.replaceState({ ...history.state, inView: $("unit").scrollTop, inGrid: scrollY }, "");
+addEventListener("click", (event) => event.target.closest("a") && keepPlace(), true);
+addEventListener("pagehide", keepPlace);
+
+function returnToPlace() {
+  const top = history.state?.inGrid ?? 0;
+  while (document.body.offsetHeight < top + innerHeight && $("grid").childElementCount < shown.length) extend();
+  if (top) scrollTo(0, top);
+}
 
 fillGrid();
 arrive(true);
-if (featviz.own.task !== "exemplars") load(page.layer, ["exemplars"], MOST_FOR_TILES).then((runs) => runs.length && fillGrid());
+load(page.layer, ["exemplars", "describe"], MOST_FOR_TILES).then((runs) => {
+  if (runs.some(Boolean)) fillGrid();
+  returnToPlace();
+});

@@ -2,66 +2,76 @@
 "use strict";
 
 const MOST_FOUND = 96;
-const box = document.getElementById("query");
+const box = $("query");
 const units = new Map(); // "subject/layer/key" -> what all runs know of the unit
-let loading = null;
-
-const plain = (text) => ` ${text} `.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, " ");
 const phrases = new Map(); // each text once, since many units share a word or a photo
+let loading = null, described = 0;
 
 function phraseOf(text) {
-  let phrase = phrases.get(text);
-  if (!phrase) phrases.set(text, (phrase = { text, words: plain(text), fit: 0 }));
-  return phrase;
+  if (!phrases.has(text)) phrases.set(text, { text, stems: ` ${stemsOf(text).join(" ")} `, fit: 0 });
+  return phrases.get(text);
 }
 
-const pathOf = (run, ...parts) => [run.folder, ...parts].map(encodeURIComponent).join("/");
-
-window.featviz = {
-  runs: [],
-  index({ run: folder, layer, rows }) {
-    const run = this.runs.find((other) => other.folder === folder);
-    for (const [key, name, drawn, texts] of rows) {
-      const id = `${run.subject}/${layer}/${key}`;
-      if (!units.has(id)) units.set(id, { layer, key, name, run, texts: [], pictures: {} });
-      const unit = units.get(id);
-      if (drawn && !run.minimize) unit.pictures[run.task] ??= run;
-      for (const [text, weight] of texts) unit.texts.push({ phrase: phraseOf(text), weight, task: run.task });
+featviz.index = ({ run: folder, layer, rows }) => {
+  const run = featviz.runs.find((other) => other.folder === folder);
+  for (const [key, name, drawn, texts] of rows) {
+    const id = `${run.subject}/${layer}/${key}`;
+    if (!units.has(id)) units.set(id, { layer, key, name, run, number: /^\d+$/.test(key) ? Number(key) : null, texts: [], pictures: {} });
+    const unit = units.get(id);
+    if (drawn && !run.minimize) unit.pictures[run.task] ??= run;
+    if (run.task === "describe" && !unit.hasWords && texts.some(([, , why]) => why === "word" || why === "guess")) {
+      unit.hasWords = true;
+      described += 1;
     }
-  },
+    for (const [text, weight, why, thumbnail] of texts) unit.texts.push({ phrase: phraseOf(text), weight, why, thumbnail, run });
+  }
 };
 
-function loadIndex() {
-  const scripts = featviz.runs.flatMap((run) => Object.entries(run.folders).map(([layer, folder]) =>
-    new Promise((done) => document.head.append(Object.assign(document.createElement("script"),
-      { src: pathOf(run, "_pages", `${folder}.search.js`), onload: done, onerror: done })))));
-  return Promise.all(scripts);
+const loadIndex = () => (loading ??= Promise.all(featviz.runs.flatMap((run) =>
+  Object.values(run.folders).map((folder) => loadScript(pathOf(run.folder, "_pages", `${folder}.search.js`))))));
+
+// The query's layer and number, if it names any, and the rest of it.
+function parsed(query) {
+  const names = new Map(featviz.runs.flatMap((run) => [...Object.entries(run.aliases), ...run.layers.map((x) => [x, x])])
+    .map(([name, layer]) => [name.toLowerCase(), layer]));
+  const asked = { layer: null, number: null, rest: [] };
+  const parts = query.toLowerCase().split(/[\s,]+/).filter((part, index, all) => !(/^(channel|unit)$/.test(part) && /^#?\d+$/.test(all[index + 1])));
+  for (const [index, part] of parts.entries()) {
+    const isNumber = /^#?\d+$/.test(part);
+    if (names.has(part) && asked.layer == null && (!isNumber || index < parts.length - 1)) asked.layer = names.get(part);
+    else if (isNumber && asked.number == null) asked.number = Number(part.replace("#", ""));
+    else asked.rest.push(part);
+  }
+  return asked;
 }
 
-// A whole word counts in full, and the start of one a little.
-function rate(query) {
-  const whole = plain(query), start = whole.trimEnd();
+// Whole words count in full, above all if they are the whole text, and the start of one a little.
+function rate(text) {
+  const stems = stemsOf(text), whole = ` ${stems.join(" ")} `;
   for (const phrase of phrases.values()) {
-    phrase.fit = start && phrase.words.includes(start) ? (phrase.words.includes(whole) ? 1 : 0.01) : 0;
+    const isThere = stems.length > 0 && phrase.stems.includes(whole.trimEnd());
+    phrase.fit = !isThere ? 0 : phrase.stems === whole ? 1 : phrase.stems.includes(whole) ? 0.9 : 0.01;
   }
 }
 
-function matchOf(unit) {
+function matchOf(unit, asked) {
+  if (asked.layer != null && unit.layer !== asked.layer && !unit.layer.startsWith(`${asked.layer}.`)) return null;
+  if (!asked.rest.length && (asked.number == null || asked.number === unit.number)) return { unit, score: 9, best: null };
   let score = 0, best = null, most = 0;
   for (const entry of unit.texts) {
     const own = entry.weight * entry.phrase.fit;
     score += own;
     if (own > most) [best, most] = [entry, own];
   }
-  return best && { unit, score, best };
+  return best && { unit, score: most + 0.2 * (score - most), best };
 }
 
 // How many units match, and the best few in order. Sorting them all would take most of the time.
-function bestMatches() {
+function bestMatches(asked) {
   const best = [];
   let count = 0;
   for (const unit of units.values()) {
-    const match = matchOf(unit);
+    const match = matchOf(unit, asked);
     if (!match) continue;
     count += 1;
     if (best.length === MOST_FOUND && match.score <= best.at(-1).score) continue;
@@ -71,37 +81,46 @@ function bestMatches() {
   return { best, count };
 }
 
-function tileOf({ unit, best }) {
-  const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
-  const runs = [unit.pictures.render, unit.pictures.exemplars].filter(Boolean);
-  const shown = runs.length ? runs : Object.values(unit.pictures).slice(0, 1), run = shown[0] || unit.run;
-  const name = `${unit.layer}, ${unit.name}`;
-  const why = { describe: "suggested: ", exemplars: "photo: " }[best.weight < 2 && best.task] || "";
-  const tile = make("a", { className: "tile", title: name, href: `${pathOf(run, "_pages", `${run.folders[unit.layer]}.html`)}#${encodeURIComponent(unit.key)}` });
-  const pictures = make("span", { className: shown.length > 1 ? "pair" : "" });
-  pictures.append(...shown.map((other) =>
-    make("img", { src: pathOf(other, other.folders[unit.layer], `${unit.key}.png`), alt: name, loading: "lazy" })));
-  tile.append(pictures, ...[name, why + best.phrase.text].map((textContent) => make("span", { className: "caption", textContent })));
-  return tile;
+function reasonOf(best) {
+  const why = { label: "class", word: "word", guess: "guessed word", photo: "photo", title: "name" }[best?.why];
+  return best ? [`${why}: `, element("mark", {}, best.phrase.text)] : "its layer or number";
+}
+
+function tileOf({ unit, best }, hasVersions) {
+  const { render, exemplars } = unit.pictures, run = render || exemplars || Object.values(unit.pictures)[0] || unit.run;
+  const name = `${unit.layer}, ${unit.name}`, fileOf = (other) => other && pathOf(other.folder, other.folders[unit.layer], `${unit.key}.png`);
+  const photo = best?.thumbnail ? pathOf(best.run.folder, "_photos", best.thumbnail) : fileOf(exemplars);
+  const shown = [[fileOf(render), "drawn"], [photo, "photo"]].filter(([src]) => src);
+  if (!shown.length && unit.pictures[run.task]) shown.push([fileOf(run), run.heading.toLowerCase()]);
+  return element("a", { className: "tile", title: name, href: `${pathOf(run.folder, "_pages", `${run.folders[unit.layer]}.html`)}#${encodeURIComponent(unit.key)}` },
+    element("span", { className: "pair" }, shown.map(([src, what]) =>
+      element("span", { className: "tagged" }, element("img", { src, alt: `${name}: ${what}`, loading: "lazy" }), element("i", {}, what)))),
+    element("span", { className: "caption figure" }, name), element("span", { className: "caption" }, reasonOf(best)),
+    hasVersions && element("span", { className: "caption" }, run.whose));
 }
 
 async function search() {
   const query = box.value.trim();
   history.replaceState(null, "", `${location.pathname}${query && `?${new URLSearchParams({ q: query })}`}${location.hash}`);
-  if (query) await (loading ??= loadIndex());
+  if (!query) return [fill("found", []), fill("found-count", [])];
+  if (!units.size) fill("found-count", "Loading…");
+  const loaded = await loadIndex();
   if (query !== box.value.trim()) return;
-  rate(query);
-  const { best, count } = bestMatches();
-  document.getElementById("found").replaceChildren(...best.map(tileOf));
-  const described = featviz.runs.some((run) => run.task === "describe");
-  document.getElementById("found-count").textContent = query &&
-    `${count} found. ${described ? "Suggested words are a model's guesses." : "task=describe adds words to search by."}`;
+  const asked = parsed(query);
+  // A number beside words is part of a name, as in "IMG 12".
+  rate(asked.number == null ? asked.rest.join(" ") : query.toLowerCase().replace(asked.layer ?? "", ""));
+  const { best, count } = bestMatches(asked), hasVersions = new Set(featviz.runs.map((run) => run.subject)).size > 1;
+  fill("found", best.map((match) => tileOf(match, hasVersions)));
+  const words = described === units.size ? "" :
+    ` ${described ? `${described} of the ${units.size} units have` : "No unit has"} words to search by. task=describe finds those.`;
+  fill("found-count", `${count} found${count > 1 ? ", the best first" : ""}.${words} ${loaded.includes(false) ? UNLOADED : ""}`);
 }
 
-box.addEventListener("focus", () => (loading ??= loadIndex()));
+box.addEventListener("focus", loadIndex);
 box.addEventListener("input", search);
 box.form.addEventListener("submit", (event) => event.preventDefault());
 addEventListener("pageshow", () => {
-  box.value = new URLSearchParams(location.search).get("q") || "";
+  // Something may have been typed while the page was still loading.
+  box.value ||= new URLSearchParams(location.search).get("q") || "";
   if (box.value) search();
 });

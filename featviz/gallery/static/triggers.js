@@ -34,6 +34,7 @@ function triggersPanel(twin) {
 }
 
 featviz.kinds.triggers = {
-  scores: (unit) => [["Best patch flips", percent(unit.flips)]],
-  panels: [{ id: "triggers", order: 2, show: triggersPanel }],
+  scores: (unit) => [["Best patch flips", percent(unit.flips), "The share of unseen photos of other classes that it turns into this one."]],
+  shows: "The drawn patch that turns the most photos into this class.",
+  panels: [{ id: "triggers", order: 2, show: triggersPanel, makes: "these patches" }],
 };

@@ -3,21 +3,25 @@
 
 const MOST_TWINS = 24, MOST_FOR_TILES = 3; // runs of each task that are loaded
 
+// Each row is a name, a value, and what it means.
 const commonScores = (unit) => [
-  ["Activation", figure(unit.activation)],
-  unit.baseline != null && ["Baseline", `${figure(unit.baseline)} at the start`],
-  unit.robustness != null && ["Robustness", `${Math.round(unit.robustness * 100)}% survives unseen warps`],
-  unit.selectivity != null && ["Selectivity", `rank ${unit.selectivity} among the layer's channels`],
-  unit.percentile != null && ["Percentile", `above ${Math.floor(unit.percentile * 100)}% of ${counted(unit.photo_count, "photo")}`],
-  ["Status", unit.status],
-  unit.precision && ["Precision", unit.precision],
+  ["Activation", figure(unit.activation), "How strongly the unit responds to this picture."],
+  unit.baseline != null && ["Baseline", figure(unit.baseline), "The same before the first step."],
+  unit.robustness != null && ["Robustness", percent(unit.robustness), "How much of that rise is left when the picture is slightly turned and shifted."],
+  unit.selectivity != null && ["Selectivity", `rank ${unit.selectivity}`, "At 1, no other channel of the layer responds more to this picture."],
+  unit.percentile != null && ["Percentile", `above ${Math.floor(unit.percentile * 100)}% of ${counted(unit.photo_count, "photo")}`, "How the picture compares with the photos that guided it."],
+  unit.norm != null && ["Budget", figure(unit.norm), "How far the stimulus lies from plain gray, in the model's units."],
+  unit.members?.length > 0 && ["Members", unit.members.map(figure).join(", "), "The activation in each model of the ensemble."],
+  unit.precision && ["Precision", unit.precision, "The kind of number that the steps were computed in."],
 ].filter(Boolean);
 
 // Each kind of record has a script, which puts into featviz.kinds:
-//   panels: sections under the picture, by `order`. `show` is given the unit's record of that kind. With a
-//     `title` and `words`, an empty panel offers the command that fills it.
-//   scores: if its records add to a picture, the rows that they show beside it.
+//   panels: sections of the view, by `order`. `show` is given the unit's record of that kind.
 //     With `find`, a panel shows the record that this gives for the unit's layer and key.
+//     With a `title`, an empty panel offers the command that fills it, whose `words` are given the known photos.
+//     With `makes`, a full one offers the command that made it.
+//   scores: if its records add to a picture, the rows that they show among the figures.
+//   shows: what its own picture is.
 //   linked: the layers whose pictures its panels show.
 //   prepare: loads what else a unit's view needs.
 //   text: the objective that names a unit on the command line, if it is no channel.
@@ -34,6 +38,16 @@ function verdictOf(unit) {
   return unit.fragile ? "Fragile: a small warp removes most of the response, so don't read much into this picture." : "";
 }
 
+function captionOf({ run, unit }) {
+  if (unit.kind === "gradient") return "On the left is a real photo. On the right, it is bright where a change of the pixel would move the unit most.";
+  if (unit.kind !== "picture") return featviz.kinds[unit.kind]?.shows ?? "";
+  const start = unit.key.startsWith("photo-") ? "from a photo" : "from noise";
+  return [element("b", {}, "A drawn picture. "),
+    `It was changed step by step, ${start}, to make this unit respond ${run.minimize ? "as little" : "as strongly"} as it can (method ${run.method}).`,
+    unit.box && " It is cut to the part that the neuron can see.",
+    unit.percentile != null && " Photos guided this picture, so it shows them as well as the unit."];
+}
+
 function drawCurve(unit) {
   const values = (unit.curve || []).filter((value) => value != null);
   $("curve").hidden = values.length < 2;
@@ -43,7 +57,8 @@ function drawCurve(unit) {
     `${(300 * index) / (values.length - 1)},${77 - (74 * (value - low)) / (high - low || 1)}`);
   $("curve").querySelector("polyline").setAttribute("points", points.join(" "));
   $("curve").querySelector("figcaption").textContent =
-    `Activation over ${unit.steps} steps, from ${figure(values[0])} to ${figure(values.at(-1))}`;
+    `Activation over ${unit.steps} steps, from ${figure(values[0])} to ${figure(values.at(-1))}. ` +
+    "Most methods see a shifted and turned copy at each step, so this may end below the finished picture's.";
 }
 
 // Load all that the view of a unit needs, the pictures of the units it links to included.
@@ -61,64 +76,83 @@ async function loadUnit(layer, key) {
 const bestOf = (twins, kind) =>
   firstOf(twins.filter((twin) => twin.run === featviz.own || twin.unit.measured_on !== "picture"), kind) || firstOf(twins, kind);
 
-const fill = (id, children) => $(id).replaceChildren(...[children].flat(3).filter(Boolean));
-
 function showPicture(main, title) {
   const unit = main?.unit, drawn = unit?.files.includes(".png");
-  const names = { ".png": "Picture", ".alpha.png": "With transparency", ".gif": "Animation", ".npy": "Array", ".json": "Record" };
-  const files = unit ? [...unit.files, ".json"].filter((suffix) => !/^\.\d+\./.test(suffix)) : [];
+  const names = { ".png": "Picture", ".whole.png": "Whole picture", ".alpha.png": "With transparency", ".gif": "Animation", ".npy": "Array", ".json": "Record" };
+  const files = unit ? [...unit.files, ".json"].filter((suffix) => suffix in names) : [];
   $("picture").hidden = !drawn;
   if (drawn) {
     const src = unit.kind === "exemplars" ? thumbnailUrl(main, unit.strongest[0]) : pictureUrl(main);
     Object.assign($("picture"), { src, alt: title });
   }
+  $("first-screen").classList.toggle("wide", Boolean(drawn) && ["gradient", "change"].includes(unit.kind));
+  fill("origin", drawn ? captionOf(main) : "No picture of it has been drawn yet.");
   $("fade-unit").parentElement.hidden = !unit || !canFade(unit);
   $("fade-unit").checked = $("fade").checked;
-  fill("files", files.map((suffix) =>
-    element("a", { href: fileUrl(main, suffix) }, names[suffix] || suffix)));
+  fill("files", files.map((suffix) => element("a", { href: fileUrl(main, suffix) }, names[suffix])));
   drawCurve(unit || {});
 }
 
+// The command of one record, named for what it makes.
+const commandOf = ({ run, unit }, what) => unit.command && element("details", { className: "command" },
+  element("summary", {}, run.reproducible ? `Make ${what} again` : `The command that made ${what}`),
+  !run.reproducible && note("It was run by another version of featviz. Today's may give another result."), commandBox(unit.command));
+
+function showPanels(layer, key, twins, missing) {
+  const own = twins.find((twin) => twin.run === featviz.own), photos = knownPhotos();
+  const isBase = (id) => ["inputs", "maps"].includes(id) && featviz.own.first_layers.includes(layer);
+  const every = panels().map((panel) => ({ ...panel, twin: panel.find ? panel.find(layer, key) : bestOf(twins, panel.kind) }));
+  for (const { id, twin, show, title, words, makes } of every) {
+    const section = $(id) ?? $("panels").appendChild(element("section", { id }));
+    const empty = () => (isBase(id) ? id === "inputs" && note("This layer reads the picture itself, so no unit feeds it.") : missing(title, words(photos)));
+    fill(id, twin ? [show(twin, maximized(twins)), makes && commandOf(twin, makes)] : title && empty());
+    // The answer of this page's own run comes first, and what is still unknown last.
+    section.style.order = !twin ? 1 : twin.run === own?.run && twin.unit.kind !== "exemplars" ? -1 : 0;
+  }
+  return every.map(({ twin }) => twin);
+}
+
+function showOthers(layer, key, others, title) {
+  const line = maximized(twinsOf(layer, key))?.run.line;
+  const steps = featviz.runs.filter((run) => line && run.line === line && Object.hasOwn(run.folders, layer));
+  fill("others", [
+    others.length > 0 && [element("h3", {}, "The same unit in other runs"), strip(others.map((twin) =>
+      element("a", { className: "tile", title: twin.run.title, href: `${pageUrl(twin.run, layer, ".html")}#${encodeURIComponent(key)}` },
+        element("img", { src: pictureUrl(twin), alt: `${title}, by ${twin.run.title}` }),
+        element("span", { className: "caption" }, twin.run.title))))],
+    new Set(steps.map((run) => run.subject)).size > 1 && element("p", {}, element("a",
+      { href: `../../_pages/timeline.html?${new URLSearchParams({ layer, line })}#unit-${encodeURIComponent(key)}` }, "See how it changes with the weights →")),
+  ]);
+}
+
 function showUnit(layer, key) {
-  const twins = twinsOf(layer, key), own = twins.find((twin) => twin.run === featviz.own);
-  const picture = maximized(twins);
+  const twins = twinsOf(layer, key), own = twins.find((twin) => twin.run === featviz.own), picture = maximized(twins);
   // Other runs' records of a unit add to its picture. A gradient, or a failure, stands for itself.
   const leads = own && (!scoresOf(own.unit) || own.unit.status === "failed");
-  const main = leads ? own : picture || own || twins.find((twin) => twin.unit.flag !== "unoptimized"), record = (own || main)?.unit;
-  const title = `${layer}, ${record ? nameOf(record) : `channel ${Number(key)}`}`;
-  const isBase = (id) => ["inputs", "maps"].includes(id) && featviz.own.first_layers.includes(layer);
+  const shownFirst = (twin) => twin.unit.flag !== "unoptimized" && twin.unit.files.includes(".png");
+  const main = leads ? own : picture || [firstOf(twins, "exemplars"), own, ...twins].find((x) => x && shownFirst(x)) || own, record = (own || main)?.unit;
+  const title = `${layer}, ${nameOf(record ?? { title: `channel ${Number(key)}`, label: labelOf(layer, Number(key)) })}`;
   const text = Object.values(featviz.kinds).map((kind) => kind.text?.(layer, key)).find(Boolean);
   const selection = text ? [`objective=${text}`] : isChannel(key) && [`layer=${layer}`, `channel=${Number(key)}`];
   const missing = (heading, words) => selection && element("div", { className: "missing" },
-    element("h3", {}, heading), note("Nothing is stored yet. This command fills it:"), commandBox(commandFor(...words, ...selection)));
+    element("h3", {}, heading), note("Nothing is stored yet. Run this in a terminal, and reload the page:"), commandBox(commandFor(...words, ...selection)));
 
   $("unit-title").textContent = title;
-  const isGuided = main?.unit.percentile != null;
-  const unguided = isGuided && maximized(twins.filter((twin) => twin.unit.percentile == null));
-  $("origin").textContent = main ? `From the run ${main.run.title}${isGuided ? ". Photos guided this picture, so it shows them as well as the unit." : ""}` : "";
+  $("whose").textContent = `A unit of ${(featviz.runs.find((run) => run.folder === featviz.own.folder) ?? featviz.own).whose}`;
+  const unguided = main?.unit.percentile != null && maximized(twins.filter((twin) => twin.unit.percentile == null));
   fill("unguided", unguided && [element("img", { src: pictureUrl(unguided), alt: `${title}, without photos` }),
-    element("figcaption", { className: "muted" }, `Without photos, by ${unguided.run.title}`)]);
+    element("figcaption", { className: "muted" }, `Drawn without photos (method ${unguided.run.method})`)]);
   showPicture(main, title);
-  $("verdict").textContent = [...new Set([main, own, firstOf(twins, "exemplars")].map((x) => x && verdictOf(x.unit)))].filter(Boolean).join(" ");
+  const verdicts = [main, own, firstOf(twins, "exemplars")].map((x) => x && verdictOf(x.unit));
+  $("verdict").textContent = [...new Set(verdicts), unloaded.has(layer) && UNLOADED].filter(Boolean).join(" ");
   fill("scores", [...new Set([main, own])].filter(Boolean).flatMap(({ unit }) => (scoresOf(unit) || commonScores)(unit))
-    .map(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
-  fill("again", record?.command && [(own || main).run.reproducible ? element("h3", {}, "Make it again") :
-    [element("h3", {}, "The command that made it"), note("It was run by another version of featviz. Today's may give another result.")].flat(),
-  commandBox(record.command)].flat());
-  fill("switch-off", selection && [element("h3", {}, "Switch it off"), note("Add this to any command:"),
-    element("code", {}, quoted(`remove=${text || `channel(${layer},${Number(key)})`}`))]);
-  fill("undrawn", !twins.some((twin) => twin.unit.kind === "picture" && twin.unit.steps) && missing("Its picture", []));
-  for (const { id, kind, show, find, title: heading, words } of panels()) {
-    if (!$(id)) $("panels").append(element("section", { id }));
-    const twin = find ? find(layer, key) : bestOf(twins, kind);
-    fill(id, twin ? show(twin, picture) : heading && (isBase(id) ? id === "inputs" && note("This layer reads the picture itself, so no unit feeds it.") : missing(heading, words)));
-  }
-  const shown = [main, own, ...panels().map(({ kind }) => bestOf(twins, kind))];
-  const others = twins.filter((twin) => !shown.includes(twin) && twin.unit.files.includes(".png") && twin.unit.flag !== "unoptimized");
-  fill("others", others.length > 0 && [element("h3", {}, "The same unit in other runs"), strip(others.map((twin) =>
-    element("a", { className: "tile", title: twin.run.title, href: `${pageUrl(twin.run, layer, ".html")}#${encodeURIComponent(key)}` },
-      element("img", { src: pictureUrl(twin), alt: `${title}, by ${twin.run.title}` }),
-      element("span", { className: "caption" }, twin.run.title))))]);
+    .map(([name, value, meaning]) => [element("dt", {}, name), element("dd", {}, element("b", {}, value), " ", element("span", { className: "muted" }, meaning))]));
+  fill("again", main && !scoresOf(main.unit) && commandOf(main, "this picture"));
+  fill("switch-off", selection && element("details", { className: "command" }, element("summary", {}, "Switch this unit off"),
+    note("Add this to any command:"), element("code", {}, quoted(`remove=${text || `channel(${layer},${Number(key)})`}`))));
+  fill("undrawn", !twins.some((twin) => twin.unit.kind === "picture" && twin.unit.steps) && missing("Its drawn picture", []));
+  const shown = [main, own, ...showPanels(layer, key, twins, missing)].map((twin) => twin?.unit);
+  showOthers(layer, key, twins.filter((twin) => !shown.includes(twin.unit) && shownFirst(twin)), title);
 }
 
 // Returns false if the unit has no such photo.
@@ -126,8 +160,8 @@ function showPhoto(layer, key, index) {
   const twins = twinsOf(layer, key), twin = firstOf(twins, "exemplars") || firstOf(twins, "cell");
   const photo = twin && photosOf(twin.unit).find((x) => x.index === index);
   if (!photo) return false;
-  $("photo-title").textContent = `${photo.name}: ${figure(photo.activation)}`;
+  $("photo-title").textContent = `${photo.name}: activation ${figure(photo.activation)}`;
   fill("photo-view", [heated(thumbnailUrl(twin, photo), photo.name, photo),
-    photo.heat && note("As the model sees it. It is bright where the unit fires, and the box is the crop.")]);
+    note("A real photo, as the model sees it.", photo.heat && " It is bright where the unit fires.", photo.box && " The box is the crop.")]);
   return true;
 }
