@@ -70,7 +70,10 @@ class Comparison:
         """Whether most channels have no more to do with the same number than with another."""
         matched = (self.match >= 0).nonzero()[:, 0]
         kept = (self.match[matched] == matched).float().mean()
-        return self.change is None or bool(kept < 0.5 and self.change[matched].median() > 0.5)
+        if self.change is None:
+            return True
+        same, best = 1 - self.change[matched], self.similarity[matched]
+        return bool(kept < 0.5 and (same.median() < 0.5 or (best - same).median() > 0.2))
 
     def of_channel(self, index: int) -> Change | None:
         """None for a channel that is NaN or infinite in either network."""

@@ -18,6 +18,7 @@ _MOST_WORDS, _BEST_PHOTOS, _FOLDS = 5, 6, 5
 _SHUFFLES, _MAY_WIN = 99, 1  # so that chance gives any word at all to one unit in 50
 _STEEPNESS = 2.0  # of the bend that flattens the words which a photo has less of than usual
 _RIDGE = 0.05
+_LEAST_GAIN = 2.0  # in standard errors: what a word must explain of what the others leave
 _UNITS_AT_ONCE = 256
 
 
@@ -79,10 +80,14 @@ def _weights(features: Tensor, values: Tensor, least: Tensor) -> Tensor:
     features, values = features - features.mean(0), (values - values.mean(0)).T
     is_allowed = values @ features / len(features) > least[:, None]
     left, chosen = values, torch.zeros(len(values), 0, dtype=torch.long)
+    is_taken = chosen.bool()
     for _ in range(min(_MOST_WORDS, features.shape[1])):
         gains = (left @ features).where(is_allowed, -1e30).scatter(1, chosen, -math.inf)
-        chosen = torch.cat([chosen, gains.argmax(1, keepdim=True)], 1)
-        taken = features.T[chosen] * is_allowed.gather(1, chosen)[..., None]
+        best = gains.max(1, keepdim=True)
+        chosen = torch.cat([chosen, best.indices], 1)
+        adds = best.values > _LEAST_GAIN * left.norm(dim=1, keepdim=True)
+        is_taken = torch.cat([is_taken, adds], 1)
+        taken = features.T[chosen] * is_taken[..., None]
         products = taken @ taken.mT + _RIDGE * len(features) * torch.eye(chosen.shape[1])
         weights = torch.linalg.solve(products, taken @ values[..., None])[..., 0].relu()
         left = values - (weights[:, None] @ taken)[:, 0]

@@ -30,7 +30,7 @@ const UNLOADED = "Some of the gallery's files are missing or damaged, so results
 const IRREGULAR = new Map(Object.entries({ people: "person", children: "child", men: "man", women: "woman",
   mice: "mouse", geese: "goose", feet: "foot", teeth: "tooth", knives: "knife", cacti: "cactus", color: "colour", grey: "gray" }));
 const stem = (word) => (IRREGULAR.get(word) ?? word)
-  .replace(/(?<=\p{L}[al])ves$/u, "f").replace(/(?<=\p{L}{2})ies$/u, "y").replace(/(?<=\p{L}[^\Wsu\d]|\p{L}s)es$/u, "e")
+  .replace(/(?<=ea|oa|\p{L}l|ar|oo)ves$/u, "f").replace(/(?<=\p{L}{2})ies$/u, "y").replace(/(?<=\p{L}[^\Wsu\d]|\p{L}s)es$/u, "e")
   .replace(/(?<=\p{L}{2}[^\Ws\d])s$/u, "").replace(/(?<=\p{L}{3})(?:(?<=(\p{L}))\1)?ed$/u, "").replace(/(?<=\p{L}{3})e$/u, "");
 const wordsOf = (text) => text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? [];
 const stemsOf = (text) => wordsOf(text).map(stem);

@@ -56,7 +56,7 @@ function rate(text) {
 
 function matchOf(unit, asked) {
   if (asked.layer != null && unit.layer !== asked.layer && !unit.layer.startsWith(`${asked.layer}.`)) return null;
-  if (!asked.rest.length && (asked.number == null || asked.number === unit.number)) return { unit, score: 9, best: null };
+  if (!asked.rest.length && (asked.number == null || asked.number === unit.number)) return { unit, score: 9 - (unit.number ?? 0) / 1e7, best: null };
   let score = 0, best = null, most = 0;
   for (const entry of unit.texts) {
     const own = entry.weight * entry.phrase.fit;
