@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 import featviz as fv
 from benchmarks import planted
-from benchmarks.concepts import RELIED_ON, bare, linked, presence_of
+from benchmarks.concepts import RELIED_ON, bare, copied, presence_of
 from benchmarks.measuring import apart, in_turns, print_table
 from benchmarks.planted import KINDS, TESTED, TRAINED, Planted
 from featviz.analyses.audit.study import Study
@@ -118,7 +118,7 @@ def page(folder: Path, photos: Path, net: fv.Network | None = None) -> None:
 
 def cost(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as root:
-        few, many = (linked(folder, Path(root, str(count)), count) for count in (1000, 10_000))
+        few, many = (copied(folder, Path(root, str(count)), count) for count in (1000, 10_000))
         net = planted.five_flowers(folder)
         own, floor = in_turns([lambda: page(folder, few, net), lambda: bare(net, few)], 1)
         peaks = [apart(page, folder, x)[1] for x in (few, many)]

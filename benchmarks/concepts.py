@@ -5,7 +5,7 @@ FLOWERS has a folder for each kind of flower. The parts are artefacts, halves, f
 
 from __future__ import annotations
 
-import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -82,13 +82,13 @@ def facets(folder: Path) -> None:
     print_table(["Unit", "Purity"], rows)
 
 
-def linked(folder: Path, copy: Path, count: int) -> Path:
+def copied(folder: Path, copy: Path, count: int) -> Path:
     """A folder with this many photos in all, which repeat if there are too few."""
     for kind in KINDS:
         files = sorted((folder / kind).glob("*.jpg"))
         (copy / kind).mkdir(parents=True)
         for index in range(count // len(KINDS)):
-            os.symlink(files[index % len(files)].resolve(), copy / kind / f"{index}.jpg")
+            shutil.copyfile(files[index % len(files)], copy / kind / f"{index}.jpg")
     return copy
 
 
@@ -117,7 +117,7 @@ def cost(folder: Path) -> None:
     net, rows = planted.five_flowers(folder), [["400 of 2 classes", own, floor, own / floor, ""]]
     for count in (500, 5000):
         with tempfile.TemporaryDirectory() as root:
-            photos = linked(folder, Path(root), count)
+            photos = copied(folder, Path(root), count)
             own, floor = in_turns(
                 [lambda x=photos: find_all(folder, x, net), lambda x=photos: bare(net, x)], 1
             )

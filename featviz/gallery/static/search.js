@@ -92,7 +92,7 @@ function tileOf({ unit, best }, hasVersions) {
   const photo = best?.thumbnail ? pathOf(best.run.folder, "_photos", best.thumbnail) : fileOf(exemplars);
   const shown = [[fileOf(render), "drawn"], [photo, "photo"]].filter(([src]) => src);
   if (!shown.length && unit.pictures[run.task]) shown.push([fileOf(run), run.heading.toLowerCase()]);
-  return element("a", { className: "tile", title: name, href: `${pathOf(run.folder, "_pages", `${run.folders[unit.layer]}.html`)}#${encodeURIComponent(unit.key)}` },
+  return element("a", { className: shown.length > 1 ? "tile both" : "tile", title: name, href: `${pathOf(run.folder, "_pages", `${run.folders[unit.layer]}.html`)}#${encodeURIComponent(unit.key)}` },
     element("span", { className: "pair" }, shown.map(([src, what]) =>
       element("span", { className: "tagged" }, element("img", { src, alt: `${name}: ${what}`, loading: "lazy" }), element("i", {}, what)))),
     element("span", { className: "caption figure" }, name), element("span", { className: "caption" }, reasonOf(best)),

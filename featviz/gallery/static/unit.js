@@ -109,6 +109,8 @@ function showPanels(layer, key, twins, missing) {
     // The answer of this page's own run comes first, and what is still unknown last.
     section.style.order = !twin ? 1 : twin.run === own?.run && twin.unit.kind !== "exemplars" ? -1 : 0;
   }
+  const headings = every.filter(({ twin }) => twin).map(({ id }) => $("panels").querySelector(`#${id} h3`)).filter(Boolean);
+  fill("below", headings.map((heading) => element("button", { onclick: () => heading.scrollIntoView({ block: "center" }) }, `${heading.textContent} ↓`)));
   return every.map(({ twin }) => twin);
 }
 
