@@ -153,12 +153,18 @@ def _write_overviews(out: Path, cards: dict[str, Card], changed: Collection[str]
     versions = {name: versions_of(own) for name, own in models.items()}
     for name in models.keys() & {place.rpartition("/")[0] for place in changed}:
         _write_model_page(out / name, versions[name], levels=2 if name else 1)
-    if whole := [(name, x, has_timeline(models[name])) for name, x in versions.items() if name]:
+    shown = {name: _most_studied_first(own) for name, own in versions.items() if name}
+    if whole := [(name, own, has_timeline(models[name])) for name, own in shown.items()]:
         pictured = {(name, x) for name, own in models.items() for x in _pictured(own)}
         write_index(out, render("front.html", models=whole, pictured=pictured))
     if not (out / ".nojekyll").exists():  # or GitHub Pages would leave out the _pages folders
         put(out / ".nojekyll", b"")
     put(out / PAGES / "cards", json.dumps(cards, default=vars).encode())
+
+
+def _most_studied_first(versions: list[Version]) -> list[Version]:
+    """Of weights that have had as many tasks, the latest comes first."""
+    return sorted(versions, key=lambda x: len({card.task for card in x.cards}))[::-1]
 
 
 def _pictured(cards: list[Card]) -> set[str]:
@@ -171,7 +177,7 @@ def _write_model_page(folder: Path, versions: list[Version], levels: int) -> Non
     check_free(folder)
     cards = [card for version in versions for card in version.cards]
     pictured, shared = _pictured(cards), {"model": cards[0].model, "levels": levels}
-    sections = [_section(folder, version, pictured) for version in versions]
+    sections = [_section(folder, version, pictured) for version in _most_studied_first(versions)]
     write_index(
         folder, render("model.html", sections=sections, timeline=has_timeline(cards), **shared)
     )

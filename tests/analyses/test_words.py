@@ -47,6 +47,15 @@ def test_planted_words_are_found_and_their_correlation_is_a_plain_loops():
     assert fit.tested == 600
 
 
+def test_a_word_that_is_in_no_photo_is_not_given_even_if_it_predicts():
+    photos, words = embeddings(300), embeddings(20)
+    photos[:, 0], words[:, 0] = 1, 0
+    values = presence(photos, words)[:, 7:8]
+    assert next(fit_words(photos, words, values)).words[0] == 7
+    words[7, 0] = -1  # far from every photo, and as much nearer to some as it was
+    assert 7 not in next(fit_words(photos, words, values)).words
+
+
 @pytest.mark.parametrize("copies", [1, 2])
 def test_chance_gets_no_words_even_from_rare_peaks_and_copied_photos(copies):
     photos, values = embeddings(300), torch.randn(300, 400).exp() ** 2

@@ -18,6 +18,7 @@ _MOST_WORDS, _BEST_PHOTOS, _FOLDS = 5, 6, 5
 _SHUFFLES, _MAY_WIN = 99, 1  # so that chance gives any word at all to one unit in 50
 _STEEPNESS = 2.0  # of the bend that flattens the words which a photo has less of than usual
 _RIDGE = 0.05
+_CHANCE = 1.645  # in standard errors: what one held-out correlation in 20 passes by luck
 _LEAST_GAIN = 2.0  # in standard errors: what a word must explain of what the others leave
 _UNITS_AT_ONCE = 256
 
@@ -44,7 +45,7 @@ def fit_words(photos: Tensor, words: Tensor, activations: Tensor) -> Iterator[Fi
     groups = photos.unique(dim=0, return_inverse=True)[1].tolist()
     rows = sorted({group: row for row, group in enumerate(groups)}.values())
     photos, count = photos[rows], len(rows)
-    features, unrelated = presence(photos, words), _mean_cosine(photos)
+    features, unrelated = presence(photos, words) * _occurs(photos, words), _mean_cosine(photos)
     for values in activations[rows].split(_UNITS_AT_ONCE, 1):
         values = values.nan_to_num(math.nan, math.nan, math.nan)
         values = values.where(values.isfinite(), values.nanmean(0)).nan_to_num()
@@ -54,7 +55,7 @@ def fit_words(photos: Tensor, words: Tensor, activations: Tensor) -> Iterator[Fi
         weights, own = _weights(features, roots, chance), features.T @ exact / count
         held_out = (_standardized(_predicted(features, roots, chance)) * exact).mean(0).tolist()
         for unit, best in enumerate(values.topk(min(_BEST_PHOTOS, count), 0).indices.T):
-            chosen = (weights[:, unit] * (held_out[unit] > 0)).nonzero()[:, 0]
+            chosen = (weights[:, unit] * (held_out[unit] > _CHANCE / count**0.5)).nonzero()[:, 0]
             chosen = chosen[own[chosen, unit].argsort(descending=True)]
             clarity = _mean_cosine(photos[best])
             yield Fit(
@@ -66,6 +67,15 @@ def fit_words(photos: Tensor, words: Tensor, activations: Tensor) -> Iterator[Fi
                 clarity=clarity,
                 mixed=clarity <= unrelated,
             )
+
+
+def _occurs(photos: Tensor, words: Tensor) -> Tensor:
+    """Whether each word is among the best few of two photos.
+
+    Even among flowers alone, some photos are more like a sandwich than others, which names nothing.
+    """
+    best = (photos @ words.T).topk(min(_MOST_WORDS, len(words)), 1).indices
+    return best.flatten().bincount(minlength=len(words)) >= 2
 
 
 def _chance(features: Tensor, values: Tensor) -> Tensor:
