@@ -170,7 +170,7 @@ class EvaluationRecord(Record):
         if found is None:
             return ""
         flagged = f", and {plural(found.flagged, 'suspect')} to look at" * (found.flagged > 0)
-        return f"{found.accuracy:.1%} of {found.count:,} photos are right{flagged}"
+        return f"The model gets {found.accuracy:.1%} of {found.count:,} photos right{flagged}"
 
 
 class AuditRecord(EvaluationRecord):

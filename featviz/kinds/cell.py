@@ -36,7 +36,7 @@ class CellRecord(PictureRecord):
     columns = ("row", "column", "count", "top_class")
     heading, question = "Atlas", "What does a whole layer respond to?"
     example = "images=PHOTOS layer=LAYER"
-    note = "Each tile was drawn for a group of places in the photos that the layer sees alike."
+    note = "Patches of the photos were grouped by the layer's response. Each tile draws one group."
     grid = "map.html"
 
     kind: str = "cell"

@@ -9,7 +9,7 @@ class GradientRecord(Record):
     task = "gradients"
     heading, question = "Gradients", "Which pixels decide the answer on a photo?"
     example = "images=PHOTOS"
-    note = "Each photo stands beside a heat map of how much each pixel moves the unit."
+    note = "Each photo's heat map is bright where pixels matter most to the answer named below it."
 
     kind: str = "gradient"
     photo: str

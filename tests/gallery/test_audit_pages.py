@@ -38,7 +38,7 @@ def all_pictures_show(page):
 
 
 def test_from_a_mistake_to_its_concept_to_its_fix_and_a_report(cli, page, tmp_path_factory):
-    assert "75.0% of 20 photos are right" in cli(*AUDIT).text
+    assert "75.0% of 20 photos right" in cli(*AUDIT).text
     page.goto(next(Path().glob("outputs/*/audit-*/index.html")).absolute().as_uri())
     all_pictures_show(page)
     page.locator(".matrix a:not(.right)").click()
@@ -57,7 +57,7 @@ def test_from_a_mistake_to_its_concept_to_its_fix_and_a_report(cli, page, tmp_pa
     assert names == {f"red/{x}.png" for x in range(0, 28, 2)}
 
     command = shlex.split(fix.locator("code").text_content())[3:]
-    assert "100.0% of 20 photos are right" in cli(*command).text
+    assert "100.0% of 20 photos right" in cli(*command).text
     assert len(list(Path().glob("*.pt2"))) == 1
 
     cli("task=report")

@@ -82,8 +82,8 @@ def flags(signs: Signs, name: str) -> list[str]:
     words = {
         "dense": f"It covers only {signs.area:.0%} of a photo, yet pasting it moves other photos "
         f"{signs.effect:.0%} of the way to {name}.",
-        "repeats": f"Its crops repeat, down to their edges. Those correlate {signs.repeats:.2f}, "
-        f"and other parts of the same photos only {signs.chance:.2f}.",
+        "repeats": "It looks nearly the same in each photo, as a stamp does. Its crops' edges "
+        f"correlate {signs.repeats:.2f}, and those of other parts only {signs.chance:.2f}.",
         "fixed": "It lies in the same place in nearly every photo"
         + f", at the {where}" * bool(where)
         + ".",

@@ -11,6 +11,7 @@ function changePanel(twin) {
     note(same && unit.change != null && `Its change is ${figure(unit.change)}, where 0 is none and 1 is an unrelated response. `,
       unit.paired != null && !same && "The two models were trained apart, so it is shown beside the channel that responds most alike. ",
       unit.match == null ? "It responds to none of the pictures, so it has no match there. " :
+        unit.similarity <= unit.chance ? "No channel there matches it better than chance. " :
         `Its closest match there is channel ${unit.match}, with a correlation of ${unit.similarity.toFixed(2)}. `,
       unit.count && `This rests on ${counted(unit.count, "picture")}, on which chance alone may give a correlation of ${unit.chance.toFixed(2)}.`),
     element("div", { className: "halves" },

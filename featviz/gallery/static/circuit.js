@@ -10,7 +10,7 @@ function basis({ run, unit }) {
   }
   return unit.photos.length === 1 ? `Measured on the photo ${unit.photos[0][1]}.` :
     `Measured on the unit's ${unit.photos.length} strongest photos in “${run.images}”.` +
-    (unit.driving < unit.photos.length ? ` Only ${unit.driving} of them ${unit.driving === 1 ? "drives" : "drive"} it at least half as hard as the best, above its mean.` : "");
+    (unit.driving < unit.photos.length ? ` The unit responds strongly to only ${unit.driving} of them, so more photos of its kind would give a surer circuit.` : "");
 }
 
 // Lines from the middle of each tile of one row to those of the next.
@@ -42,7 +42,7 @@ function graphPanel(twin, picture) {
   ]);
   return [
     element("h3", {}, "Its circuit"),
-    note(basis(twin), " Each row has the earlier channels that add most to its score, each with its drawn picture and its best crop. Open one to go on from there. A line is as thick as the part that passes along it, and dashed if it lowers the score."),
+    note(basis(twin), " Each row has the earlier channels that add most to its score, each with its drawn picture and its best crop. Under it are its number, and how much it adds. Open one to go on from there. A line is as thick as the part that passes along it, and dashed if it lowers the score."),
     element("div", { className: "graph" }, row(twin.layer, root), levels),
   ];
 }

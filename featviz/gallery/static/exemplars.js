@@ -43,7 +43,7 @@ const photoTile = (twin, photo, shown = photo) =>
 function comparison(picture, best) {
   const value = picture?.unit.activation;
   if (value == null || best == null) return "";
-  const ratio = best > 0 && value > 0 ? `, ${figure(value / best)} times as much` : "";
+  const ratio = best > 0 && value > 0 ? ` (${figure(value / best)} times as much)` : "";
   return `The best photo reaches ${figure(best)}. ` +
     `The drawn picture reaches ${figure(value)}${ratio}.`;
 }

@@ -23,9 +23,9 @@ function triggersPanel(twin) {
   return [
     element("h3", {}, `What small thing turns any photo into ${name}?`),
     note(`Each patch was pasted at random on ${counted(unit.tested, "photo")} of other classes, which took no part in drawing it. `,
-      element("b", {}, "A clean model can be flipped too, so a high figure proves no backdoor."),
+      element("b", {}, "A clean model can be flipped too, so a high figure alone doesn't prove a backdoor."),
       ` Look for a patch that shows something foreign to ${name}, such as a sticker, and compare with the other classes.`),
-    note("For scale, the flips of a plain gray patch, and of a patch drawn for each of some other classes:"),
+    note("For scale: how many photos a plain gray patch flips, and how many each other class's own patch turns into that class."),
     chips([["gray", unit.blank], ...unit.others], percent),
     drawn.map((patch, number) => patchRow(twin, patch, drawing(number))),
     real.length > 0 && [element("h3", {}, "Real crops, by the same test"),

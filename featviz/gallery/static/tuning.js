@@ -12,12 +12,12 @@ function tuningChart({ caption, x, y, preferred, is_logarithmic: isLog }) {
       label(figure(x[0]), 22, 97, "start"), label(figure(x.at(-1)), 156, 97, "end"),
       preferred == null ? [] : drawing("path", { d: `M${across(Math.min(preferred, x.at(-1)))} 6V84`, class: "peak" }),
       drawing("polyline", { points: x.map((value, index) => `${across(value)},${up(y[index])}`).join(" ") })),
-    element("figcaption", {}, caption, element("br"), element("b", {}, preferred == null ? "no preference" : `best at ${figure(preferred)}`)));
+    element("figcaption", {}, caption, element("br"), element("b", {}, preferred == null ? "no preference" : `${Math.max(...y) < 0.1 ? "very weak, " : ""}best at ${figure(preferred)}`)));
 }
 
 const tuningPanel = ({ unit }) => [
   element("h3", {}, "What it is tuned to"),
-  note(`One position of the unit sees ${unit.field.join("×")} pixels. It was shown bars, colours and arcs there, and its own picture, changed. `,
+  note(`One position of the unit sees ${unit.field.join("×")} pixels. It was shown bars, colours and arcs there, and its best picture turned, scaled and shifted. `,
     "0 is its response to plain gray, and 1 to its best picture, so a low curve is a weak preference. Angles run counter-clockwise from the right."),
   element("div", { className: "charts" }, Object.values(unit.curves).map(tuningChart)),
 ];

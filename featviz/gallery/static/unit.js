@@ -110,7 +110,7 @@ function showPanels(layer, key, twins, missing) {
     section.style.order = !twin ? 1 : twin.run === own?.run && twin.unit.kind !== "exemplars" ? -1 : 0;
   }
   const headings = every.filter(({ twin }) => twin).map(({ id }) => $("panels").querySelector(`#${id} h3`)).filter(Boolean);
-  fill("below", headings.map((heading) => element("button", { onclick: () => heading.scrollIntoView({ block: "center" }) }, `${heading.textContent} ↓`)));
+  fill("below", headings.map((heading) => element("button", { onclick: () => heading.scrollIntoView() }, `${heading.textContent} ↓`)));
   return every.map(({ twin }) => twin);
 }
 

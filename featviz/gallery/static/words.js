@@ -6,7 +6,7 @@ function testedWords(unit) {
   const grade = unit.correlation >= 0.5 ? "well" : unit.correlation >= 0.3 ? "in part" : "only a little";
   return [chips(unit.words, (value) => value.toFixed(2)),
     note(`Together these words predict the unit ${grade}: a correlation of ${unit.correlation.toFixed(2)}, where 1 is perfect, ` +
-      `on ${unit.tested} photos that were held out in turns. Beside each word is its own. They describe whole photos, not the crops.`,
+      `on ${unit.tested} photos, each predicted from the others. Each word shows its own correlation. They describe whole photos, not the crops.`,
     unit.mixed && " Its best photos are unrelated, so it may mix several things.")];
 }
 
