@@ -79,7 +79,7 @@ COMMANDS = {
         f"{RUN} steps=1 count=2 {PHOTOS}",
         f"{RUN} steps=1 box=[0,0,0.5,0.5] photo={{far}}/photos_{{mark}}/coins.png {PHOTOS}",
     ],
-    "triggers": [f"{MODEL} {STORE} steps=1 channel=hen,fox {PHOTOS}"],
+    "triggers": [f"{MODEL} {STORE} steps=1 channel=hen,fox {CLASSES}"],
     "describe": [f"{STORE} words={{near}}/{{mark}}.txt describer={{far}}/clip_{{mark}} channel=0"],
     "tuning": [f"{RUN} steps=1".replace("weights={near}/{mark}.pt", BOTH)],
     "evaluate": [f"{MODEL} {STORE} {CLASSES} validation={{near}}/classes_{{mark}}"],

@@ -266,7 +266,8 @@ def test_a_nan_channel_is_never_given_a_figure(row, cli):
 
 def test_a_single_photo_gives_no_verdict(row, cli):
     if "images=" not in row.keys + row.before:
-        row = Row(f"{row.keys} images=photos" + " method=dream" * (row.task == "render"))
+        more = " method=dream" * (row.task == "render")
+        row = Row(f"{row.keys} images=photos{more}", alone=row.alone)
     swap = re.search(r"images=\w+", row.keys + row.before)[0], "images=photos/a/astronaut.png"
     ran = row.run(cli, *["steps=1"] * row.reads("steps"), swap=swap, ok=not row.alone)
     if row.alone:

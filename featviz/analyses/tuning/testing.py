@@ -122,7 +122,7 @@ class Bench:
         found = receptive_field(net, self.layer, self.at, request.space)
         if found is None:
             raise FeatvizError(
-                f"'{name}' has no gradient, so its receptive field is unknown.",
+                f"'{name}' has no gradient, or one that is NaN, so its receptive field is unknown.",
                 "Choose another layer.",
             )
         self.stimuli = Stimuli(found, net.shape[0])

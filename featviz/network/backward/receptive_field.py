@@ -44,7 +44,7 @@ class ReceptiveField:
 def receptive_field(
     net: Network, layer: Layer, at: Sequence[int] | None, space: tuple[int, ...]
 ) -> ReceptiveField | None:
-    """Of all channels at one position, by default the centre. None if no pixel has a gradient."""
+    """Of all channels at one position, by default the centre. None without a finite gradient."""
 
     def measure() -> Tensor | None:
         inputs = net.normalize(probe_pictures((net.shape[0], *space))).requires_grad_()
@@ -58,9 +58,9 @@ def receptive_field(
 
     with torch.enable_grad():
         gradient = differentiating(net, measure)
-    if gradient is None or not (weights := gradient.cpu().double().abs().nan_to_num(0, 0, 0)).any():
+    if gradient is None or not (gradient.isfinite().all() and gradient.any()):
         return None
-    spans, spreads = [], []
+    weights, spans, spreads = gradient.cpu().double().abs(), [], []
     for along in (weights.sum((0, 1, 3)), weights.sum((0, 1, 2))):
         reached, places, shares = (
             along.nonzero()[:, 0],
