@@ -224,8 +224,9 @@ class Recipe(Distortions):
             return "method=lifelike"
         if key == "preserve" and self.photo in ("none", "guide"):
             return "a method that starts from a photo"
+        # A weight that is set to 0, as in a sweep over it, switches its prior off on purpose.
         needed = {"natural_cutoff": "natural", "preserve_layer": "preserve"}.get(key)
-        return f"method.{needed}" if needed and not getattr(self, needed) else None
+        return f"method.{needed}" if needed and needed not in self.model_fields_set else None
 
     @property
     def true_gradient(self) -> bool:

@@ -23,8 +23,8 @@ _PHASES = torch.arange(4) * math.pi / 2
 _COLOUR_AXES = ((1, 1, 1), (1, -1, -1), (-1, -1, 1))  # white, red and blue, against their opposites
 _SHORTEST_PERIOD, _PERIOD_STEP = 2.5, 2 ** (1 / 3)
 _RADII = (0.18, 0.25, 0.35, 0.5, 0.7, 1.0)  # as shares of the field's core
-# How far an arc's middle lies beyond the centre, in the same shares. With steps wider than the line,
-# an arc of the wrong radius may fit a unit better than its own.
+# How far an arc's middle lies beyond the centre, in the same shares. With steps wider than the
+# line, an arc of the wrong radius may fit a unit better than its own.
 _APEXES = (0.0, 0.075, 0.15, 0.225, 0.3)
 _STRAIGHT = 1000  # the radius of a line
 
