@@ -169,7 +169,7 @@ class EvaluationRecord(Record):
         found = records[0].value if records else None
         if found is None:
             return ""
-        flagged = f", and {plural(found.flagged, 'suspect')} to look at" * (found.flagged > 0)
+        flagged = f", with {plural(found.flagged, 'suspect')} to look at" * (found.flagged > 0)
         return f"The model gets {found.accuracy:.1%} of {found.count:,} photos right{flagged}"
 
 

@@ -106,7 +106,9 @@ def far(tmp_path_factory, photos):
     (folder / f"net_{MARK}.py").write_text(NET)
     (folder / f"{MARK}.txt").write_text("cat\ndog\nhen\nfox\nowl")
     for name in (MARK, f"other_{MARK}"):
-        torch.save(Small().state_dict(), folder / f"{name}.pt")
+        state = Small().state_dict()
+        state["fc.bias"][0] += 1  # so that there are photos which it doesn't take for hens or foxes
+        torch.save(state, folder / f"{name}.pt")
     np.save(folder / f"{MARK}.npy", np.ones((1, 8)))
     np.save(folder / f"mean_{MARK}.npy", np.zeros((16, 16)))
     np.save(folder / f"mask_{MARK}.npy", np.ones((16, 16)))

@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from PIL import Image
 
 import featviz as fv
-from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records
+from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records, spawn
 from tests.forks import Fork
 from tests.nets import Small, wrap
 
@@ -139,7 +139,8 @@ def test_a_dry_run_only_prints_the_plan(cli):
 def test_a_launcher_fills_one_gallery_as_one_process_does(cli, tmp_path, launcher):
     cli(*SWEEP)
     (tmp_path / "outputs").rename(tmp_path / "alone")
-    finish(Fork(tmp_path, *SWEEP, "shard=range(0,2)", "shards=2", *launcher.split()))
+    # A Fork would wait five minutes for joblib's idle workers before it ends.
+    finish(spawn(tmp_path, *SWEEP, "shard=range(0,2)", "shards=2", *launcher.split()))
     assert_same_pictures(tmp_path / "outputs", tmp_path / "alone")
     pages = [
         [path.read_bytes() for path in sorted(tmp_path.glob(f"{out}/**/*.html"))]
