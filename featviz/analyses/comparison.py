@@ -68,10 +68,10 @@ class Comparison:
     @functools.cached_property
     def trained_apart(self) -> bool:
         """Whether most channels have no more to do with the same number than with another."""
-        matched = (self.match >= 0).nonzero()[:, 0]
-        kept = (self.match[matched] == matched).float().mean()
         if self.change is None:
             return True
+        matched = (self.match >= 0).nonzero()[:, 0]
+        kept = (self.match[matched] == matched).float().mean()
         same, best = 1 - self.change[matched], self.similarity[matched]
         return bool(kept < 0.5 and (same.median() < 0.5 or (best - same).median() > 0.2))
 

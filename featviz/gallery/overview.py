@@ -178,10 +178,9 @@ def _write_model_page(folder: Path, versions: list[Version], levels: int) -> Non
     cards = [card for version in versions for card in version.cards]
     pictured, shared = _pictured(cards), {"model": cards[0].model, "levels": levels}
     sections = [_section(folder, version, pictured) for version in _most_studied_first(versions)]
-    write_index(
-        folder, render("model.html", sections=sections, timeline=has_timeline(cards), **shared)
-    )
-    if has_timeline(cards):
+    timeline = has_timeline(cards)
+    write_index(folder, render("model.html", sections=sections, timeline=timeline, **shared))
+    if timeline:
         put(folder / PAGES / "timeline.html", render("timeline.html", **shared).encode())
     # Other pages read this to find the same unit in the model's other runs.
     data = json.dumps([card.for_scripts() for card in cards])
