@@ -19,12 +19,12 @@ from benchmarks import planted
 from benchmarks.concepts import RELIED_ON, bare, copied, presence_of
 from benchmarks.measuring import apart, in_turns, print_table
 from benchmarks.planted import KINDS, TESTED, TRAINED, Planted
-from featviz.analyses.audit.study import Study
+from featviz.features.audit.study import Study
+from featviz.features.audit.task import AuditTask
 from featviz.optimize.request import Request
 from featviz.runner.destination import Destination
 from featviz.runner.running import run_task
 from featviz.scan.photo_scan import PhotoScan
-from featviz.tasks.audit import AuditTask
 
 _IS_THE_ARTEFACT = 0.85  # the AUC with which a suspect tells the photos that carry it
 

@@ -17,8 +17,8 @@ from torch import Tensor
 import featviz as fv
 from benchmarks.measuring import in_turns, print_table
 from benchmarks.subjects import SIZE, Cut, Subject, subject
-from featviz.analyses.circuits import Measuring, Stimuli
-from featviz.analyses.exemplars import Exemplars, ExemplarScan
+from featviz.features.circuits.analysis import Measuring, Stimuli
+from featviz.features.exemplars.analysis import Exemplars, ExemplarScan
 from featviz.network.batching import Batching
 from featviz.objectives import Objective
 

@@ -12,7 +12,7 @@ from torch import nn
 
 import featviz as fv
 from benchmarks.measuring import print_table
-from featviz.analyses.words.describer import read_words
+from featviz.features.describe.describer import read_words
 from featviz.gallery.search import index_script
 
 _UNITS = 50_000

@@ -18,11 +18,11 @@ from torch import Tensor
 import featviz as fv
 from benchmarks.measuring import print_table, timed
 from benchmarks.subjects import subject
-from featviz.analyses.words.describer import DESCRIBER, Describer, read_words
-from featviz.analyses.words.describing import fitted
-from featviz.analyses.words.fitting import presence
 from featviz.cli.settings import Settings
 from featviz.cli.tasks import run
+from featviz.features.describe.analysis import fitted
+from featviz.features.describe.describer import DESCRIBER, Describer, read_words
+from featviz.features.describe.fitting import presence
 from featviz.images.pictures import from_image
 from featviz.store.user_cache import cache_folder
 

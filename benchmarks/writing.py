@@ -18,6 +18,7 @@ from torch import nn
 import featviz as fv
 from benchmarks.measuring import in_turns, print_table
 from featviz import methods
+from featviz.features.render.task import RenderTask
 from featviz.objectives.objective import Selection
 from featviz.optimize.request import Group, Request
 from featviz.progress import Advance
@@ -25,7 +26,6 @@ from featviz.runner.destination import Destination
 from featviz.runner.running import run_task
 from featviz.runner.task import Output
 from featviz.store import results
-from featviz.tasks.render import RenderTask
 
 _UNITS = 1500
 

@@ -14,11 +14,11 @@ from PIL import Image
 from torch import Tensor
 
 from featviz.errors import FeatvizError, brief
-from featviz.facts import Fact, as_table
 from featviz.images.encoding import encode
 from featviz.images.paper import Curve, Panel, lay_out
 from featviz.images.pictures import close_up, encode_animation, encode_array, to_image
-from featviz.kinds.exemplars import Box
+from featviz.records.facts import Fact, as_table
+from featviz.records.photos import Box
 from featviz.schema import Real, Whole, checked
 
 FRAGILE_BELOW = 0.5

@@ -18,9 +18,9 @@ from hydra.core.override_parser.types import Glob, Quote, QuotedString
 
 from featviz import limits
 from featviz.cli.settings import TEXT_KEYS, Settings
-from featviz.config_files import CONF
 from featviz.errors import FeatvizError
-from featviz.privacy import SOME_TEXT
+from featviz.formats.config_files import CONF
+from featviz.records.privacy import SOME_TEXT
 
 _TEXT_KEYS = TEXT_KEYS | {"method.preserve_layer", "method.name"}
 _NAME_LISTS = ("labels", "weights", "weights_skip")

@@ -11,7 +11,7 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
 from featviz.errors import FeatvizError
-from featviz.yaml_files import read_yaml
+from featviz.formats.yaml_files import read_yaml
 
 _PACKAGE = re.compile(r"^\s*#\s*@package\s+(\S+)\s*$", re.MULTILINE)
 

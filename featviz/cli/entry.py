@@ -43,7 +43,7 @@ def _launch() -> None:
     from hydra.core.config_store import ConfigStore
 
     from featviz.cli import arguments, config_source, console, job, launchers, settings
-    from featviz.config_files import CONF
+    from featviz.formats.config_files import CONF
 
     config_source.install()
     ConfigStore.instance().store("featviz_keys", settings.defaults())

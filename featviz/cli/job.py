@@ -12,10 +12,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from featviz.cli import console, launchers, stored
 from featviz.cli.settings import Settings
-from featviz.config_files import CONF
 from featviz.errors import FeatvizError, log
-from featviz.privacy import SOME_TEXT, hiding
-from featviz.yaml_files import read_yaml
+from featviz.formats.config_files import CONF
+from featviz.formats.yaml_files import read_yaml
+from featviz.records.privacy import SOME_TEXT, hiding
 
 errors_so_far: list[FeatvizError] = []  # Hydra reports only the first failed job of a sweep
 

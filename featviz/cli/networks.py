@@ -8,16 +8,16 @@ from pathlib import Path
 import hydra
 import torch
 
-from featviz import facts, questions
 from featviz.cli.launchers import COMMAND
 from featviz.cli.objective import Named
 from featviz.cli.settings import Input, Settings
 from featviz.errors import FeatvizError, log
 from featviz.models import load
 from featviz.models.origin import PRESETS
-from featviz.network import Network
+from featviz.network import Network, questions
 from featviz.objectives import expressions
 from featviz.objectives.removal import remove_terms
+from featviz.records import facts
 from featviz.store import is_own
 
 _loaded: dict[str, Network] = {}  # the last model, for the next job of a sweep

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from featviz import methods, shell
+from featviz import methods
 from featviz.cli.arguments import spelled
 from featviz.cli.objective import is_expression
 from featviz.cli.settings import UNIT_KEYS, Settings, read_by
+from featviz.formats import shell
 from featviz.network import Network
-from featviz.privacy import publishable
+from featviz.records.privacy import publishable
 from featviz.runner.destination import Commands
 from featviz.runner.task import Target
 

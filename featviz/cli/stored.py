@@ -8,7 +8,7 @@ from pathlib import Path
 from featviz import gallery
 from featviz.cli.settings import Settings
 from featviz.errors import FeatvizError, log
-from featviz.kinds import Record
+from featviz.records.record import Record
 from featviz.store import Run
 from featviz.store.run import REPORT
 

@@ -10,22 +10,35 @@ from pathlib import Path
 from typing import Any
 
 from featviz import limits, methods
-from featviz.analyses.atlas import icon_size, mappable
-from featviz.analyses.circuits import GRAPH_LEVELS, GRAPH_WIDTH, Measuring
-from featviz.analyses.comparison import shared_scan
-from featviz.analyses.concepts.targets import TargetPhotos
-from featviz.analyses.exemplars import ExemplarScan
-from featviz.analyses.gradients import top_unit
-from featviz.analyses.photo_gradients import PhotoGradients
-from featviz.analyses.triggers import TriggerSearch
-from featviz.analyses.words.describer import DESCRIBER, Describer, read_words
-from featviz.cli import audit, concepts
 from featviz.cli.export import export
 from featviz.cli.networks import network_of, other_settings
 from featviz.cli.objective import is_expression, objective_of
 from featviz.cli.reproduce import commands_for, concept_commands, run_commands
 from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError, closest, log, plural
+from featviz.features.atlas.analysis import icon_size, mappable
+from featviz.features.atlas.task import AtlasTask
+from featviz.features.audit import command as audit
+from featviz.features.audit.task import AuditTask, EvaluateTask
+from featviz.features.circuits.analysis import GRAPH_LEVELS, GRAPH_WIDTH, Measuring
+from featviz.features.circuits.task import CircuitsTask
+from featviz.features.compare.analysis import shared_scan
+from featviz.features.compare.task import CompareTask
+from featviz.features.concepts import command as concepts
+from featviz.features.concepts.targets import TargetPhotos
+from featviz.features.concepts.task import ConceptsTask
+from featviz.features.describe.describer import DESCRIBER, Describer, read_words
+from featviz.features.describe.stored_units import best_units, runs_by_model
+from featviz.features.describe.task import DescribeTask
+from featviz.features.exemplars.analysis import ExemplarScan
+from featviz.features.exemplars.task import ExemplarsTask
+from featviz.features.gradients.analysis import top_unit
+from featviz.features.gradients.on_photos import PhotoGradients
+from featviz.features.gradients.task import GradientsTask
+from featviz.features.render.task import RenderTask
+from featviz.features.triggers.analysis import TriggerSearch
+from featviz.features.triggers.task import TriggersTask
+from featviz.features.tuning.task import TuningTask
 from featviz.gallery.layers import unit_url
 from featviz.network import Network
 from featviz.network.batching import Batching
@@ -33,23 +46,11 @@ from featviz.objectives import Objective, Unit, channel
 from featviz.objectives.channels import has_label
 from featviz.objectives.objective import Selection
 from featviz.optimize.request import Request
-from featviz.privacy import publishable
+from featviz.records.privacy import publishable
 from featviz.runner.destination import Commands, Destination, Shard
 from featviz.runner.running import run_task
 from featviz.runner.task import Task
 from featviz.scan.photo_scan import PhotoScan
-from featviz.store.evidence import best_units, runs_by_model
-from featviz.tasks.atlas import AtlasTask
-from featviz.tasks.audit import AuditTask, EvaluateTask
-from featviz.tasks.circuits import CircuitsTask
-from featviz.tasks.compare import CompareTask
-from featviz.tasks.concepts import ConceptsTask
-from featviz.tasks.describe import DescribeTask
-from featviz.tasks.exemplars import ExemplarsTask
-from featviz.tasks.gradients import GradientsTask
-from featviz.tasks.render import RenderTask
-from featviz.tasks.triggers import TriggersTask
-from featviz.tasks.tuning import TuningTask
 
 _MOST_WITH_GRAPH = 8  # a larger selection of circuits gets its lists alone
 _MOST_UNNAMED = 10  # classes, for which triggers are drawn without a channel=

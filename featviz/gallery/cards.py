@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from featviz import shell
-from featviz.kinds import KINDS, Record
-from featviz.privacy import SOME_FOLDER
+from featviz.formats import shell
+from featviz.records.kinds import KINDS
+from featviz.records.privacy import SOME_FOLDER
+from featviz.records.record import Record
 
 _MOST_DIFFERENCES = 4
 _UNTRAINED = ("(pretrained)", "(random weights)")  # a timeline starts with these

@@ -11,10 +11,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from featviz.csv_files import encode_table
+from featviz.formats.csv_files import encode_table
 from featviz.gallery.search import search_script
 from featviz.gallery.sheets import contact_sheet
-from featviz.kinds import Record
+from featviz.records.record import Record
 from featviz.store import Run
 from featviz.store.files import write_all
 

@@ -14,9 +14,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from featviz import methods, shell
+from featviz import methods
 from featviz.digest import digest
 from featviz.errors import FeatvizError, warn
+from featviz.formats import shell
 from featviz.gallery.cards import Card, Version, has_timeline, versions_of
 from featviz.gallery.diagram import stages_of
 from featviz.gallery.layers import LayerSummary, summarize

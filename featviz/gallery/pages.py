@@ -9,7 +9,7 @@ from pathlib import Path
 from featviz import methods
 from featviz.digest import digest
 from featviz.errors import FeatvizError
-from featviz.gallery.findings import stored_findings, stored_page
+from featviz.features.audit.page import stored_findings, stored_page
 from featviz.gallery.layers import LayerSummary, page_file
 from featviz.gallery.templating import SIGNATURE, STATIC, TEMPLATES, render
 from featviz.gallery.terms import FLAGS, TERMS

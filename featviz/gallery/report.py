@@ -14,13 +14,13 @@ from PIL import Image
 from featviz import limits
 from featviz.digest import digest
 from featviz.errors import FeatvizError, closest, log, warn
-from featviz.gallery.findings import data_url, stored_findings, stored_page
+from featviz.features.audit.page import data_url, stored_findings, stored_page
 from featviz.gallery.layers import page_file, table_of
 from featviz.gallery.sheets import contact_sheet
 from featviz.gallery.templating import SIGNATURE, render
 from featviz.images.encoding import cropped_image, encode_photo
-from featviz.kinds import Record
-from featviz.kinds.exemplars import Exemplar
+from featviz.records.photos import Exemplar
+from featviz.records.record import Record
 from featviz.store import Run, is_own, latest, runs_in
 from featviz.store.files import write_all
 from featviz.store.run import REPORT

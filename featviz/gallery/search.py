@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from featviz.kinds import Record
-from featviz.kinds.record import SearchText
+from featviz.records.record import Record, SearchText
 from featviz.store import Run
 
 

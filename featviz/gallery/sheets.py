@@ -10,7 +10,7 @@ from PIL import Image
 
 from featviz.images.encoding import encode
 from featviz.images.figures import captioned
-from featviz.kinds import Record
+from featviz.records.record import Record
 from featviz.store import Run
 
 _TILE, _SMALLEST_TILE, _WIDEST_SHEET = 224, 32, 8000

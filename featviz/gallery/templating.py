@@ -8,9 +8,9 @@ from pathlib import Path
 import jinja2
 
 from featviz.errors import plural
-from featviz.facts import as_table
 from featviz.gallery.terms import FLAGS, TERMS
-from featviz.kinds import KINDS
+from featviz.records.facts import as_table
+from featviz.records.kinds import KINDS
 
 STATIC, TEMPLATES = (Path(__file__).with_name(name) for name in ("static", "templates"))
 SIGNATURE = "· featviz</title>".encode()  # by which a page is known to be featviz's own

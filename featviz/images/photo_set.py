@@ -21,7 +21,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from featviz import facts, limits
+from featviz import limits
 from featviz.digest import digest
 from featviz.errors import FeatvizError, plural
 from featviz.images import photo_table, photos
@@ -32,7 +32,8 @@ from featviz.images.deep_scale import DeepScale
 from featviz.images.folders import File, Location, Skip, walk
 from featviz.images.preparation import Preparation, Rescaled, fit_bands
 from featviz.images.resampling import resize
-from featviz.privacy import publishable
+from featviz.records import facts
+from featviz.records.privacy import publishable
 
 Photos = (
     Location | Dataset[Any] | DataLoader[Any] | Sequence[Any] | Tensor | np.ndarray | Image.Image

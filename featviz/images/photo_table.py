@@ -14,9 +14,9 @@ from pathlib import Path
 
 from featviz import limits
 from featviz.errors import FeatvizError, brief
+from featviz.formats.text_files import read_text
 from featviz.images.folders import File, Skip, walk
 from featviz.images.photos import looks_like_photo
-from featviz.text_files import read_text
 
 SUFFIXES = (".csv", ".tsv")
 _LABEL_HEADINGS = [  # the best first

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from featviz.config_files import CONF
 from featviz.digest import digest
 from featviz.errors import FeatvizError
+from featviz.formats.config_files import CONF
+from featviz.formats.yaml_files import read_yaml
 from featviz.methods.recipe import Recipe
 from featviz.schema import choice
-from featviz.yaml_files import read_yaml
 
 # Part of each run's hash. Raise it when the same settings start to give different pictures.
 RECIPE_VERSION = 2

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from featviz import questions
 from featviz.errors import FeatvizError
+from featviz.formats.shell import quoted
+from featviz.formats.unpickling import read_checkpoint
 from featviz.models.recorded_arguments import recorded_arguments
-from featviz.shell import quoted
-from featviz.unpickling import read_checkpoint
+from featviz.network import questions
 
 SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".tar", ".safetensors")
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "model_state", "module", "weights")

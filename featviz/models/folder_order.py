@@ -13,12 +13,11 @@ from pathlib import Path
 
 import torch
 
-from featviz import questions
-from featviz.facts import GIVEN, MEASURED
 from featviz.images.folders import Skip
 from featviz.images.photo_set import SAMPLED
-from featviz.network import Network
+from featviz.network import Network, questions
 from featviz.network.input_check import is_better, predictions
+from featviz.records.facts import GIVEN, MEASURED
 from featviz.schema import choice
 
 _MEANINGS = {"text": "as ImageFolder sorts them", "numbers": "as timm's trainer sorts them"}

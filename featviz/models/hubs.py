@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 import torch
 from safetensors import SafetensorError
 
-from featviz import questions
 from featviz.errors import FeatvizError, brief, causes_of, closest
 from featviz.images.preparation import Preparation
 from featviz.models.built import Built
 from featviz.models.processors import measure_processor, unprocessed
+from featviz.network import questions
 from featviz.objectives.text_tower import HF_EXTRA, keep_origin
 
 T = TypeVar("T")

@@ -13,11 +13,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from featviz import limits, questions
+from featviz import limits
 from featviz.errors import FeatvizError, brief
+from featviz.formats.text_files import read_text
+from featviz.formats.yaml_files import read_yaml
 from featviz.images.folders import is_hidden
-from featviz.text_files import read_text
-from featviz.yaml_files import read_yaml
+from featviz.network import questions
 
 Numbered = dict[int, str]  # in the order of the file
 ORDERS = {

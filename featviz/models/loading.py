@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from featviz import facts, limits, questions
+from featviz import limits
 from featviz.errors import FeatvizError, log
-from featviz.facts import ASSUMED, GIVEN, MEASURED, STATED, Fact
 from featviz.images.preparation import Preparation
 from featviz.models import user_code
 from featviz.models.built import Built
@@ -20,12 +19,14 @@ from featviz.models.folder_order import few_of_each, order_folders
 from featviz.models.labels import ORDERS, Numbered, in_order, read_numbered
 from featviz.models.origin import Origin
 from featviz.models.random_weights import ask_if_used
-from featviz.network import Network
+from featviz.network import Network, questions
 from featviz.network.borrow import plain_torch, set_mode, unwrap
 from featviz.network.devices.choice import PRECISIONS, choose_device
 from featviz.network.ensembles import ensemble
 from featviz.network.inputs import PerInput
-from featviz.privacy import publishable
+from featviz.records import facts
+from featviz.records.facts import ASSUMED, GIVEN, MEASURED, STATED, Fact
+from featviz.records.privacy import publishable
 from featviz.schema import choice
 
 

@@ -12,10 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from featviz import facts
 from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, closest, plural
-from featviz.facts import GIVEN, MEASURED, STATED, Fact
 from featviz.models import checkpoints, glyphs, hubs, user_code
 from featviz.models.built import Built
 from featviz.models.checkpoints import Checkpoint, Part
@@ -24,7 +22,9 @@ from featviz.models.random_weights import differing, under_another_seed
 from featviz.models.recorded_arguments import arguments_for
 from featviz.network import Network
 from featviz.network.borrow import unwrap
-from featviz.privacy import publishable
+from featviz.records import facts
+from featviz.records.facts import GIVEN, MEASURED, STATED, Fact
+from featviz.records.privacy import publishable
 
 PRESETS = {
     "resnet18": "timm:resnet18.a1_in1k",

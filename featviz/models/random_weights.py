@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from featviz import questions
-from featviz.network import Network
+from featviz.network import Network, questions
 from featviz.network.borrow import unwrap
 from featviz.network.outputs import tensors_in
 from featviz.network.probing.probe import probe_pictures

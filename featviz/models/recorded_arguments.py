@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from featviz import questions
-from featviz.unpickling import StandIn
+from featviz.formats.unpickling import StandIn
+from featviz.network import questions
 
 _ALL_IN_ONE = "hparams_name"  # the argument that took them all, or "kwargs"
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
-from featviz import facts
 from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.images.photo_set import PhotoSet
@@ -20,6 +19,7 @@ from featviz.network.naming.names import Names
 from featviz.network.network import Network, check_network
 from featviz.network.probing.probe import Probe
 from featviz.network.reader import Reader
+from featviz.records import facts
 
 
 def ensemble(members: Sequence[Network]) -> Network:

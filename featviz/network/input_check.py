@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from featviz import questions
-from featviz.facts import ASSUMED, LABELS, PHOTOS, SCALE, SHAPE
 from featviz.images.class_names import numbers_of
 from featviz.images.photo_set import PhotoSet, Sample
 from featviz.images.resampling import resize
 from featviz.images.synthetic import dead_leaves
+from featviz.network import questions
 from featviz.network.inputs import Normalization
 from featviz.network.layer import Layer
 from featviz.network.layout import at_position
 from featviz.network.outputs import INPUT
 from featviz.network.probing.probe import probe_pictures
+from featviz.records.facts import ASSUMED, LABELS, PHOTOS, SCALE, SHAPE
 
 if TYPE_CHECKING:
     from featviz.network.network import Network

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from featviz import questions
 from featviz.errors import FeatvizError, brief
-from featviz.facts import MEASURED, STATED
+from featviz.network import questions
 from featviz.network.outputs import floats_in
+from featviz.records.facts import MEASURED, STATED
 
 Shape = tuple[int, ...]
 _SIZE_ATTRIBUTES = ("input_shape", "input_size", "img_size", "image_size")

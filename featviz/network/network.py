@@ -14,13 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from featviz import facts, questions
 from featviz.digest import digest
 from featviz.errors import FeatvizError, Notices, brief, closest, culprit_of, out_of_memory, running
-from featviz.facts import ASSUMED, GIVEN, STATED, Fact
 from featviz.images.folders import Skip
 from featviz.images.photo_set import Photos, PhotoSet
 from featviz.images.preparation import Preparation
+from featviz.network import questions
 from featviz.network.borrow import borrowed, plain_torch, unwrap
 from featviz.network.copies import copy_module, own_tensor
 from featviz.network.devices.choice import PRECISIONS, choose_device, current
@@ -35,7 +34,9 @@ from featviz.network.naming.names import LayerTable, Names
 from featviz.network.probing.probe import Probe, probe, probe_pictures
 from featviz.network.reader import Reader, Tap
 from featviz.network.state import Forgetting
-from featviz.privacy import publishable
+from featviz.records import facts
+from featviz.records.facts import ASSUMED, GIVEN, STATED, Fact
+from featviz.records.privacy import publishable
 from featviz.schema import choice
 
 _CHANNELS_LAST = "channels_last"

@@ -16,9 +16,9 @@ from torch import Tensor
 
 from featviz import limits
 from featviz.errors import FeatvizError, brief
+from featviz.formats.text_files import read_text
+from featviz.formats.unpickling import read_checkpoint
 from featviz.objectives.dictionaries import NORMALIZATIONS, Dictionary
-from featviz.text_files import read_text
-from featviz.unpickling import read_checkpoint
 
 State = dict[str, Tensor]
 _PLAIN = {"W_enc", "b_enc", "W_dec", "b_dec"}

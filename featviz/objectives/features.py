@@ -30,7 +30,7 @@ from featviz.objectives.objective import Objective, chosen_layers
 from featviz.objectives.switches import SilenceFeatures, Switch
 from featviz.objectives.terms import Reader, Site, Term, as_rows
 from featviz.objectives.unit import Unit
-from featviz.privacy import publishable
+from featviz.records.privacy import publishable
 from featviz.schema import checked, choice
 
 Encoder = Callable[[Tensor], Tensor]

@@ -29,7 +29,7 @@ from featviz.objectives.terms import (
 )
 from featviz.objectives.unit import Part, Series, Unit
 from featviz.objectives.vectors import Vectors, read_vectors
-from featviz.privacy import publishable
+from featviz.records.privacy import publishable
 from featviz.schema import Real, checked, choice
 
 

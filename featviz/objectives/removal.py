@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import torch
 
-from featviz import facts
 from featviz.errors import FeatvizError
 from featviz.network import Layer, Network, check_network
 from featviz.network.edits import Change, Edit
@@ -20,6 +19,7 @@ from featviz.objectives.scorer import layers_named, scores_of
 from featviz.objectives.switches import ProjectOut, Switch, ZeroChannels, adding
 from featviz.objectives.terms import Neuron, Site, Term
 from featviz.objectives.unit import Unit
+from featviz.records import facts
 
 _MOST_CHECKED, _MOST_NAMED = 16, 6
 _LEFT_OVER = 0.02  # of a unit's reading or its layer's usual value, which rounding may leave

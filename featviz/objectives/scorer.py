@@ -8,12 +8,12 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
-from featviz.kinds.exemplars import Box
 from featviz.network import Layer, Network
 from featviz.network.backward.receptive_field import receptive_field
 from featviz.network.layer import base_name
 from featviz.objectives.terms import Match, Neuron, channel_means
 from featviz.objectives.unit import Unit
+from featviz.records.photos import Box
 
 Activations = dict[str, Tensor]
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from featviz.errors import FeatvizError, brief
+from featviz.formats.unpickling import read_checkpoint
 from featviz.network.outputs import tensors_in
-from featviz.unpickling import read_checkpoint
 
 Vectors = Tensor | np.ndarray | Sequence[Any] | str | os.PathLike[str]
 

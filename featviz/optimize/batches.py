@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from featviz.accelerate import machine
+from featviz.accelerate.fast_copy import allowed_paths, tune
 from featviz.accelerate.graphs import Graphs
-from featviz.accelerate.tuning import allowed_paths, tune
 from featviz.errors import FeatvizError, brief, culprit_of, log, out_of_memory
 from featviz.network.backward.soft_gradient import Anatomy
 from featviz.network.devices.choice import has_graphs

@@ -9,7 +9,7 @@ from pathlib import Path
 from featviz import gallery
 from featviz.errors import FeatvizError
 from featviz.images.photo_set import PhotoSet
-from featviz.kinds.record import Gone
+from featviz.records.record import Gone
 from featviz.store import Run, latest
 from featviz.store.run import PAGES, run_files
 from featviz.store.thumbnails import DeletedPhotos, forget_deleted_photos, words_beside

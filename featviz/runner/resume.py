@@ -12,8 +12,8 @@ from typing import Generic
 
 from featviz import gallery
 from featviz.errors import warn
-from featviz.kinds import Record
 from featviz.network import Network
+from featviz.records.record import Record
 from featviz.runner.task import Item, Target, Task
 from featviz.store import Run
 from featviz.store.model_folder import ModelFolder, StoredModel

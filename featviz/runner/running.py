@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from featviz import facts, methods
+from featviz import methods
 from featviz.accelerate.machine import keeping_memory
 from featviz.errors import FeatvizError, Terminated, log, plural
 from featviz.network import Network
-from featviz.privacy import publishable
 from featviz.progress import progress_bar
+from featviz.records import facts
+from featviz.records.privacy import publishable
 from featviz.runner.deleted_photos import clear_deleted_photos
 from featviz.runner.destination import Destination, Shard
 from featviz.runner.resume import ResumeState, find_run

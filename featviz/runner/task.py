@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 import torch
 
 from featviz.images.photo_set import PhotoSet
-from featviz.kinds import Record
 from featviz.network import Network
 from featviz.network.fingerprint import agrees
 from featviz.objectives import Unit
 from featviz.progress import Advance
+from featviz.records.record import Record
 from featviz.store import Run
 from featviz.store.model_folder import StoredModel
 

@@ -14,7 +14,7 @@ from featviz import gallery
 from featviz.accelerate.machine import writer_threads
 from featviz.errors import log
 from featviz.network import Network
-from featviz.privacy import publishable
+from featviz.records.privacy import publishable
 from featviz.runner.destination import Commands
 from featviz.runner.resume import ResumeState
 from featviz.runner.task import Item, Output, Target, Task

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from featviz.images.photo_set import PhotoSet
-from featviz.kinds.exemplars import Band, Box, Evidence, Exemplar, Histogram
 from featviz.objectives import Unit
 from featviz.objectives.scorer import scores_of_all
 from featviz.objectives.terms import Channel, channel_means, main_channels
+from featviz.records.evidence import Band, Evidence, Histogram
+from featviz.records.photos import Box, Exemplar
 from featviz.scan import reducers
 from featviz.scan.photo_scan import Batch
 from featviz.scan.reducers import State, States

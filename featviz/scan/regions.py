@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from featviz.kinds.exemplars import Box
 from featviz.network import Layer, Network
 from featviz.network.places import Places
+from featviz.records.photos import Box
 
 MOST_AXES = 3
 _HEAT_SIDE = 14

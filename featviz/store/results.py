@@ -16,12 +16,12 @@ from PIL import Image, ImageSequence
 from torch import Tensor
 
 from featviz.errors import FeatvizError, closest, warn
+from featviz.features.render.record import PictureRecord
 from featviz.images import pictures
 from featviz.images.encoding import encode
 from featviz.images.resampling import middle, resize
-from featviz.kinds import Record
-from featviz.kinds.picture import PictureRecord
 from featviz.network.inputs import Normalization
+from featviz.records.record import Record
 from featviz.result import Origin, Result, Results
 from featviz.store.run import Run, runs_in
 

@@ -17,7 +17,8 @@ from pydantic import ValidationError
 
 from featviz.digest import digest
 from featviz.errors import FeatvizError, warn
-from featviz.kinds import KINDS, Record
+from featviz.records.kinds import KINDS
+from featviz.records.record import Record
 from featviz.store.files import sweep_scratch, write_all, writing
 from featviz.store.run_info import RunInfo, StoredLayer
 

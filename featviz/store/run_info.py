@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from featviz.facts import Fact
-from featviz.kinds.record import Stored
+from featviz.records.facts import Fact
+from featviz.records.record import Stored
 
 
 class StoredLayer(Stored):

@@ -11,15 +11,14 @@ from pathlib import Path
 
 from PIL import Image
 
-from featviz.csv_files import as_cell
 from featviz.digest import digest
+from featviz.features.exemplars.record import ExemplarsRecord
+from featviz.formats.csv_files import as_cell
 from featviz.images.encoding import cropped_image, encode, encode_photo
 from featviz.images.folders import File
 from featviz.images.photo_set import PhotoSet
 from featviz.images.pictures import to_image, viewable
-from featviz.kinds import Record
-from featviz.kinds.exemplars import ExemplarsRecord
-from featviz.kinds.record import Gone
+from featviz.records.record import Gone, Record
 from featviz.store.files import write_all
 from featviz.store.run import Run
 

@@ -7,8 +7,8 @@ from torch import nn
 import featviz as fv
 from featviz.accelerate import machine
 from featviz.accelerate.convolutions import faster
+from featviz.accelerate.fast_copy import tune
 from featviz.accelerate.response import measure_response
-from featviz.accelerate.tuning import tune
 from tests.nets import Made, Small, colours, draw, wrap
 
 

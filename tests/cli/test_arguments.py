@@ -8,8 +8,9 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from featviz import FeatvizError, methods, shell
+from featviz import FeatvizError, methods
 from featviz.cli.arguments import rewrite, spelled
+from featviz.formats import shell
 from tests.conftest import SMALL, records
 
 AWKWARD = [*"ab01._-=:/\\ é猫*?#@$%'\"{}()[],", "${", "${x}", "true", "1e3"]

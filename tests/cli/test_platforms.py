@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import featviz as fv
-from featviz import shell
+from featviz.formats import shell
 from featviz.store import turns
 from tests.conftest import ROOT, SMALL, finish, records, spawn
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import featviz as fv
 from featviz import gallery
-from featviz.kinds.words import Suggestion, WordsRecord
+from featviz.features.describe.record import Suggestion, WordsRecord
 from featviz.store import runs_in
 from featviz.store.model_folder import StoredModel
 from tests.conftest import NETS

@@ -10,9 +10,9 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
-from featviz.analyses.audit.study import Study
+from featviz.features.audit.study import Study
+from featviz.features.render.task import RenderTask
 from featviz.images.pictures import to_image
-from featviz.tasks.render import RenderTask
 from tests.conftest import SMALL
 from tests.nets import sticker_model, stickered
 

@@ -14,7 +14,7 @@ from PIL import Image
 import featviz as fv
 from featviz.cli.settings import TASKS
 from featviz.images.pictures import to_image
-from featviz.privacy import publishable
+from featviz.records.privacy import publishable
 from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records
 from tests.forks import Fork
 from tests.models.test_hubs import save
@@ -221,7 +221,7 @@ def test_deleted_photos_leave_the_gallery(cli, photos, task):
 
 
 def test_a_scan_that_is_stopped_keeps_no_name_of_another_file(small, far, tmp_path, monkeypatch):
-    monkeypatch.setattr("featviz.tasks.exemplars.add_thumbnails", lambda *_: 1 / 0)
+    monkeypatch.setattr("featviz.features.exemplars.task.add_thumbnails", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError), pytest.warns(fv.FeatvizWarning, match=MARK):
         fv.exemplars(small, fv.channel("conv2"), far / f"photos_{MARK}", out=tmp_path)
     (checkpoint,) = tmp_path.rglob(".scan-*")

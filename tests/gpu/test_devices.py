@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import featviz as fv
-from featviz.accelerate import tuning
+from featviz.accelerate import fast_copy as tuning
 from featviz.images.resampling import resize
 from featviz.network.devices import choice as devices
 from featviz.network.devices.placement import MissingKernelsOnHost

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import nn
 
 import featviz as fv
-from featviz.analyses.words.describer import Describer
+from featviz.features.describe.describer import Describer
 from tests.images.test_photos import read
 from tests.nets import save_describer, wrap
 

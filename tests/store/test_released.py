@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import featviz as fv
-from featviz.kinds import KINDS
+from featviz.records.kinds import KINDS
 from featviz.store import runs_in
 from tests.conftest import ROOT, records
 

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 import featviz as fv
-from featviz.analyses import atlas
+from featviz.features.atlas import analysis as atlas
 from featviz.network.places import Places
 from featviz.scan.photo_scan import Batch
 from featviz.scan.regions import Regions
@@ -36,7 +36,7 @@ def make_photos():
 def test_each_cell_shows_its_own_photos_and_a_rerun_draws_the_same_map(cli, monkeypatch):
     make_photos()
     cli(*ATLAS, "shard=0", "shards=2")
-    monkeypatch.setattr("featviz.tasks.atlas.lay_out", None)
+    monkeypatch.setattr("featviz.features.atlas.task.lay_out", None)
     assert "stored 2 and skipped 2" in cli(*ATLAS).text
     cells = records("outputs")
     assert sorted(cell["classes"][0][0] for cell in cells) == sorted(HUES)

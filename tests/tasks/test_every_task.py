@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 
 from featviz.cli.settings import TASKS, read_by
-from featviz.kinds import KINDS
+from featviz.records.kinds import KINDS
 from featviz.store import runs_in
 from tests.conftest import finish, records
 from tests.forks import Fork

@@ -8,8 +8,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import featviz as fv
+from featviz.features.render.task import RenderTask
 from featviz.store import runs_in
-from featviz.tasks.render import RenderTask
 from tests.conftest import SMALL, records
 from tests.nets import Made, Small, wrap
 

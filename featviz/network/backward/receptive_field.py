@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from featviz.errors import BACKWARD, running
-from featviz.kinds.exemplars import Box
 from featviz.network.backward.lost_gradient import differentiating
 from featviz.network.backward.rules import BackwardRules, Gate, Rule
 from featviz.network.layer import Layer
 from featviz.network.layout import at_position
 from featviz.network.network import Network
 from featviz.network.probing.probe import probe_pictures
+from featviz.records.photos import Box
 
 _CORE = 4  # deviations of the gradient, which hold nearly all of it
 _REACH = 3  # deviations to each side, beyond which a unit's own field ends

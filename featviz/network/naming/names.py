@@ -11,8 +11,8 @@ from typing import Any
 
 from torch import fx, nn
 
-from featviz import shell
 from featviz.errors import FeatvizError, closest, plural
+from featviz.formats import shell
 from featviz.network.layer import Layer
 from featviz.network.probing.probe import Probe
 

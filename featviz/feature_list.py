@@ -1,0 +1,15 @@
+"""The folders of `features/` that have a task. Nothing else outside that folder names them."""
+
+FEATURES = [
+    "render",
+    "gradients",
+    "exemplars",
+    "circuits",
+    "describe",
+    "compare",
+    "atlas",
+    "concepts",
+    "triggers",
+    "tuning",
+    "audit",
+]

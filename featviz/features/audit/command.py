@@ -1,0 +1,38 @@
+"""The keys of `task=evaluate` and `task=audit`, and the command that applies a fix."""
+
+from __future__ import annotations
+
+from featviz.cli.reproduce import whole_command
+from featviz.cli.settings import Settings
+from featviz.errors import FeatvizError
+from featviz.features.audit.analysis import class_numbers
+from featviz.features.audit.study import Study
+from featviz.network import Network
+from featviz.objectives import channel
+from featviz.scan.photo_scan import PhotoScan
+
+
+def study_of(keys: Settings, net: Network) -> Study:
+    assert keys.images is not None
+    if keys.layer is not None and not keys.layout:
+        raise FeatvizError(
+            f"task={keys.task} reads the class scores, so layer= means nothing to it.",
+            "To choose the layer that is split into concepts, use source=.",
+        )
+    scan = PhotoScan.of(net, keys.images, None, keys.batch_size, keys.workers)
+    validation = None
+    if keys.validation:
+        validation = PhotoScan.of(
+            net, keys.validation, None, keys.batch_size, keys.workers, first=scan.photos
+        )
+    named = None if keys.channel is None else class_numbers(net, channel(None, keys.channel))
+    return Study(scan, validation, keys.source, keys.count, named, with_trials=keys.task == "audit")
+
+
+def fix_command(keys: Settings, net: Network, text: str) -> str:
+    """The command that evaluates and exports the model without the unit that this text names."""
+    earlier = keys.remove and keys.remove.strip().strip("[]")
+    changes = {"remove": "+".join(filter(None, [earlier, text]))}
+    if not net.has_own_forward:
+        changes["export"] = f"without-{'-'.join(text[:-1].partition('(')[2].split(','))}.pt2"
+    return whole_command(keys.for_task("evaluate").model_copy(update=changes), net)

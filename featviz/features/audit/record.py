@@ -1,0 +1,219 @@
+"""A classifier's evaluation, and its audit. Each is one record, and has a page of its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from featviz.errors import plural
+from featviz.formats.csv_files import without_rows
+from featviz.records.photos import Exemplar
+from featviz.records.record import Gone, Record
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What the trial of a concept has measured."""
+
+    is_look: bool
+    effect: float = 0  # of pasting it, as a share of the way from other classes' photos to its own
+    flips: float = 0  # the share of those photos that pasting it turns into its class
+    own: float = 0  # the share of its class's photos that have it
+    elsewhere: float = 0  # and of other classes' photos
+    area: float = 1  # the share of a photo that is cut out with it
+    repeats: float = 0  # the correlation of the edges of its crops
+    chance: float = 0  # the same at random places of those photos
+    fixed: float = 0  # the correlation of its maps in different photos
+    centre: tuple[float, ...] = (0.5, 0.5)  # of those maps: down and across
+
+
+@dataclass(frozen=True)
+class Fix:
+    """How many unseen photos the model gets right, before and after a suspect is removed."""
+
+    tested: int = 0  # photos of all classes, as they are
+    before: int = 0
+    after: int = 0
+    hosts: int = 0  # photos of the other classes
+    unpasted: int = 0  # before, and without the suspect
+    pasted_before: int = 0
+    pasted_after: int = 0
+
+
+@dataclass(frozen=True)
+class ErrorLink:
+    """A concept that goes with errors. The counts are from the photos that confirmed it."""
+
+    target: int  # the number of the concept's class
+    concept: int
+    # "lures": other classes' photos that have it are taken for its class.
+    # "having" and "lacking": its own class's photos are missed when they have it, or lack it.
+    kind: str
+    errors: int
+    photos: int
+    other_errors: int
+    others: int
+
+
+@dataclass(frozen=True)
+class Confusion:
+    label: int
+    predicted: int
+    count: int
+    photos: list[Exemplar]  # the most confident
+
+
+@dataclass(frozen=True)
+class Mistake:
+    label: int
+    predicted: int
+    probabilities: list[tuple[int, float]]  # of the likeliest classes, and of the true one
+    photos: list[Exemplar]  # itself, and with its evidence for the wrong class over the right one
+    concepts: list[tuple[int, int, float]]  # each one's class and number, and what it adds to that
+
+
+@dataclass(frozen=True)
+class ClassConcept:
+    number: int
+    key: str
+    text: str
+    share: float
+    ablated: float | None
+    having: int
+    is_look: bool
+    crops: list[Exemplar]
+
+
+@dataclass(frozen=True)
+class ClassConcepts:
+    number: int
+    count: int  # of its photos
+    unexplained: float
+    concepts: list[ClassConcept]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShownSuspect:
+    target: int
+    concepts: list[int]
+    key: str
+    text: str
+    flags: list[str]
+    signs: Signs
+    having: int
+    crops: list[Exemplar]
+    wholes: list[Exemplar]  # the photos of the first crops
+    pasted: list[Exemplar]
+    fix: Fix
+    command: str | None  # that applies the fix
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    count: int
+    accuracy: float
+    interval: tuple[float, float]
+    photos: str  # what pages call those that were evaluated
+    found_in: str | None  # and those in which concepts were found, if they are others
+    names: list[str]  # of the classes
+    recalls: list[tuple[int, int, int]]  # a class, its right photos and all; the weakest first
+    matrix: list[int]  # the classes that the confusion matrix shows
+    cells: list[Confusion]  # those of the matrix, and the largest outside it
+    mistakes: list[Mistake]  # the most confident
+    source: str | None  # the layer that is split
+    classes: list[ClassConcepts]
+    links: list[ErrorLink]
+    notes: list[str]
+    tried: int | None = None  # how many concepts were, in an audit
+    suspects: list[ShownSuspect] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # how many photos aren't counted, and why
+    scale: str | None = None  # on which the deep images of both sets were read
+
+    @property
+    def units(self) -> list[tuple[str, int]]:
+        """The mixture and the number of each suspect, and then of each concept."""
+        concepts = (x.text for own in self.classes for x in own.concepts)
+        texts = " ".join([*(x.text for x in self.suspects), *concepts])
+        return [(name, int(number)) for name, number in re.findall(r"\((\w+),(\d+)\)", texts)]
+
+    @property
+    def flagged(self) -> int:
+        return sum(bool(x.flags) for x in self.suspects)
+
+
+class EvaluationRecord(Record):
+    """`.csv` has each photo's prediction, and `.N.csv` the photos that have suspect N."""
+
+    task = "evaluate"
+    sortable = ("accuracy",)
+    columns: ClassVar[tuple[str, ...]] = ("count", "accuracy")
+    heading, question = "Evaluation", "Where is my classifier wrong?"
+    example = "images=PHOTOS"
+    needs_picture, has_own_page = False, True
+
+    kind: str = "evaluation"
+    value: Findings
+    photo: int  # the index of the one on which the first class has the `activation`
+
+    @property
+    def photo_lists(self) -> list[list[Exemplar]]:
+        found = self.value
+        return [
+            *(photos for x in found.suspects for photos in (x.crops, x.wholes, x.pasted)),
+            *(x.photos for x in found.mistakes),
+            *(x.photos for x in found.cells),
+            *(x.crops for own in found.classes for x in own.concepts),
+        ]
+
+    @property
+    def evaluated_lists(self) -> list[list[Exemplar]]:
+        """Those of its `photo_lists` that come from the validation photos, if it has any."""
+        found = self.value
+        return [
+            *(x.pasted for x in found.suspects),
+            *(x.photos for x in found.mistakes),
+            *(x.photos for x in found.cells),
+        ]
+
+    def forget_photos(self, files: dict[str, bytes], gone: Gone, gone_evaluated: Gone) -> None:
+        found, shown = self.value, len(self.shown_photos)
+        for suspect in found.suspects:
+            if any(gone(x.name, x.thumbnail) for x in suspect.crops):
+                suspect.pasted.clear()  # they hold pieces of those photos
+        for listed in self.photo_lists:
+            is_gone = gone_evaluated if any(listed is x for x in self.evaluated_lists) else gone
+            listed[:] = [x for x in listed if not is_gone(x.name, x.thumbnail)]
+        found.mistakes[:] = [x for x in found.mistakes if x.photos]
+        for suffix in [x for x in files if x.endswith(".csv")]:
+            files[suffix] = without_rows(
+                files[suffix], gone_evaluated if suffix == ".csv" else gone
+            )
+        if len(self.shown_photos) < shown:
+            files.pop(".png", None)
+
+    def mark_outdated(self) -> None:
+        super().mark_outdated()
+        note = "Some photos have been deleted or replaced since these figures were measured."
+        self.value.notes[:] = dict.fromkeys([note, *self.value.notes])
+
+    @classmethod
+    def headline(cls, records: Sequence[EvaluationRecord]) -> str:
+        found = records[0].value if records else None
+        if found is None:
+            return ""
+        said = f"The model gets {found.accuracy:.1%} of {found.count:,} photos right"
+        if found.flagged:
+            said += f", with {plural(found.flagged, 'suspect')} to look at"
+        if found.left_out:
+            said += f". That leaves out {' and '.join(found.left_out)}"
+        return said
+
+
+class AuditRecord(EvaluationRecord):
+    task = "audit"
+    columns = ("count", "accuracy", "flagged")
+    heading, question = "Audit", "Does it rely on a shortcut, and can I switch that off?"
+
+    kind: str = "audit"

@@ -1,0 +1,1 @@
+"""What a unit is made of, and what it feeds."""

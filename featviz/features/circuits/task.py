@@ -1,0 +1,103 @@
+"""`task=circuits`: what each unit is made of and what it feeds, and the graph of a few units."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from featviz.features.circuits.analysis import Measuring, Stimuli
+from featviz.features.circuits.record import CircuitRecord
+from featviz.features.exemplars.analysis import ExemplarScan
+from featviz.features.exemplars.task import ExemplarsTask
+from featviz.features.render.task import RenderTask
+from featviz.objectives import Unit
+from featviz.objectives.scorer import mean_score
+from featviz.optimize.request import Request
+from featviz.progress import Advance
+from featviz.runner.task import Output, Task, UnitTask
+from featviz.schema import unusual
+from featviz.store import results
+
+
+class CircuitsTask(UnitTask[Unit]):
+    """Without a `search`, each unit is measured on its picture as the `request` draws it."""
+
+    kind = CircuitRecord
+
+    def __init__(
+        self, units: list[Unit], measuring: Measuring, request: Request, search: ExemplarScan | None
+    ) -> None:
+        self.units, self.measuring, self.request, self.search = units, measuring, request, search
+        self.net, self.photos = request.net, search.scan.photos if search else None
+
+    def settings(self) -> dict[str, object]:
+        source = self.measuring.source and self.net.catalog.layer(self.measuring.source).name
+        if self.search is None:
+            return {"source": source, "pictures": self.request.settings()}
+        return {"source": source, "top": self.search.top, "size": self.search.scan.photos.shape[1:]}
+
+    def about(self) -> dict[str, object]:
+        source = unusual(source=(self.measuring.source, None))
+        if self.search is None:
+            return source | {"on": self.request.method.name} | self.request.about()
+        return source | unusual(top=(self.search.top, 8))
+
+    def check(self, items: Sequence[Unit]) -> None:
+        for unit in items:
+            self.measuring.sources(unit)
+        if self.photos is not None:
+            self.photos.first()
+
+    def is_current(self, record: CircuitRecord) -> bool:
+        lacks_graph = self.measuring.has_graph and record.value.graph is None
+        return super().is_current(record) and not lacks_graph
+
+    def needs(self, items: Iterator[Unit]) -> list[Task[Any]]:
+        """The units' pictures, or their photos with those of all that a graph may link to."""
+        if not (units := list(items)):
+            return []
+        if self.search is None:
+            self._first: Any = RenderTask(self.request, units)
+        elif self.search.scan.photos.count == 1:
+            return []
+        else:
+            every = units + self.measuring.linked_units(units)
+            self._first = ExemplarsTask(replace(self.search, units=every))
+        return [self._first]
+
+    def compute(self, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
+        for unit in items:
+            stimuli = self._stimuli(unit)
+            found = self.measuring.circuit(unit, stimuli) if stimuli else None
+            advance(1)
+            if stimuli is None or found is None:
+                yield Output(unit, CircuitRecord.failed(self.measuring.sources(unit)[0].name))
+            else:
+                files = functools.partial(results.picture_files, stimuli.pictures[0])
+                yield Output(unit, CircuitRecord(value=found, activation=found.score), files)
+
+    def follow_ups(self) -> list[Task[Any]]:
+        """Each unit in a graph gets a picture, and a circuit of its own."""
+        if not self.measuring.has_graph:
+            return []
+        stored = (self.run.record(unit.layer, unit.key) for unit in self.units)
+        nodes = self.measuring.nodes([x.value for x in stored if isinstance(x, CircuitRecord)])
+        plain = replace(self.measuring, source=None, has_graph=False)
+        fed = [unit for unit in nodes if plain.is_fed(unit)]
+        more = [CircuitsTask(fed, plain, self.request, self.search)] if fed else []
+        return [RenderTask(self.request, [*self.units, *nodes]), *more]
+
+    def score_again(self, item: Unit, record: CircuitRecord) -> float:
+        if self.photos is None:
+            return mean_score(self.net, item, results.read_picture(self.run, record)[None])
+        return mean_score(self.net, item, self.photos.pictures([x for x, _ in record.value.photos]))
+
+    def _stimuli(self, unit: Unit) -> Stimuli | None:
+        if self.photos is None:
+            drawn = self._first.run.done(unit.layer, unit.key)
+            return drawn and Stimuli(results.read_picture(self._first.run, drawn)[None])
+        if self.photos.count == 1:
+            return Stimuli(self.photos.first()[None], [(0, self.photos.name(0))])
+        return Stimuli.strongest(self.photos, self._first.stored(unit)[0])

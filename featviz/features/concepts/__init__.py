@@ -1,0 +1,1 @@
+"""A class, a unit or a layer as a few concepts."""

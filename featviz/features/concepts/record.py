@@ -1,0 +1,91 @@
+"""A class, a unit or a layer as a few concepts. Each concept is a unit with records of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from featviz.formats.csv_files import without_rows
+from featviz.records.photos import Exemplar
+from featviz.records.record import Gone, Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """What was measured of one concept."""
+
+    key: str  # of its own records
+    text: str  # that names it on the command line
+    number: int  # its place in its mixture
+    share: float
+    is_look: bool  # it belongs to whole photos, and to no place in them
+    checked: int  # on how many photos it was really removed
+    expected: float | None  # its share on those
+    ablated: float | None  # the share of the score that went there
+    having: int  # how many photos have it
+    photos: list[tuple[str, float]] = field(repr=False)  # the first of those, with their codes
+    strongest: list[Exemplar] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhotoMap(Exemplar):
+    """One photo as concepts, on a coarse grid. Its `activation` is the score that is mapped."""
+
+    where: tuple[str, ...]  # the number of each cell's main concept in base 36, or "." for none
+    evidence: list[list[float]] | None  # what each cell adds to that score, from -1 to 1
+    towards: str | None  # whose score it is
+    against: str | None  # the class whose score is taken off it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breakdown:
+    source: str  # the layer that is split
+    measure: Literal["margin", "score", "energy"] = "score"  # what the shares are shares of
+    score: float | None = None  # the mean of that
+    chosen: Literal["class", "strongest", "all"] = "all"  # which photos are the target's
+    count: int = 0  # of those
+    fitted: int = 0  # on how many of them the shares were measured
+    unexplained: float | None = None
+    fit: float | None = None  # the share of the layer's energy that the concepts hold
+    concepts: list[Finding] = field(default_factory=list)  # the most important first
+    maps: list[PhotoMap] = field(default_factory=list)
+
+
+class ConceptsRecord(Record):
+    """Its picture is a mosaic of its concepts', and `.N.csv` lists the photos of concept N."""
+
+    task = "concepts"
+    sortable = ("unexplained",)
+    columns = ("source", "count", "score", "unexplained", "fit")
+    heading, question = "Concepts", "What things does each class consist of?"
+    example = "images=PHOTOS"
+    note = "Each tile has drawn pictures of the things that one class or unit consists of."
+
+    kind: str = "concepts"
+    value: Breakdown
+    photo: int = 0  # the index of the one on which it has its `activation`
+    outdated: bool = False  # some of its photos have been deleted or replaced
+
+    @property
+    def photo_lists(self) -> list[list[Exemplar]]:
+        return [*(x.strongest for x in self.value.concepts), self.value.maps]  # type: ignore[list-item]
+
+    def captioned_photos(self) -> list[tuple[str, list[Exemplar]]]:
+        return [
+            (f"Concept {x.number}, with a share of {x.share:.0%}", x.strongest)
+            for x in self.value.concepts
+        ]
+
+    def forget_photos(self, files: dict[str, bytes], gone: Gone, gone_evaluated: Gone) -> None:
+        super().forget_photos(files, gone, gone_evaluated)
+        for concept in self.value.concepts:
+            concept.photos[:] = [pair for pair in concept.photos if not gone(pair[0])]
+        files.update({k: without_rows(x, gone) for k, x in files.items() if k.endswith(".csv")})
+
+    def mark_outdated(self) -> None:
+        super().mark_outdated()
+        self.outdated = True
+
+    @property
+    def has_lost_its_photos(self) -> bool:
+        return not self.shown_photos

@@ -1,0 +1,1 @@
+"""The real photos that drive each unit."""

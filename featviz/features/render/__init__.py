@@ -1,0 +1,1 @@
+"""Pictures of units, drawn into a gallery."""

@@ -1,0 +1,1 @@
+"""Any objective's value on the user's images."""

@@ -1,0 +1,1 @@
+"""Small patches that turn photos into a class."""

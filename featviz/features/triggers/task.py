@@ -1,0 +1,76 @@
+"""`task=triggers`: for each class, the patches that turn other photos into it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from featviz import methods
+from featviz.features.triggers.analysis import PATCH_METHODS, Trigger, Triggers, TriggerSearch
+from featviz.features.triggers.record import Patch, TriggersRecord, TriggerTest
+from featviz.images.encoding import encode
+from featviz.images.photo_set import PhotoSet
+from featviz.images.pictures import to_image, viewable
+from featviz.objectives import Unit
+from featviz.objectives.scorer import mean_score
+from featviz.progress import Advance
+from featviz.runner.task import Output, UnitTask
+from featviz.schema import unusual
+from featviz.store.thumbnails import add_thumbnails
+
+_SHOWN = 4  # photos with each patch in place
+
+
+class TriggersTask(UnitTask[Unit]):
+    kind = TriggersRecord
+    photos: PhotoSet
+
+    def __init__(self, search: TriggerSearch, units: list[Unit]) -> None:
+        self.search, self.units = search, units
+        self.net, self.photos = search.net, search.scan.photos
+
+    def settings(self) -> dict[str, object]:
+        search, recipes = self.search, [methods.load(x).resolved() for x in PATCH_METHODS.values()]
+        own = {"size": search.space, "steps": search.steps, "seed": search.seed, "patches": recipes}
+        return own | {"precision": self.net.precision, "photos": asdict(self.net.preparation)}
+
+    def about(self) -> dict[str, object]:
+        search = self.search
+        return unusual(size=(search.size, None), steps=(search.steps, None), seed=(search.seed, 0))
+
+    def check(self, items: Sequence[Unit]) -> None:
+        for unit in self.units if items else ():
+            self.search.check(self.search.number(unit))
+
+    def compute(self, items: Iterator[Unit], advance: Advance) -> Iterator[Output]:
+        for unit in items:
+            found = self.search.find(self.search.number(unit), advance)
+            first = found.hosts[0].index
+            record = TriggersRecord(
+                value=self._test(found), activation=self._score(unit, first), photo=first
+            )
+            add_thumbnails(self.run, self.photos, [record])
+            yield Output(unit, record, functools.partial(_files, found))
+
+    def score_again(self, item: Unit, record: TriggersRecord) -> float:
+        return self._score(item, record.photo)
+
+    def _score(self, unit: Unit, index: int) -> float:
+        return mean_score(self.net, unit, self.photos.pictures([index]))
+
+    def _test(self, found: Triggers) -> TriggerTest:
+        every: list[Trigger] = [*found, *found.crops]  # type: ignore[list-item]
+        return TriggerTest(
+            tested=len(found.hosts),
+            blank=found.blank,
+            patches=[Patch(x.kind, x.flips, x.activation or 0) for x in every],
+            others=list(found.others.items()),
+            sources=[x.source for x in every if x.source],
+            hosts=found.hosts[:_SHOWN],
+        )
+
+
+def _files(found: Triggers) -> dict[str, bytes]:
+    drawn = [encode(to_image(viewable(x.image))) for x in found]
+    return {".png": drawn[0]} | {f".{number}.png": x for number, x in enumerate(drawn)}

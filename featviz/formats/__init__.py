@@ -1,0 +1,1 @@
+"""Text, YAML, CSV, shell words and checkpoints: the formats that featviz reads and writes."""

@@ -1,1 +1,0 @@
-"""One module for each `task=` that stores results. Each turns an analysis into records."""
