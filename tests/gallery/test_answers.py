@@ -14,8 +14,8 @@ from featviz.features.describe.record import Suggestion, WordsRecord
 from featviz.store import runs_in
 from featviz.store.model_folder import StoredModel
 from tests.conftest import NETS
+from tests.features.test_atlas import ATLAS, make_photos
 from tests.nets import Small, half_dead, wrap
-from tests.tasks.test_atlas import ATLAS, make_photos
 
 MODEL = [f"model={NETS}:Small", "input.shape=[3,16,16]", "labels=[cat,dog,hen,fox,owl]"]
 BEST = [*MODEL, "weights=best.pt"]

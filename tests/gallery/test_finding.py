@@ -13,8 +13,8 @@ from featviz.features.describe.record import Suggestion, WordsRecord
 from featviz.store import runs_in
 from featviz.store.model_folder import StoredModel
 from tests.conftest import NETS, ROOT, SMALL
+from tests.features.test_atlas import ATLAS, make_photos
 from tests.nets import Small, wrap
-from tests.tasks.test_atlas import ATLAS, make_photos
 
 HOSTILE = '<img src=x onerror="alert(1)">'
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.conftest import SMALL
-from tests.tasks.test_every_task import CLASSIFIER, inputs, pytestmark  # noqa: F401
+from tests.runner.test_every_task import CLASSIFIER, inputs, pytestmark  # noqa: F401
 
 EVALUATE = f"{CLASSIFIER} task=evaluate images=photos".split()
 

@@ -1,4 +1,4 @@
-"""Batches that halve. tests/tasks/test_every_task.py holds each task to them."""
+"""Batches that halve. tests/runner/test_every_task.py holds each task to them."""
 
 import pytest
 import torch

@@ -9,7 +9,7 @@ import torch
 import featviz as fv
 from tests.conftest import records
 from tests.nets import Small
-from tests.tasks.test_every_task import CHANGES, MODEL, inputs, pytestmark  # noqa: F401
+from tests.runner.test_every_task import CHANGES, MODEL, inputs, pytestmark  # noqa: F401
 
 FIND = f"{MODEL} task=concepts layer=conv2 images=photos count=2 steps=1".split()
 

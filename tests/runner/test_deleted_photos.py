@@ -11,7 +11,7 @@ from PIL import Image
 
 from featviz.store import runs_in
 from tests.conftest import records
-from tests.tasks.test_every_task import CHANGES, TABLE, Row, inputs, pytestmark  # noqa: F401
+from tests.runner.test_every_task import CHANGES, TABLE, Row, inputs, pytestmark  # noqa: F401
 
 # These results are made from one photo or a few, and docs/start.md says that they stay.
 STAYING = {"gradients", "circuits"}

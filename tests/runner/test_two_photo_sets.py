@@ -13,7 +13,7 @@ from PIL import Image
 from featviz.cli.settings import TEXT_KEYS, Settings
 from featviz.images.deep_scale import DeepScale
 from featviz.store import runs_in
-from tests.tasks.test_every_task import TABLE, inputs  # noqa: F401
+from tests.runner.test_every_task import TABLE, inputs  # noqa: F401
 
 # How each key names a second set. That one is dim, so that alone it would be taken for 10 bits.
 SECOND_SETS = {"validation": "validation=dim", "photo": "photo=dim/a/00.tif box=[0,0,0.5,0.5]"}
