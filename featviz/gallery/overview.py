@@ -23,13 +23,12 @@ from featviz.gallery.diagram import stages_of
 from featviz.gallery.layers import LayerSummary, summarize
 from featviz.gallery.pages import (
     check_free,
-    pages_version,
     plain_settings,
     put,
     write_index,
     write_run_pages,
 )
-from featviz.gallery.templating import render
+from featviz.gallery.templating import pages_version, render
 from featviz.gallery.terms import FLAGS
 from featviz.store import Run
 from featviz.store.run import PAGES, open_or_warn, run_files

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from pathlib import Path
 
-from featviz import methods
-from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.features.audit.page import stored_findings, stored_page
 from featviz.gallery.layers import LayerSummary, page_file
-from featviz.gallery.templating import SIGNATURE, STATIC, TEMPLATES, render
-from featviz.gallery.terms import FLAGS, TERMS
+from featviz.gallery.templating import SIGNATURE, assets, render
 from featviz.store import Run
 from featviz.store.files import write_all
 from featviz.store.run import ASSETS, run_files
@@ -23,9 +19,9 @@ def check_free(folder: Path) -> None:
     page = folder / "index.html"
     content = page.read_bytes() if page.is_file() else b""
     taken = [page] if content and SIGNATURE not in content else []
-    assets = [folder / ASSETS / asset.name for asset in STATIC.iterdir()]
-    if not content and any(path.exists() for path in assets) and not any(run_files(folder)):
-        taken += [path for path in assets if path.exists()]
+    copies = [folder / ASSETS / name for name in assets()]
+    if not content and any(path.exists() for path in copies) and not any(run_files(folder)):
+        taken += [path for path in copies if path.exists()]
     if taken:
         raise FeatvizError(
             f"the gallery would replace '{taken[0]}', which featviz didn't write.",
@@ -69,16 +65,9 @@ def plain_settings(settings: Mapping[str, object]) -> dict[str, str]:
 
 def write_index(folder: Path, page: str) -> None:
     # Each level has its own copy, so that any folder can be sent on alone.
-    for asset in STATIC.iterdir():
-        put(folder / ASSETS / asset.name, asset.read_bytes())
+    for name, content in assets().items():
+        put(folder / ASSETS / name, content)
     put(folder / "index.html", page.encode())
-
-
-@functools.cache
-def pages_version() -> str:
-    """Pages of another version are made again, since they may promise what this one can't do."""
-    files = sorted(x for folder in (STATIC, TEMPLATES) for x in folder.iterdir())
-    return digest(files, methods.edition(), TERMS, FLAGS)
 
 
 def put(path: Path, content: bytes) -> None:

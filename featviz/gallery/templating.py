@@ -1,4 +1,4 @@
-"""The templates, and what all of them may call."""
+"""The templates, scripts and styles: the gallery's own, and those in the features' folders."""
 
 from __future__ import annotations
 
@@ -7,30 +7,54 @@ from pathlib import Path
 
 import jinja2
 
+from featviz import methods
+from featviz.digest import digest
 from featviz.errors import plural
+from featviz.feature_list import FEATURES
 from featviz.gallery.terms import FLAGS, TERMS
 from featviz.records.facts import as_table
 from featviz.records.kinds import KINDS
 
-STATIC, TEMPLATES = (Path(__file__).with_name(name) for name in ("static", "templates"))
 SIGNATURE = "· featviz</title>".encode()  # by which a page is known to be featviz's own
+_HERE = Path(__file__).parent
+_STATIC, _TEMPLATES, _FEATURES = _HERE / "static", _HERE / "templates", _HERE.parent / "features"
 
 
 def render(template: str, **values: object) -> str:
+    """A feature's template is named with its folder, as `NAME/page.html`."""
     return _environment().get_template(template).render(values).encode(errors="replace").decode()
+
+
+@functools.cache
+def assets() -> dict[str, bytes]:
+    """The files that pages load, by name. Each feature's panel.js and panel.css are among them."""
+    files = {file.name: file.read_bytes() for file in sorted(_STATIC.iterdir())}
+    files["panels.js"] = b"\n".join(file.read_bytes() for file in _of_features("panel.js"))
+    files["gallery.css"] += b"".join(file.read_bytes() for file in _of_features("panel.css"))
+    return files
+
+
+@functools.cache
+def pages_version() -> str:
+    """Pages of another version are made again, since they may promise what this one can't do."""
+    files = sorted([*_STATIC.iterdir(), *_TEMPLATES.iterdir()])
+    files += _of_features("*.html") + _of_features("*.css") + _of_features("*.js")
+    return digest(files, methods.edition(), TERMS, FLAGS)
+
+
+def _of_features(pattern: str) -> list[Path]:
+    return [file for name in FEATURES for file in sorted((_FEATURES / name).glob(pattern))]
 
 
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([TEMPLATES, STATIC]),
+        loader=jinja2.FileSystemLoader([_TEMPLATES, _STATIC, _FEATURES]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    kinds = [kind.model_fields["kind"].default for kind in KINDS.values()]
-    with_panels = [kind for kind in kinds if (STATIC / f"{kind}.js").is_file()]
-    environment.globals.update(kinds_with_panels=with_panels, plural=plural, facts_table=as_table)
+    environment.globals.update(plural=plural, facts_table=as_table)
     environment.globals.update(kinds=KINDS, terms=TERMS, flag_meanings=FLAGS)
     return environment

@@ -43,7 +43,7 @@ class Record(Stored):
     """One stored result. The runner fills in which unit it is, and the store its files.
 
     A kind may add a field `value`, for its analysis's own dataclass. In the JSON file, the fields
-    of that stand beside the others. Its panels are in `gallery/static/<kind>.js`.
+    of that stand beside the others. Its panels are in `panel.js`, beside its record.py.
     """
 
     task: ClassVar[str]

@@ -37,7 +37,7 @@ class CellRecord(PictureRecord):
     heading, question = "Atlas", "What does a whole layer respond to?"
     example = "images=PHOTOS layer=LAYER"
     note = "Patches of the photos were grouped by the layer's response. Each tile draws one group."
-    grid = "map.html"
+    grid = "atlas/map.html"
 
     kind: str = "cell"
     value: Cell

@@ -76,7 +76,7 @@ def _page(
     if found.scale:
         facts = {**facts, DEPTH: Fact(found.scale, MEASURED)}
     return render(
-        "findings.html",
+        "audit/findings.html",
         found=found,
         url=url,
         model=model,

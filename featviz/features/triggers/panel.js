@@ -11,7 +11,7 @@ function pastedOn(twin, host, patch) {
 
 // `picture` makes the patch anew for each place in which it is shown.
 function patchRow(twin, patch, picture, origin = "") {
-  return element("div", { className: "concept-row patch-row" },
+  return element("div", { className: "tile-row patch-row" },
     element("p", {}, element("b", {}, percent(patch.flips)), ` of the photos flip. ${PATCH_KINDS[patch.kind]}${origin}, alone and in place.`),
     strip([picture(), ...twin.unit.hosts.map((host) => pastedOn(twin, host, picture()))].map((x) => element("span", { className: "tile" }, x))));
 }

@@ -21,7 +21,7 @@ const tableLink = (twin, concept) => element("a", { href: fileUrl(twin, `.${conc
 
 function conceptRow(twin, concept) {
   const { unit } = twin, href = linkTo(unit.source, concept.key);
-  return element("div", { className: "concept-row" },
+  return element("div", { className: "tile-row concept-row" },
     element("p", {}, element("b", {}, signedPercent(concept.share)), " ", element("a", { href }, `Concept ${concept.number}`),
       element("span", { className: "muted" }, concept.is_look && ", a look of whole photos",
         unit.count > 1 && [`, in ${concept.having} of ${unit.count} photos (`, tableLink(twin, concept), ")"], ". ", removalOf(concept))),
