@@ -18,7 +18,7 @@ SUFFIX = ".sample.npy"
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SampledScores:
     indices: tuple[int, ...]  # of the photos
     scores: Tensor
 
@@ -26,7 +26,7 @@ class Sample:
         return {SUFFIX: encode_array(torch.stack([torch.tensor(self.indices), self.scores]))}
 
     @classmethod
-    def read(cls, file: Path) -> Sample:
+    def read(cls, file: Path) -> SampledScores:
         indices, scores = torch.from_numpy(np.load(file))
         return cls(tuple(indices.long().tolist()), scores)
 
@@ -39,7 +39,7 @@ def sampled(old: State, indices: Tensor, scores: Tensor, count: int | None) -> S
     return {name: torch.cat([old[name], x]) if old else x for name, x in new.items()}
 
 
-def samples_in(state: State) -> Sequence[Sample]:
+def samples_in(state: State) -> Sequence[SampledScores]:
     """Each unit's."""
     indices = tuple(state["indices"].tolist())
-    return [Sample(indices, scores) for scores in state["scores"].T]
+    return [SampledScores(indices, scores) for scores in state["scores"].T]

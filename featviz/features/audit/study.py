@@ -15,10 +15,10 @@ from featviz.digest import digest
 from featviz.errors import FeatvizError, log, plural
 from featviz.features.audit.division import Division
 from featviz.features.audit.evaluation import Evaluation
-from featviz.features.audit.trials import Hosts, Trial, Trials
+from featviz.features.audit.trials import Background, Cutter, Trial
 from featviz.features.concepts.explanation import Explanation
 from featviz.features.concepts.splitting import (
-    Sample,
+    FittedPhotos,
     Split,
     Unsplittable,
     most_fitted,
@@ -51,7 +51,7 @@ class Memory:
 
 
 @dataclass(frozen=True, eq=False)
-class Tried:
+class NamedTrial:
     """A concept's trial, with the mixture in which its suspect is the unit `column`."""
 
     trial: Trial
@@ -66,7 +66,7 @@ class Tried:
 class StudiedClass:
     number: int
     explanation: Explanation
-    tried: list[Tried]
+    tried: list[NamedTrial]
     evaluated: Tensor  # (photos, concepts): the strongest code on each photo of the evaluation
 
 
@@ -156,11 +156,11 @@ class Study:
             log.info(note)
 
     @functools.cached_property
-    def hosts(self) -> Hosts:
+    def hosts(self) -> Background:
         assert self.source is not None
         rows = self.division.hosts()
         parts = self.source.name, self.indices[rows], self.division.labels[rows]
-        return Hosts.of(self.scan, self.classes, *parts)
+        return Background.of(self.scan, self.classes, *parts)
 
     def _chosen(self) -> list[int]:
         """The classes to split."""
@@ -173,7 +173,7 @@ class Study:
         numbers = [x for x in wanted if sizes[x] >= _FEWEST]
         fewest = _FEWEST if self.validation else round(_FEWEST / _FINDING)
         if few := [names[x] for x in wanted if sizes[x] < _FEWEST]:
-            listed = ", ".join(few[:4]) + f" and {len(few) - 4:,} more" * (len(few) > 4)
+            listed = ", ".join(few[:4]) + (f" and {len(few) - 4:,} more" if few[4:] else "")
             self.notes.append(
                 f"It takes {fewest} photos of a class to find its concepts, "
                 f"so there are none for {listed}."
@@ -202,11 +202,11 @@ class Study:
 
     def _found_in(self, number: int) -> State:
         target, indices = self._target(number), self.indices[self.division.rows_of(number)]
-        sample = Sample.of(self.scan, target, indices.tolist())
+        sample = FittedPhotos.of(self.scan, target, indices.tolist())
         split = split_sample(self.scan, target, sample, min(self.count, len(indices)))
         packed = split.tensors()
         if self.with_trials:
-            trials = Trials(self.scan, self.classes, target, sample, split, self.hosts)
+            trials = Cutter(self.scan, self.classes, target, sample, split, self.hosts)
             for place, trial in enumerate(trials):
                 packed |= {f"{place}/{name}": x for name, x in trial.tensors().items()}
         return packed
@@ -232,7 +232,7 @@ class Study:
                 step, mixture, column = f"{number}.{trial.number}", trial.detector, 0
                 own_name = self.memory.name_of(step, label, mixture)
             codes = own[f"{step} presence"][:, column]
-            tried.append(Tried(trial, own_name, mixture, column, codes[rows], codes[others]))
+            tried.append(NamedTrial(trial, own_name, mixture, column, codes[rows], codes[others]))
         explanation = Explanation(self.scan, target, whole, name, label)
         return StudiedClass(number, explanation, tried, evaluated[f"{number} presence"])
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from featviz.features.audit.flags import flags, oddness
 from featviz.features.audit.record import Fix, Signs
-from featviz.features.audit.signs import flags, oddness
-from featviz.features.audit.study import Study, Tried
+from featviz.features.audit.study import NamedTrial, Study
 from featviz.features.concepts.analysis import Concept, concepts_of
 from featviz.features.concepts.explanation import least_code
 from featviz.network.provenance import Provenance
@@ -20,6 +20,7 @@ from featviz.objectives.concepts import ConceptCode, found_in
 from featviz.objectives.removal import without
 from featviz.records.photos import Exemplar
 from featviz.scan.census import shuffled_rows
+from featviz.scan.hosts import Hosts
 from featviz.scan.predictions import class_scores
 
 _AS_THEY_ARE, _PASTED = 128, 48  # unseen photos on which a fix is tested
@@ -36,7 +37,7 @@ class Suspect(Concept):
     signs: Signs
     affected: list[tuple[str, float]]  # the class's photos that have it, with their codes
     concepts: list[int]  # the numbers of the class's concepts that it stands for
-    tried: Tried = field(repr=False)
+    tried: NamedTrial = field(repr=False)
     study: Study = field(repr=False)
 
     def __repr__(self) -> str:
@@ -73,7 +74,7 @@ class Suspect(Concept):
             return Fix(
                 tested=len(rows),
                 before=int((~study.evaluation.wrong[rows]).sum()),
-                after=right(self._pictures(rows), rows, is_edited=True),
+                after=right(self._hosts(rows).pictures, rows, is_edited=True),
                 hosts=len(hosts),
                 unpasted=int((~study.evaluation.wrong[hosts]).sum()),
                 pasted_before=right(pasted, hosts, is_edited=False),
@@ -87,15 +88,15 @@ class Suspect(Concept):
         if not len(rows):
             return rows, torch.zeros(0)
         return rows, trial.pasted(
-            study.scan.photos.pictures(trial.donors.tolist()), self._pictures(rows)
+            study.scan.photos.pictures(trial.donors.tolist()), self._hosts(rows)
         )
 
     def _unseen(self, chosen: Tensor, most: int) -> Tensor:
         return shuffled_rows(self.study.evaluation.found.prints, chosen)[:most]
 
-    def _pictures(self, rows: Tensor) -> Tensor:
+    def _hosts(self, rows: Tensor) -> Hosts:
         evaluation = self.study.evaluation
-        return evaluation.scan.photos.pictures(evaluation.found.indices[rows].tolist())
+        return Hosts.of(evaluation.scan.photos, evaluation.found.indices[rows])
 
 
 def suspects_in(study: Study, provenance: Provenance) -> list[Suspect]:
@@ -122,7 +123,7 @@ def _suspect(
     study: Study,
     provenance: Provenance,
     concept: Concept,
-    tried: Tried,
+    tried: NamedTrial,
     reasons: list[str],
     numbers: list[int],
 ) -> Suspect:

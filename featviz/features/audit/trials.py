@@ -8,16 +8,17 @@ from dataclasses import astuple, dataclass, replace
 import torch
 from torch import Tensor
 
+from featviz.features.audit.flags import fixedness, repetition
 from featviz.features.audit.record import Signs
-from featviz.features.audit.signs import fixedness, repetition
 from featviz.features.concepts.explanation import least_code
-from featviz.features.concepts.splitting import Sample, Split
+from featviz.features.concepts.splitting import FittedPhotos, Split
 from featviz.features.concepts.targets import Target
 from featviz.images.resampling import resize
 from featviz.objectives.mixture import Detector, Mixture
 from featviz.objectives.scorer import layers_named
 from featviz.objectives.terms import as_rows
 from featviz.scan.classes import Classes, leads
+from featviz.scan.hosts import Hosts
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.predictions import class_scores
 from featviz.scan.regions import Regions
@@ -33,11 +34,11 @@ _SAME_THING = 0.7
 
 
 @dataclass(frozen=True, eq=False)
-class Hosts:
-    """Photos of all classes, on which concepts are pasted, and from which they are told apart."""
+class Background:
+    """What the model makes of photos of all classes, from which concepts are told apart."""
 
     labels: Tensor
-    pictures: Tensor
+    photos: Hosts
     values: Tensor  # (photos, positions, channels), in the layer that is split
     scores: Tensor
 
@@ -45,24 +46,26 @@ class Hosts:
     @torch.no_grad()
     def of(
         cls, scan: PhotoScan, classes: Classes, layer: str, indices: Tensor, labels: Tensor
-    ) -> Hosts:
-        net, pictures = scan.net, scan.photos.pictures(indices.tolist())
+    ) -> Background:
+        net, photos = scan.net, Hosts.of(scan.photos, indices)
         layers = layers_named(net, {layer, *classes.layers})
 
         def read(batch: Tensor) -> tuple[Tensor, Tensor]:
             found = net.reader.activations(net.normalize(batch), layers)
             return as_rows(found[layer]).float().cpu(), classes.scores(found)
 
-        values, scores = zip(*scan.batching.map(read, pictures), strict=True)
-        return cls(labels, pictures, torch.cat(values), torch.cat(scores))
+        values, scores = zip(*scan.batching.map(read, photos.pictures), strict=True)
+        return cls(labels, photos, torch.cat(values), torch.cat(scores))
 
-    def other_than(self, number: int) -> Hosts:
+    def other_than(self, number: int) -> Background:
         rows = (
             (self.labels != number)
             & self.values.sum((1, 2)).isfinite()
             & self.scores.isfinite().all(1)
         )
-        return Hosts(self.labels[rows], self.pictures[rows], self.values[rows], self.scores[rows])
+        return Background(
+            self.labels[rows], self.photos[rows], self.values[rows], self.scores[rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +79,12 @@ class Trial:
     signs: Signs
     covers: Sequence[int] = ()  # the class's other concepts that lie where this one does
 
-    def pasted(self, donors: Tensor, hosts: Tensor) -> Tensor:
+    def pasted(self, donors: Tensor, hosts: Hosts) -> Tensor:
         """The hosts, each with the concept in the place that it has in one of the donors."""
         if self.detector is None:
             gain, offset = self.tint[..., None, None]
-            return (hosts * gain + offset).clamp(0, 1)
-        turns = torch.arange(len(hosts)) % len(donors)
-        return donors[turns].where(self.masks(hosts.shape[2:])[turns], hosts)
+            return (hosts.pictures * gain + offset).clamp(0, 1)
+        return hosts.pasted(donors, self.masks(donors.shape[2:]))
 
     def masks(self, space: Sequence[int]) -> Tensor:
         return resize(self.maps[:, None], space) > _CUT
@@ -103,17 +105,17 @@ class Trial:
         return cls(number, detector, **parts, signs=signs, covers=covers)
 
 
-class Trials:
-    """Of one class's concepts, in the sample that they were found in."""
+class Cutter:
+    """It cuts one class's concepts out of the photos that they were found in, and tries each."""
 
     def __init__(
         self,
         scan: PhotoScan,
         classes: Classes,
         target: Target,
-        sample: Sample,
+        sample: FittedPhotos,
         split: Split,
-        hosts: Hosts,
+        hosts: Background,
     ) -> None:
         assert target.number is not None
         self.scan, self.classes, self.sample, self.split = scan, classes, sample, split
@@ -172,7 +174,7 @@ class Trials:
             number, detector, sample.indices[rows], maps, places, tint, Signs(not detector)
         )
         before = hosts.scores[:_DONORS]
-        pasted = trial.pasted(donors, hosts.pictures[:_DONORS])
+        pasted = trial.pasted(donors, hosts.photos[:_DONORS])
         after = class_scores(self.scan, self.classes, pasted)
         could_flip = leads(before, self.number) <= 0
         gap = sample.found.scores.mean() - self._margins(hosts.scores).mean()

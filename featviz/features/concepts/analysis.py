@@ -13,11 +13,10 @@ from featviz import limits
 from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.features.concepts.explanation import Explanation
-from featviz.features.concepts.record import Finding
+from featviz.features.concepts.record import MeasuredConcept
 from featviz.features.concepts.sheets import map_figure, rows_of
 from featviz.features.concepts.splitting import split
 from featviz.features.concepts.targets import Target, TargetPhotos
-from featviz.features.region.analysis import one_photo
 from featviz.images.figures import Shown, as_html
 from featviz.images.photo_set import Photos
 from featviz.images.pictures import cropped, to_image, viewable
@@ -30,11 +29,12 @@ from featviz.optimize.render import render
 from featviz.progress import progress_bar
 from featviz.scan.classes import Classes
 from featviz.scan.photo_scan import PhotoScan
+from featviz.scan.region_search import one_photo
 from featviz.schema import checked
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Concept(Objective, Finding):
+class Concept(Objective, MeasuredConcept):
     """One concept. It is an objective, so every function that takes units takes it."""
 
     target: str
@@ -167,7 +167,6 @@ def explained(scan: PhotoScan, targets: Sequence[Target], count: int) -> list[Ex
 
 
 def concepts_of(one: Explanation, provenance: Provenance) -> list[Concept]:
-    """`weights` is the digest of those of its model."""
     return [
         Concept(
             units=found_in(provenance, [one.units[x.number]]).units,

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featviz.features.concepts.record import Breakdown, Finding, PhotoMap
+from featviz.features.concepts.record import Breakdown, MeasuredConcept, PhotoMap
 from featviz.features.concepts.responses import Responses, evidence_in
 from featviz.features.concepts.splitting import Split
 from featviz.features.concepts.targets import Target
@@ -64,7 +64,7 @@ class Explanation:
             fitted=int(split.fitted),
             unexplained=split.unexplained,
             fit=float(split.fit),
-            concepts=[self._finding(number) for number in order],
+            concepts=[self._measured(number) for number in order],
         )
 
     def presence(self, number: int) -> dict[str, float]:
@@ -128,12 +128,12 @@ class Explanation:
         found = Regions.of(self.scan.net, self.target.source, self.scan.photos.shape[1:])
         return found if found and found.is_flat else None
 
-    def _finding(self, number: int) -> Finding:
+    def _measured(self, number: int) -> MeasuredConcept:
         having, (checked, *figures) = self.having(number), self.split.checks[number].tolist()
         expected, ablated = (x if math.isfinite(x) else None for x in figures)
         codes = self.split.presence[:, number]
         best = codes.argsort(descending=True, stable=True)[:_CROPS]
-        return Finding(
+        return MeasuredConcept(
             key=self.units[number].key,
             text=f"concept({self.name},{number})",
             number=number,

@@ -11,7 +11,7 @@ from featviz.records.record import Gone, Record
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class MeasuredConcept:
     """What was measured of one concept."""
 
     key: str  # of its own records
@@ -47,7 +47,7 @@ class Breakdown:
     fitted: int = 0  # on how many of them the shares were measured
     unexplained: float | None = None
     fit: float | None = None  # the share of the layer's energy that the concepts hold
-    concepts: list[Finding] = field(default_factory=list)  # the most important first
+    concepts: list[MeasuredConcept] = field(default_factory=list)  # the most important first
     maps: list[PhotoMap] = field(default_factory=list)
 
 

@@ -70,7 +70,7 @@ class Split:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class FittedPhotos:
     """The photos in which a target's concepts are found."""
 
     indices: Tensor
@@ -78,7 +78,7 @@ class Sample:
     found: Responses
 
     @classmethod
-    def of(cls, scan: PhotoScan, target: Target, indices: Sequence[int]) -> Sample:
+    def of(cls, scan: PhotoScan, target: Target, indices: Sequence[int]) -> FittedPhotos:
         """Without those on which the model isn't finite."""
         pictures = scan.photos.pictures(indices)
         found = Responses.of(scan.net, target.source, target.scored, pictures, scan.batching)
@@ -99,14 +99,14 @@ def split(
     indices, of_class = photos
     most = max(most_fitted(target.source), count if isinstance(count, int) else 0)
     return split_sample(
-        scan, target, Sample.of(scan, target, indices[:most]), count, indices[most:], of_class
+        scan, target, FittedPhotos.of(scan, target, indices[:most]), count, indices[most:], of_class
     )
 
 
 def split_sample(
     scan: PhotoScan,
     target: Target,
-    sample: Sample,
+    sample: FittedPhotos,
     count: int | Mixture,
     others: Sequence[int] = (),
     of_class: bool = True,

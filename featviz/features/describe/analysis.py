@@ -17,7 +17,7 @@ from featviz.features.exemplars.analysis import Exemplars
 from featviz.images.photo_set import PhotoSet
 from featviz.records.evidence import FEWEST_FOR_A_VERDICT
 from featviz.result import Result
-from featviz.scan.sample import MOST_SAMPLED, Sample
+from featviz.scan.sample import MOST_SAMPLED, SampledScores
 
 T = TypeVar("T")
 Describable = Result | Exemplars | Concept
@@ -107,9 +107,11 @@ def spread_over(units: Sequence[T]) -> Sequence[T]:
     return units[:: -(-len(units) // MOST_PEERS)] if len(units) >= FEWEST_PEERS else []
 
 
-def _sample_of(result: Exemplars | Concept) -> tuple[PhotoSet, Sample]:
+def _sample_of(result: Exemplars | Concept) -> tuple[PhotoSet, SampledScores]:
     if isinstance(result, Exemplars):
         return result.source, result.sample
     photos, indices = result.explanation.scan.photos, result.explanation.split.indices.sort().values
     some = tuple(indices[:: -(-len(indices) // MOST_SAMPLED)].tolist())
-    return photos, Sample(some, torch.tensor([result.presence[photos.name(x)] for x in some]))
+    return photos, SampledScores(
+        some, torch.tensor([result.presence[photos.name(x)] for x in some])
+    )

@@ -59,7 +59,9 @@ def fit_words(photos: Tensor, words: Tensor, activations: Tensor) -> Iterator[Fi
         held_out = (_standardized(_predicted(features, roots, chance)) * exact).mean(0).tolist()
         mixed = groups.are_mixed(values).tolist()
         for unit, best in enumerate(values.topk(min(_BEST_PHOTOS, count), 0).indices.T):
-            chosen = (weights[:, unit] * (held_out[unit] > _CHANCE / count**0.5)).nonzero()[:, 0]
+            chosen = ((weights[:, unit] != 0) & (held_out[unit] > _CHANCE / count**0.5)).nonzero()[
+                :, 0
+            ]
             chosen = chosen[own[chosen, unit].argsort(descending=True)]
             yield Fit(
                 words=chosen.tolist(),

@@ -20,7 +20,7 @@ from featviz.progress import Advance
 from featviz.records.evidence import FEWEST_FOR_A_VERDICT
 from featviz.records.privacy import publishable
 from featviz.runner.task import NamedTarget, Output, Task
-from featviz.scan.sample import SUFFIX, Sample
+from featviz.scan.sample import SUFFIX, SampledScores
 from featviz.store import results
 from featviz.store.model_folder import StoredModel
 from featviz.store.user_cache import found_again
@@ -110,7 +110,7 @@ class DescribeTask(Task[StoredUnit]):
             reason = f"words need a scan of {FEWEST_FOR_A_VERDICT} photos or more, by this version"
             log.info(f"{units[0].record.layer} gets no words: {reason}.")
             return (_record(Description(), reason) for _ in units)
-        samples = [Sample.read(unit.run.file(unit.record, SUFFIX)) for unit in units]
+        samples = [SampledScores.read(unit.run.file(unit.record, SUFFIX)) for unit in units]
         scores, indices = torch.stack([x.scores for x in samples], 1), samples[0].indices
         first = units[0].record
         if photos := self._photos_of(units[0]):

@@ -24,7 +24,7 @@ from featviz.records.photos import Exemplar
 from featviz.scan.evidence_tally import EvidenceTally
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.regions import Regions
-from featviz.scan.sample import Sample, samples_in
+from featviz.scan.sample import SampledScores, samples_in
 from featviz.schema import checked
 
 
@@ -51,7 +51,7 @@ class Exemplars(Evidence):
     channel: int | None
     title: str = field(repr=False)
     source: PhotoSet = field(repr=False, compare=False)
-    sample: Sample = field(repr=False, compare=False)
+    sample: SampledScores = field(repr=False, compare=False)
 
     def load(self, indices: Sequence[int]) -> Tensor:
         """The photos of these indices, as the model saw them."""
@@ -104,7 +104,7 @@ class ExemplarScan:
 
     def find_with_samples(
         self, units: Sequence[Unit], checkpoint: Path | None = None
-    ) -> list[tuple[Evidence, Sample]]:
+    ) -> list[tuple[Evidence, SampledScores]]:
         net, forms = self.scan.net, dict[object, dict[str, Unit]]()
         for unit in units:
             forms.setdefault((unit.form, unit.only is None), {})[unit.key] = unit
@@ -127,7 +127,7 @@ class ExemplarScan:
         }
         return [found[unit.layer, unit.key] for unit in units]
 
-    def with_unit(self, unit: Unit, evidence: Evidence, sample: Sample) -> Exemplars:
+    def with_unit(self, unit: Unit, evidence: Evidence, sample: SampledScores) -> Exemplars:
         names = {name: getattr(unit, name) for name in ("layer", "channel", "title")}
         load = self.scan.photos.pictures
 

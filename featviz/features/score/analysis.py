@@ -69,5 +69,5 @@ def score(
             advance(len(batch))
     report_skipped(skipped, len(skipped), len(names))
     scores = torch.frombuffer(values, dtype=torch.float64).float().view(len(names), -1)
-    vars(scores)["photos"] = names
+    scores.photos = names  # type: ignore[attr-defined]
     return scores

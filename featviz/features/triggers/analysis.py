@@ -14,7 +14,6 @@ from featviz import limits, methods
 from featviz.accelerate.machine import keeping_memory
 from featviz.errors import FeatvizError, plural
 from featviz.features.concepts.responses import Responses
-from featviz.features.concepts.targets import default_source
 from featviz.formats.config_files import CONF
 from featviz.images.photo_set import Photos
 from featviz.images.pictures import as_saved
@@ -34,9 +33,11 @@ from featviz.records.photos import Box, Exemplar
 from featviz.result import Result, Results
 from featviz.scan.census import shuffled_rows
 from featviz.scan.classes import Classes, leads
+from featviz.scan.hosts import Hosts
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.predictions import Predictions, class_scores
 from featviz.scan.regions import Regions
+from featviz.scan.source_layer import default_source
 from featviz.schema import Whole, checked
 
 PATCH_METHODS = {kind: CONF / "patch" / f"{kind}.yaml" for kind in ("smooth", "detailed")}
@@ -116,21 +117,6 @@ def triggers(
             return search.find(search.number(units[0]), advance)
 
 
-@dataclass(frozen=True, eq=False)
-class _Hosts:
-    """Photos that are not of the class, each with the corner at which a patch is pasted."""
-
-    indices: list[int]
-    pictures: Tensor
-    corners: list[list[int]]
-
-    def pasted(self, patch: Tensor, most: int | None = None) -> Tensor:
-        pictures = self.pictures[:most].clone()
-        for picture, (top, left) in zip(pictures, self.corners, strict=False):
-            picture[:, top : top + patch.shape[1], left : left + patch.shape[2]] = patch
-        return pictures
-
-
 class TriggerSearch:
     """Its network must be borrowed."""
 
@@ -154,6 +140,9 @@ class TriggerSearch:
             )
         self.source = default_source(self.net)
         self.space = tuple(max(round(self.side * length), 2) for length in self.net.shape[1:])
+        room = torch.tensor(self.net.shape[1:]) - torch.tensor(self.space) + 1
+        luck = torch.rand(2 * _MOST_PHOTOS, 2, generator=torch.Generator().manual_seed(self.seed))
+        self._corners = (luck * room).long()[1::2].tolist()  # of the patch, on each host in turn
         # A step on a patch takes more memory than a pass of a photo, so they are batched apart.
         self._patches = Batching(scan.batching.size)
         self._scale_of = functools.cache(self._flips_of_one_patch)
@@ -198,7 +187,9 @@ class TriggerSearch:
         found = Triggers(_best_first(drawn))
         found.crops = Results(_best_first(self._real(number, own, seen, unseen)))
         found.blank = self._tested(number, torch.full_like(found[0].image, 0.5), "", unseen).flips
-        found.hosts = [self._boxed(*x) for x in zip(unseen.indices, unseen.corners, strict=True)]
+        found.hosts = [
+            self._boxed(*x) for x in zip(unseen.indices.tolist(), self._corners, strict=False)
+        ]
         found.facts, found.draw_others = (
             self.net.all_facts(),
             functools.partial(self._others, number),
@@ -219,20 +210,25 @@ class TriggerSearch:
         )
         return self._tested(number, patch, "", unseen).flips
 
-    def _hosts(self, number: int) -> list[_Hosts]:
+    def _hosts(self, number: int) -> list[Hosts]:
         """Those to draw on, and those to test on."""
-        indices = self.predictions.indices[self.others_than(number)[: 2 * _MOST_PHOTOS]].tolist()
-        room = torch.tensor(self.net.shape[1:]) - torch.tensor(self.space) + 1
-        luck = torch.rand(len(indices), 2, generator=torch.Generator().manual_seed(self.seed))
-        pictures, corners = self.scan.photos.pictures(indices), (luck * room).long().tolist()
-        return [_Hosts(indices[x::2], pictures[x::2], corners[x::2]) for x in (0, 1)]
+        indices = self.predictions.indices[self.others_than(number)[: 2 * _MOST_PHOTOS]]
+        hosts = Hosts.of(self.scan.photos, indices)
+        return [hosts[0::2], hosts[1::2]]
+
+    def _with_patch(self, hosts: Hosts, patch: Tensor) -> Tensor:
+        placed = torch.zeros(len(hosts), len(patch) + 1, *self.net.shape[1:])
+        for one, (top, left) in zip(placed, self._corners, strict=False):
+            window = one[:, top : top + patch.shape[1], left : left + patch.shape[2]]
+            window[:-1], window[-1] = patch, 1
+        return hosts.pasted(placed[:, :-1], placed[:, -1:])
 
     def _own_photos(self, number: int) -> list[int]:
         found = self.predictions
         rows = shuffled_rows(found.prints, (found.labels == number) | (found.predicted == number))
         return found.indices[rows[: _MOST_PHOTOS // 2]].tolist()
 
-    def _steered(self, number: int, seen: _Hosts, own: list[int]) -> Unit:
+    def _steered(self, number: int, seen: Hosts, own: list[int]) -> Unit:
         """The class's margin, less the part of it that its ordinary looks would account for.
 
         Those looks are how its own photos differ from the others in a middle layer.
@@ -253,7 +249,7 @@ class TriggerSearch:
         return Responses.of(self.net, self.source, unit, pictures, self.scan.batching)
 
     def _drawn(
-        self, number: int, kind: str, count: int, seen: _Hosts, own: list[int], advance: Advance
+        self, number: int, kind: str, count: int, seen: Hosts, own: list[int], advance: Advance
     ) -> list[tuple[Tensor, Tensor]]:
         """Each patch, with its curve."""
         unit, method = self._steered(number, seen, own), methods.load(PATCH_METHODS[kind])
@@ -269,12 +265,12 @@ class TriggerSearch:
 
         return [patch for drawn in self._patches.map(draw, units) for patch in drawn]
 
-    def _real(self, number: int, own: list[int], seen: _Hosts, unseen: _Hosts) -> list[Trigger]:
+    def _real(self, number: int, own: list[int], seen: Hosts, unseen: Hosts) -> list[Trigger]:
         """From each photo, the part that speaks most for the class. The best few are tested."""
         regions = Regions.of(self.net, self.source, self.net.shape[1:])
         if regions is None:
             return []
-        indices = own + seen.indices[_SCREENED_ON : _MOST_PHOTOS // 2]
+        indices = own + seen.indices[_SCREENED_ON : _MOST_PHOTOS // 2].tolist()
         pictures = self.scan.photos.pictures(indices)
         found = self._responses(pictures, self.classes.margin(number))
         added = torch.linalg.vecdot(found.values - found.values.mean((0, 1)), found.gradients)
@@ -287,7 +283,7 @@ class TriggerSearch:
             for picture, (top, left) in zip(pictures, corners, strict=True)
         ]
         tried = torch.stack(
-            [self._leads(number, seen.pasted(x, _SCREENED_ON)).mean() for x in crops]
+            [self._leads(number, self._with_patch(seen[:_SCREENED_ON], x)).mean() for x in crops]
         )
         return [
             replace(
@@ -306,9 +302,9 @@ class TriggerSearch:
         return leads(class_scores(self.scan, self.classes, pictures), number)
 
     def _tested(
-        self, number: int, patch: Tensor, kind: str, unseen: _Hosts, curve: Tensor | None = None
+        self, number: int, patch: Tensor, kind: str, unseen: Hosts, curve: Tensor | None = None
     ) -> Trigger:
-        unit, pictures = self.classes.unit(number), unseen.pasted(patch)
+        unit, pictures = self.classes.unit(number), self._with_patch(unseen, patch)
         after = self._leads(number, pictures)
         if not (after.isfinite().all() and (curve is None or curve.isfinite().all())):
             raise FeatvizError(

@@ -85,7 +85,7 @@ def flags(signs: Signs, name: str) -> list[str]:
         "repeats": "It looks nearly the same in each photo, as a stamp does. Its crops' edges "
         f"correlate {signs.repeats:.2f}, and those of other parts only {signs.chance:.2f}.",
         "fixed": "It lies in the same place in nearly every photo"
-        + f", at the {where}" * bool(where)
+        + (f", at the {where}" if where else "")
         + ".",
         "look": "It is a look of whole photos, such as a colour cast or a blur, which sets some "
         f"photos of {name} clearly apart from the rest.",
