@@ -18,6 +18,7 @@ from torch import nn
 import featviz as fv
 from benchmarks.measuring import in_turns, print_table
 from featviz import methods
+from featviz.features.render.results import record_of
 from featviz.features.render.task import RenderTask
 from featviz.objectives.objective import Selection
 from featviz.optimize.request import Group, Request
@@ -38,9 +39,7 @@ class _Instant(RenderTask):
     def compute(self, items: Iterator[Group], advance: Advance) -> Iterator[Output]:
         for (unit,) in items:
             result = dataclasses.replace(self.result)
-            yield Output(
-                unit, results.record_of(result), functools.partial(results.files_of, result)
-            )
+            yield Output(unit, record_of(result), functools.partial(results.files_of, result))
 
 
 def main() -> None:

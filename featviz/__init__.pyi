@@ -8,10 +8,10 @@ from .features.circuits.analysis import circuit as circuit
 from .features.compare.analysis import compare as compare
 from .features.concepts.analysis import concepts as concepts
 from .features.describe.analysis import describe as describe
+from .features.exemplars.task import exemplars as exemplars
 from .features.gradients.analysis import gradient as gradient
 from .features.gradients.analysis import jacobian as jacobian
-from .features.region.analysis import region as region
-from .features.render.survey import exemplars as exemplars
+from .features.render.results import read_results as read_results
 from .features.render.survey import survey as survey
 from .features.score.analysis import score as score
 from .features.triggers.analysis import triggers as triggers
@@ -33,4 +33,4 @@ from .objectives.removal import remove as remove
 from .optimize.render import render as render
 from .result import Result as Result
 from .result import grid as grid
-from .store.results import read_results as read_results
+from .scan.region_search import region as region

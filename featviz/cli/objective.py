@@ -9,14 +9,14 @@ from typing import Any
 from featviz import objectives
 from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError
-from featviz.features.concepts.stored import stored_concepts
-from featviz.features.concepts.targets import default_source
-from featviz.features.region.analysis import region_of
 from featviz.models import user_code
 from featviz.network import Network
 from featviz.objectives import Objective, expressions
+from featviz.scan.region_search import region_of
+from featviz.scan.source_layer import default_source
 from featviz.schema import choice
 from featviz.store import is_own
+from featviz.store.mixtures import stored_concepts
 
 KINDS = ("channel", "neuron", "layer", "direction")
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
-if TYPE_CHECKING:
-    from featviz.records.photos import Exemplar
-    from featviz.store import Run
+from featviz.records.photos import Exemplar
 
 R = TypeVar("R", bound="Record")
 _OUTDATED = "outdated"  # a basis that no photos have
@@ -51,12 +50,20 @@ class Record(Stored):
     columns: ClassVar[tuple[str, ...]] = ()  # what its CSV has beyond that of every kind
     ranked_by: ClassVar[str | None] = None  # the figure that pages order it by, in place of its key
     needs_picture: ClassVar[bool] = True
+    has_cover: ClassVar[bool] = False  # its picture is the crop of its best photo
+    copies_covers: ClassVar[bool] = False  # its picture may be a copy of such a crop
     has_own_page: ClassVar[bool] = False  # its one record is shown in place of the run's page
     heading: ClassVar[str] = "Results"  # what pages call a run of this kind
     question: ClassVar[str] = ""  # that it answers
     example: ClassVar[str] = ""  # the keys that a command for it needs, beside its task
     note: ClassVar[str] = ""  # what its tiles show. It stands wherever they do
     grid: ClassVar[str] = "grid.html"  # the template of that grid
+    page_template: ClassVar[str] = ""  # of its own page, if it has one
+    role: ClassVar[str] = ""  # all pages show a unit by its drawn "picture", "photos" and "words"
+    has_own_picture: ClassVar[bool] = True  # its picture is no photo, and no other run's
+    is_paired: ClassVar[bool] = False  # its picture is two, side by side
+    is_searched: ClassVar[bool] = True  # from the model's page
+    needs_model: ClassVar[bool] = True  # its command names one
 
     kind: str = "unknown"
     layer: str = ""
@@ -88,6 +95,12 @@ class Record(Stored):
         flat = self.model_dump(**options)
         value = flat.pop("value", {})
         return flat | {name: value[name] for name in _value_fields(type(self)) if name in value}
+
+    def for_scripts(self) -> dict[str, Any]:
+        """The `unit` that its panels are given."""
+        shown = self.to_json(exclude={"layer", "layout", "image", "basis"}, exclude_none=True)
+        shown |= {"files": list(self.files), "flag": self.flag}
+        return shown | {name: self.figure(name) for name in self.sortable}
 
     def figure(self, name: str) -> Any:
         """A field or a property of the record or its value, or None."""
@@ -153,6 +166,19 @@ class Record(Stored):
         """Whether it says nothing any more, once deleted photos are taken out of it."""
         return False
 
+    @property
+    def remark(self) -> str:
+        """What stands under its tile, below its name."""
+        return ""
+
+    def linked_units(self) -> list[tuple[str, str]]:
+        """The layer and key of each unit whose drawn picture its own page shows."""
+        return []
+
+    @classmethod
+    def run_heading(cls, model: str, about: str) -> str:
+        return f"{cls.heading} of {model}"
+
     def search_texts(self) -> list[SearchText]:
         return []
 
@@ -162,8 +188,10 @@ class Record(Stored):
         return ""
 
     @classmethod
-    def layer_files(cls, run: Run, records: Sequence[Any]) -> dict[str, bytes]:
-        """More files for a layer's page, by suffix."""
+    def layer_files(
+        cls, settings: Mapping[str, Any], pictures: Iterable[tuple[Any, Path]]
+    ) -> dict[str, bytes]:
+        """More files for a layer's page, by suffix, from its records and their whole pictures."""
         return {}
 
 

@@ -12,7 +12,7 @@ from featviz.images.photo_set import PhotoSet
 from featviz.records.record import Gone
 from featviz.store import Run, latest
 from featviz.store.run import PAGES, run_files
-from featviz.store.thumbnails import DeletedPhotos, forget_deleted_photos, words_beside
+from featviz.store.thumbnails import DeletedPhotos, forget_deleted_photos, runs_copying_covers
 from featviz.store.turns import turn
 
 
@@ -52,7 +52,7 @@ def _clear(out: Path, run: Run, identity: str, deleted: Gone) -> None:
         if forget_deleted_photos(run, *gone):
             gallery.discard_reports(out, run)
     finally:
-        for changed in (run, *words_beside(run)):
+        for changed in (run, *runs_copying_covers(run)):
             gallery.update(out, changed, ())
 
 

@@ -53,7 +53,7 @@ def run_task(task: Task[Item], destination: Destination) -> Summary:
             log.info(f"{when}, task={other.kind.task}:")
             run_task(other, destination.whole())
 
-    net = task.net if isinstance(task.net, Network) else None
+    net = task.live_net
     with (
         _stopping_on_sigterm(),
         net.borrow() if net else contextlib.nullcontext(),
@@ -65,7 +65,7 @@ def run_task(task: Task[Item], destination: Destination) -> Summary:
         task.check(list(state.next_up.values()))
         _announce(net, task.run, state, destination.shard)
         commands = destination.commands(task)
-        writer = Writer(task, net, destination.out, commands)
+        writer = Writer(task, destination.out, commands)
         if not destination.dry_run:
             clear_deleted_photos(destination.out, task.photo_sets)
             described = _described(task, net, destination.name, commands.of_model)
@@ -113,7 +113,7 @@ def _described(task: Task[Item], net: Network | None, name: str | None, command:
         return str(value).lower() if isinstance(value, bool) else str(value)
 
     info, removed = task.run.info, net and net.facts.get(facts.REMOVED)
-    model = {"weights": net and net.weights_name, "remove": removed and removed.value}
+    model = {"weights": net and net.pedigree.weights_name, "remove": removed and removed.value}
     shown = model | {"images": task.photos and task.photos.title}
     about = {key: value for key, value in shown.items() if value} | task.about()
     words = {
@@ -165,12 +165,9 @@ def _announce(net: Network | None, run: Run, state: ResumeState[Item], shard: Sh
 def _report(summary: Summary, task: Task[Item], silent: int) -> None:
     counts = {name: getattr(summary, name) for name in ("ok", "dead", "failed")}
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
-    verb = "drew" if task.kind.task == "render" else "stored"
-    log.info(f"{verb} {summary.drawn:,} and skipped {summary.skipped:,}: {listed or 'no units'}")
-    if summary.dead and task.kind.task == "render":
-        log.info(
-            "  a dead unit did not rise in the steps it had; the gallery says what was tried, "
-            "and more steps= may wake it"
-        )
+    done = f"{task.verb} {summary.drawn:,} and skipped {summary.skipped:,}"
+    log.info(f"{done}: {listed or 'no units'}")
+    if summary.dead and task.note_on_dead:
+        log.info(f"  {task.note_on_dead}")
     if silent:
         log.info(f"  {plural(silent, 'unit')} never passed the gate that follows: marked 'silent'")

@@ -55,10 +55,16 @@ class Task(ABC, Generic[Item]):
     """An item is a piece of work that one shard does whole. It makes a record for each target."""
 
     kind: ClassVar[type[Record]]
+    verb: ClassVar[str] = "stored"  # what the console says that it did
+    note_on_dead: ClassVar[str] = ""  # and what it adds if some units are dead
     net: Network | StoredModel  # the latter for a task that works on stored results alone
     photos: PhotoSet | None = None  # that it scans. Its records are made again when they change
     run: Run  # the runner sets it, before it calls anything below but `settings` and `items`
     selection: int  # and this, which stays the same when a command is run again
+
+    @property
+    def live_net(self) -> Network | None:
+        return self.net if isinstance(self.net, Network) else None
 
     @property
     def photo_sets(self) -> list[PhotoSet]:
@@ -109,6 +115,8 @@ class Task(ABC, Generic[Item]):
 
     def check(self, items: Sequence[Item]) -> None:
         """Raise for mistakes before anything is written. `items` has a waiting one of each form."""
+        if self.photos is not None:
+            self.photos.first()
 
     def needs(self, items: Iterator[Item]) -> Sequence[Task[Any]]:
         """The tasks whose runs it reads for these items. The runner does them first."""

@@ -13,7 +13,6 @@ from typing import Any
 from featviz import gallery
 from featviz.accelerate.machine import writer_threads
 from featviz.errors import log
-from featviz.network import Network
 from featviz.records.privacy import publishable
 from featviz.runner.destination import Commands
 from featviz.runner.resume import ResumeState
@@ -28,9 +27,9 @@ _MOST_UNSAVED = 512
 class Writer:
     """Encodes and stores outputs while the next are computed, and keeps the gallery current."""
 
-    def __init__(self, task: Task[Any], net: Network | None, out: Path, commands: Commands) -> None:
+    def __init__(self, task: Task[Any], out: Path, commands: Commands) -> None:
         self.task, self.run, self.out, self.commands = task, task.run, out, commands
-        self.catalog = net and net.catalog
+        self.catalog = task.live_net and task.live_net.catalog
         self.statuses: Counter[str] = Counter()
         self.silent = 0
         self._layouts: dict[str, str] = {}

@@ -12,12 +12,12 @@ from pathlib import Path
 from PIL import Image
 
 from featviz.digest import digest
-from featviz.features.exemplars.record import ExemplarsRecord
 from featviz.formats.csv_files import as_cell
 from featviz.images.encoding import cropped_image, encode, encode_photo
 from featviz.images.folders import File
 from featviz.images.photo_set import PhotoSet
 from featviz.images.pictures import to_image, viewable
+from featviz.records.kinds import KINDS
 from featviz.records.record import Gone, Record
 from featviz.store.files import write_all
 from featviz.store.run import Run
@@ -81,7 +81,7 @@ def forget_deleted_photos(run: Run, gone: Gone, gone_evaluated: Gone) -> bool:
             continue
         has_changed = True
         record.mark_outdated()
-        if isinstance(record, ExemplarsRecord):
+        if record.has_cover:
             earlier = files.pop(".png", None)
             cover = cover_of(run, record) if run.has_thumbnails(record) else {}
             files |= cover
@@ -93,15 +93,15 @@ def forget_deleted_photos(run: Run, gone: Gone, gone_evaluated: Gone) -> bool:
         else:
             run.write(record, files)
     if covers:
-        _replace_covers_of_words(run, covers)
+        _replace_copied_covers(run, covers)
     return remove_unshown_thumbnails(run) or has_changed
 
 
-def _replace_covers_of_words(
+def _replace_copied_covers(
     scan: Run, covers: Mapping[tuple[str, str, int], dict[str, bytes]]
 ) -> None:
-    """A unit's words keep a copy of its cover. The new ones come by unit and earlier checksum."""
-    for run in words_beside(scan):
+    """The new covers come by unit, and by the checksum of the earlier one."""
+    for run in runs_copying_covers(scan):
         for record in _records(run):
             place = record.layer, record.key, record.files.get(".png", 0)
             if place in covers:
@@ -109,9 +109,10 @@ def _replace_covers_of_words(
                 run.write(record, covers[place])
 
 
-def words_beside(run: Run) -> list[Run]:
-    """The runs of words for the same model."""
-    found = (Run.open(folder) for folder in run.path.parent.glob("describe-*"))
+def runs_copying_covers(run: Run) -> list[Run]:
+    """The runs for the same model that may hold copies of this one's covers."""
+    tasks = [task for task, kind in KINDS.items() if kind.copies_covers]
+    found = (Run.open(folder) for task in tasks for folder in run.path.parent.glob(f"{task}-*"))
     return [x for x in found if x and x.info.subject == run.info.subject]
 
 

@@ -12,8 +12,8 @@ from torch import nn
 
 import featviz as fv
 from featviz.features.concepts.responses import evidence_in
-from featviz.features.concepts.targets import default_source
 from featviz.objectives.mixture import Mixture
+from featviz.scan.source_layer import default_source
 from tests.nets import Made, Small, output_of, save_describer, wrap
 
 WORTH = torch.tensor([4.0, 2.0, 1.0, -0.5])  # of each part, to the first class

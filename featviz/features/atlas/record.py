@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
 from featviz.features.render.record import PictureRecord
 from featviz.images.encoding import encode
 from featviz.records.photos import Exemplar
-
-if TYPE_CHECKING:
-    from featviz.store import Run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +30,7 @@ class Cell:
 
 
 class CellRecord(PictureRecord):
-    task = "atlas"
+    task, role = "atlas", ""
     columns = ("row", "column", "count", "top_class")
     heading, question = "Atlas", "What does a whole layer respond to?"
     example = "images=PHOTOS layer=LAYER"
@@ -47,14 +45,15 @@ class CellRecord(PictureRecord):
         return [self.value.strongest]
 
     @classmethod
-    def layer_files(cls, run: Run, records: Sequence[CellRecord]) -> dict[str, bytes]:
+    def layer_files(
+        cls, settings: Mapping[str, Any], pictures: Iterable[tuple[CellRecord, Path]]
+    ) -> dict[str, bytes]:
         """The cells side by side, without captions."""
-        drawn = [x for x in records if x.files and run.intact(x)]
-        grid, sheet = int(run.info.settings["grid"]), Image.new("RGB", (1, 1))
-        for record in drawn:
-            with Image.open(run.file(record, ".png")) as file:
+        grid, sheet = int(settings["grid"]), Image.new("RGB", (1, 1))
+        for place, (record, path) in enumerate(pictures):
+            with Image.open(path) as file:
                 wide, high = file.width + 1, file.height + 1
-                if record is drawn[0]:
+                if place == 0:
                     sheet = Image.new("RGB", (grid * wide, grid * high), "white")
                 sheet.paste(file, (record.value.column * wide, record.value.row * high))
         return {".atlas.png": encode(sheet)}

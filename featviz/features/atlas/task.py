@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from featviz.digest import digest
 from featviz.features.atlas.analysis import ICON_SIZE, Atlas, lay_out
 from featviz.features.atlas.record import CellRecord
+from featviz.features.render.results import record_of
 from featviz.images.photo_set import PhotoSet
 from featviz.network import Layer
 from featviz.objectives.scorer import mean_score
@@ -48,9 +49,6 @@ class AtlasTask(UnitTask[NamedTarget]):
         for layer, (key, cell) in itertools.product(self.layers, self._cells.items()):
             yield NamedTarget(layer, key, f"row {cell // self.grid}, column {cell % self.grid}")
 
-    def check(self, items: Sequence[NamedTarget]) -> None:
-        self.photos.first()
-
     def is_current(self, record: CellRecord) -> bool:
         return record.basis == self._basis(self.run.path, record.layer)
 
@@ -62,7 +60,7 @@ class AtlasTask(UnitTask[NamedTarget]):
             drawn = atlas.draw(self.request, [self._cells[x.key] for x in targets], advance)
             basis = digest(samples)
             for target, (cell, result) in zip(targets, drawn, strict=True):
-                record = results.record_of(result, CellRecord, value=cell, basis=basis)
+                record = record_of(result, CellRecord, value=cell, basis=basis)
                 add_thumbnails(self.run, self.photos, [record])
                 yield Output(target, record, functools.partial(results.files_of, result))
 

@@ -14,7 +14,6 @@ from featviz.features.audit.findings import FindingsMaker
 from featviz.features.audit.record import AuditRecord, EvaluationRecord
 from featviz.features.audit.study import Memory, Study
 from featviz.features.audit.suspects import suspects_in
-from featviz.features.concepts.stored import StoredMixture
 from featviz.features.render.task import RenderTask
 from featviz.images.encoding import encode
 from featviz.images.photo_set import PhotoSet
@@ -25,6 +24,7 @@ from featviz.progress import Advance
 from featviz.runner.task import NamedTarget, Output, Task, UnitTask
 from featviz.schema import unusual
 from featviz.store.files import write_all
+from featviz.store.mixtures import StoredMixture
 from featviz.store.model_folder import provenance_of
 from featviz.store.own_results import damaged_results, made_once, read_result
 from featviz.store.thumbnails import thumbnail_name

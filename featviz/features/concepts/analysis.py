@@ -13,11 +13,11 @@ from featviz import limits
 from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.features.concepts.explanation import Explanation
+from featviz.features.concepts.maps import map_figure
 from featviz.features.concepts.record import MeasuredConcept
-from featviz.features.concepts.sheets import map_figure, rows_of
 from featviz.features.concepts.splitting import split
 from featviz.features.concepts.targets import Target, TargetPhotos
-from featviz.images.figures import Shown, as_html
+from featviz.images.figures import Shown, as_html, captioned
 from featviz.images.photo_set import Photos
 from featviz.images.pictures import cropped, to_image, viewable
 from featviz.network import Network, check_network
@@ -62,7 +62,7 @@ class Concept(Objective, MeasuredConcept):
 
     def _repr_html_(self) -> str:
         note = f"{self.share:.0%} of {self.target}. {self.having:,} photos have it."
-        return as_html(f"{self.layer}, concept {self.number}", note, rows_of([("", self.crops())]))
+        return as_html(f"{self.layer}, concept {self.number}", note, _rows_of([("", self.crops())]))
 
 
 class Concepts(Shown[Concept]):
@@ -76,7 +76,7 @@ class Concepts(Shown[Concept]):
     def sheet(self) -> Image.Image:
         """Draw each concept, and put its picture beside its crops."""
         rows = [(f"{round(100 * x.share)}% of {x.target}", [x.picture, *x.crops()]) for x in self]
-        return rows_of(rows, f"Concepts in {', '.join(dict.fromkeys(x.layer for x in self))}")
+        return _rows_of(rows, f"Concepts in {', '.join(dict.fromkeys(x.layer for x in self))}")
 
     def map(
         self, photo: Photos, target: Objective | None = None, *, normalized: bool = False
@@ -179,3 +179,11 @@ def concepts_of(one: Explanation, provenance: Provenance) -> list[Concept]:
         )
         for x in one.breakdown().concepts
     ]
+
+
+def _rows_of(rows: Sequence[tuple[str, Sequence[Image.Image]]], title: str = "") -> Image.Image:
+    """A row for each concept: its caption, under the first of its pictures."""
+    columns, blank = 7, Image.new("RGB", (1, 1), "white")
+    pictures = [x for _, own in rows for x in [*own, *[blank] * columns][:columns]]
+    captions = [x for caption, _ in rows for x in (caption, *[""] * (columns - 1))]
+    return captioned(pictures, captions, columns, 144, title)

@@ -8,14 +8,14 @@ from featviz.cli.settings import UNIT_KEYS, Settings
 from featviz.errors import FeatvizError, log
 from featviz.features.concepts.analysis import targets_of
 from featviz.features.concepts.record import ConceptsRecord
-from featviz.features.concepts.stored import StoredMixture
 from featviz.features.concepts.targets import Target
 from featviz.features.concepts.task import ConceptsTask
-from featviz.gallery.layers import unit_url
+from featviz.gallery import unit_url
 from featviz.objectives import Objective
 from featviz.objectives.concepts import ConceptCode
 from featviz.scan.classes import Classes
 from featviz.scan.photo_scan import PhotoScan
+from featviz.store.mixtures import StoredMixture
 
 _MOST_REPORTED = 10
 

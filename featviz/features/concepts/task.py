@@ -11,7 +11,6 @@ from featviz.digest import digest
 from featviz.features.concepts.explanation import Explanation
 from featviz.features.concepts.record import Breakdown, ConceptsRecord
 from featviz.features.concepts.splitting import Split, Unsplittable, split
-from featviz.features.concepts.stored import StoredMixture
 from featviz.features.concepts.targets import Target, TargetPhotos
 from featviz.features.render.task import RenderTask
 from featviz.images.photo_set import PhotoSet
@@ -22,6 +21,7 @@ from featviz.progress import Advance
 from featviz.runner.task import Output, Task, UnitTask
 from featviz.schema import unusual
 from featviz.store import results
+from featviz.store.mixtures import StoredMixture
 from featviz.store.own_results import made_once
 from featviz.store.thumbnails import add_thumbnails
 

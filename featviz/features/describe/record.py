@@ -26,7 +26,7 @@ class Suggestion:
 
 
 class WordsRecord(Record):
-    task = "describe"
+    task, copies_covers = "describe", True
     sortable = ("correlation", "clarity")
     columns = ("suggested", "correlation", "tested", "confidence", "clarity", "described_from")
     heading, question = "Words", "Which words fit each unit?"
@@ -39,6 +39,10 @@ class WordsRecord(Record):
     @property
     def doubt(self) -> str | None:
         return "mixed" if self.value.mixed else None
+
+    @property
+    def remark(self) -> str:
+        return self.value.suggested
 
     def search_texts(self) -> list[SearchText]:
         why, trust = ("word", 1) if self.value.tested else ("guess", 0.3)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from featviz.features.render.record import PictureRecord
+from featviz.features.render.results import record_of
 from featviz.objectives import Unit
 from featviz.optimize.batches import draw
 from featviz.optimize.plan import make_plan
@@ -18,7 +19,11 @@ from featviz.store import results
 
 
 class RenderTask(UnitTask[Group]):
-    kind = PictureRecord
+    kind, verb = PictureRecord, "drew"
+    note_on_dead = (
+        "a dead unit did not rise in the steps it had; the gallery says what was tried, "
+        "and more steps= may wake it"
+    )
 
     def __init__(self, request: Request, units: Iterable[Unit]) -> None:
         self.net, self.request, self.units = request.net, request, units
@@ -54,7 +59,7 @@ class RenderTask(UnitTask[Group]):
         drawn = draw(self.request, items, advance)
         for result, unit in zip(drawn, itertools.chain.from_iterable(again), strict=True):
             files = functools.partial(results.files_of, result)
-            yield Output(unit, results.record_of(result), files)
+            yield Output(unit, record_of(result), files)
 
     def score_again(self, item: Group, record: PictureRecord) -> float:
         units = [unit for unit in item if unit.key == record.key]
