@@ -18,8 +18,8 @@ from torch import Tensor
 import featviz as fv
 from benchmarks.measuring import print_table, timed
 from benchmarks.subjects import subject
+from featviz.cli.job import run
 from featviz.cli.settings import Settings
-from featviz.cli.tasks import run
 from featviz.features.describe.analysis import fitted
 from featviz.features.describe.describer import DESCRIBER, Describer, read_words
 from featviz.features.describe.fitting import presence

@@ -1,5 +1,5 @@
-# The keys and their defaults are declared in featviz/cli/settings.py, and listed in
-# docs/reference.md. To see them all: python -m featviz --cfg job
+# The keys and their defaults are declared in featviz/cli/settings.py and in each feature's keys.py,
+# and listed in docs/reference.md. To see them all: python -m featviz --cfg job
 defaults:
   - featviz_keys
   - _self_

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic.fields import FieldInfo
 
 import featviz as fv
-from featviz.cli.settings import Input, Settings, read_by
+from featviz.cli.settings import KEYS, TASKS, Input, tasks_reading
 from featviz.gallery.terms import FLAGS, TERMS
 from featviz.methods import Recipe
 
@@ -25,9 +25,9 @@ CALLS |= {"Network.layers": fv.Network.layers, "Result.save": fv.Result.save}
 
 def _keys() -> Iterator[tuple[str, FieldInfo, str]]:
     """Each key of the command line, with the tasks that read it."""
-    for key, field in Settings.model_fields.items():
-        use = read_by(key)
-        tasks = ", ".join(use.tasks) if use else "render" if key == "method" else "all"
+    for key, field in KEYS.items():
+        readers = tasks_reading(key)
+        tasks = "all" if len(readers) == len(TASKS) else ", ".join(readers)
         if key == "input":
             yield from ((f"input.{name}", x, tasks) for name, x in Input.model_fields.items())
         else:

@@ -1,4 +1,7 @@
-"""The folders of `features/` that have a task. Nothing else outside that folder names them."""
+"""The folders of `features/` that have a task. Nothing else outside that folder names them.
+
+The first is the default task.
+"""
 
 FEATURES = [
     "render",

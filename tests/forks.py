@@ -8,9 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from featviz.cli.settings import BUILDERS
+
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["featviz.cli.tasks", "featviz.cli.job", "timm", "sklearn.manifold", "torch._dynamo"]
+    [*BUILDERS.values(), "featviz.cli.hydra_job", "timm", "sklearn.manifold", "torch._dynamo"]
 )
 
 

@@ -6,6 +6,7 @@ Its memory may be small: then a convolution of too many pictures fails.
 """
 
 import contextlib
+import importlib
 import math
 import sys
 import weakref
@@ -17,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from featviz.accelerate import graphs
+from featviz.cli.settings import BUILDERS
 from featviz.network.devices import choice as devices
 from featviz.network.devices.placement import MissingKernelsOnHost
 from featviz.optimize.step import Step
@@ -232,7 +234,7 @@ def pretending(*, mps=False, room=math.inf, backward_room=math.inf):
     )
 
     def counted(step):
-        gpu.cost = Cost(step.rescue.helping)
+        gpu.cost = Cost(step.helping)
         try:
             take_step(step)
         finally:
@@ -246,7 +248,8 @@ def pretending(*, mps=False, room=math.inf, backward_room=math.inf):
         devices.has_graphs: lambda device: device == DEVICE,
         devices.free_memory: lambda device: 80 << 30 if device == DEVICE else None,
     }
-    import featviz.cli.tasks  # noqa: F401 (and with it, all that imports those by name)
+    for builder in BUILDERS.values():  # and with them, all that imports those by name
+        importlib.import_module(builder)
 
     with contextlib.ExitStack() as stack:
         for module in [x for name, x in sys.modules.items() if name.startswith("featviz.")]:

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from featviz.cli.settings import read_by
+from featviz.cli.settings import tasks_reading
 from featviz.images.pictures import to_image
 from tests.conftest import ROOT
 from tests.nets import save_describer
@@ -88,7 +88,7 @@ def tiny(words):
     small = {"steps": 2, "count": 2, "grid": 2, "describer": "describer", "words": "words.txt"}
     is_own = not any(x.startswith("objective=concept") for x in words)
     given = {x.partition("=")[0] for x in words} | ({"count"} if not is_own else set())
-    more = [f"{k}={x}" for k, x in small.items() if task in read_by(k).tasks and k not in given]
+    more = [f"{k}={x}" for k, x in small.items() if task in tasks_reading(k) and k not in given]
     return [FEWER.get(x, x) for x in words] + more
 
 

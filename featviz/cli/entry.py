@@ -42,19 +42,19 @@ def _launch() -> None:
     import hydra
     from hydra.core.config_store import ConfigStore
 
-    from featviz.cli import arguments, config_source, console, job, launchers, settings
+    from featviz.cli import arguments, config_source, console, hydra_job, launchers, settings
     from featviz.formats.config_files import CONF
 
     config_source.install()
     ConfigStore.instance().store("featviz_keys", settings.defaults())
     launchers.start_command()
-    job.errors_so_far.clear()
+    hydra_job.errors_so_far.clear()
     sys.argv[1:] = arguments.rewrite(sys.argv[1:])
     before = os.environ.get("HYDRA_FULL_ERROR", "0")
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and the words are ours
     try:
         with console.forgiving_streams():
-            hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(job.run)()
+            hydra.main(str(CONF), "config", version_base="1.3")(hydra_job.run)()
     finally:
         os.environ["HYDRA_FULL_ERROR"] = before
 
@@ -64,12 +64,12 @@ def _mistakes(error: Exception) -> list[FeatvizError]:
     from hydra.errors import HydraException, MissingConfigException
     from omegaconf.errors import OmegaConfBaseException
 
-    from featviz.cli import job
+    from featviz.cli import hydra_job
     from featviz.cli.settings import Settings
     from featviz.schema import unknown_key
 
     if isinstance(error, FeatvizError):
-        return job.errors_so_far or [error]
+        return hydra_job.errors_so_far or [error]
     is_hydras = any(
         "hydra/_internal/defaults_list" in Path(x.filename).as_posix()
         for x in traceback.extract_tb(error.__traceback__)

@@ -1,107 +1,94 @@
-"""One job of Hydra's: the whole of a plain run, or one point of a sweep."""
+"""One job with a model: what a feature's `build(job)` is given, and the run of its tasks."""
 
 from __future__ import annotations
 
-import os
-import re
+import contextlib
+import importlib
+from pathlib import Path
 from typing import Any
 
-from hydra.conf import HydraConf
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
-
-from featviz.cli import console, launchers, stored
-from featviz.cli.settings import Settings
-from featviz.errors import FeatvizError, log
-from featviz.formats.config_files import CONF
-from featviz.formats.yaml_files import read_yaml
-from featviz.records.privacy import SOME_TEXT, hiding
-
-errors_so_far: list[FeatvizError] = []  # Hydra reports only the first failed job of a sweep
-
-
-def run(config: DictConfig) -> None:
-    try:
-        with console.connected(config.get("verbose") is True), hiding(_private(config)):
-            _run(config, HydraConfig.get())
-    except FeatvizError as error:
-        errors_so_far.append(error)
-        raise
+from featviz import methods
+from featviz.cli.model import network_of
+from featviz.cli.objective import objective_of
+from featviz.cli.reproduce import commands_for
+from featviz.cli.settings import BUILDERS, Settings
+from featviz.errors import FeatvizError, log, plural
+from featviz.network import Network
+from featviz.objectives import Objective
+from featviz.optimize.request import Request
+from featviz.runner.destination import Commands, Destination, Shard
+from featviz.runner.running import run_task
+from featviz.runner.task import Task
+from featviz.scan.photo_scan import PhotoScan
 
 
-def _private(config: DictConfig) -> dict[str, str]:
-    """The texts that a message may quote and a page must not, each with its stand-in."""
+class Job:
+    """One job's keys, and the models that it has loaded. Those stay borrowed until it ends."""
 
-    def texts(value: object) -> list[str]:
-        inner = list(value.values()) if isinstance(value, dict) else value
-        if isinstance(inner, list):
-            return [text for item in inner for text in texts(item)]
-        return [value] if isinstance(value, str) else []
+    def __init__(self, settings: Settings, borrowing: contextlib.ExitStack) -> None:
+        self.settings, self._borrowing = settings, borrowing
+        self._keys: dict[Network | None, Settings] = {None: settings}
 
-    written: Any = OmegaConf.to_container(config, resolve=False)
-    names = re.findall(r"\$\{\s*oc\.env:[\s'\"]*(\w+)", " ".join(texts(written)))
-    arguments = texts([x for key in ("model", "model_args") if type(x := written.get(key)) is dict])
-    variables = {os.environ[name]: f"${{oc.env:{name}}}" for name in names if name in os.environ}
-    return dict.fromkeys(arguments, SOME_TEXT) | variables
+    @property
+    def images(self) -> str:
+        assert self.settings.images is not None, "a task that scans photos says `needs_photos`"
+        return self.settings.images
+
+    def network(self, settings: Settings | None = None) -> Network:
+        net = network_of(settings or self.settings)
+        self._borrowing.enter_context(net.borrow())
+        self._keys[net] = settings or self.settings
+        return net
+
+    def objective(
+        self, net: Network, channels: object = None, *, expects_classes: bool = False
+    ) -> Objective:
+        """`channels` stand in where the keys would name channels, and name none."""
+        return objective_of(self.settings, net, channels, expects_classes)
+
+    def scan(self, net: Network) -> PhotoScan:
+        return PhotoScan.of(net, self.images, None, self.settings.batch_size, self.settings.workers)
+
+    def request(
+        self, net: Network, size: int | None = None, *, needs_steps: bool = True
+    ) -> Request:
+        """How the pictures that a task measures or shows are drawn."""
+        keys = self.settings
+        if keys.steps == 0 and needs_steps:
+            raise FeatvizError(f"task={keys.task} needs drawn pictures.", "Leave out steps=0.")
+        options = keys.steps, keys.seed, keys.images_to_draw_from, keys.batch_size
+        return Request.of(net, methods.load(keys.method), keys.size or size, *options)
+
+    def commands(self, task: Task[Any], own: list[Task[Any]]) -> Commands:
+        return commands_for(self._keys[task.live_net].for_task(task.kind.task), task, own)
 
 
-def _run(config: DictConfig, hydra: HydraConf) -> None:
-    os.chdir(hydra.runtime.cwd)  # where the user's relative paths start, under any launcher
-    launchers.restore_gpus(hydra)
-    if line := launchers.job_line(hydra):
-        log.info(line)
-    settings = _settings(config, hydra)
-    if settings.task in ("gallery", "report"):
-        return stored.run(settings)
-
-    from featviz.accelerate.machine import respect_cpu_quota
-    from featviz.cli import tasks
-    from featviz.network.devices.choice import share_gpus
-
-    respect_cpu_quota()
-    if settings.device == "auto" and hydra.runtime.choices.get("hydra/launcher") != "basic":
-        settings = settings.model_copy(update={"device": share_gpus(hydra.job.num)})
-    tasks.run(settings)
-
-
-def _settings(config: DictConfig, hydra: HydraConf) -> Settings:
-    values: Any = OmegaConf.to_container(config, resolve=True)
-    chosen, method = hydra.runtime.choices.get("method"), values.get("method") or {}
-    if chosen is None and isinstance(method, dict):  # the user's own primary config names none
-        default = read_yaml(CONF / "method" / "pyramid.yaml")
-        chosen, method = "pyramid", method if "steps" in method else default | method
-    values["method"] = {"name": chosen, **method} if isinstance(method, dict) else method
-    if isinstance(values.get("model"), dict) and "_target_" in values["model"]:
-        arguments = values["model"] | (values.get("model_args") or {})
-        values |= {"model": _model_string(arguments.pop("_target_")), "model_args": arguments}
-    for group in hydra.runtime.choices.keys() & values.keys() - Settings.model_fields.keys():
-        raise FeatvizError(
-            f"the file for {group}={hydra.runtime.choices[group]} sets keys under '{group}'.",
-            "Give it this first line: # @package _global_",
+def run(settings: Settings) -> None:
+    with contextlib.ExitStack() as borrowing:
+        job, own = Job(settings, borrowing), list[Task[Any]]()
+        if settings.task == "layers":
+            return log.info(repr(job.network().catalog.listing(settings.layer)))
+        destination = Destination(  # a bad folder or shard shows before the model is loaded
+            Path(settings.out).expanduser(),
+            Shard(settings.shard, settings.shards),
+            settings.redo,
+            settings.dry_run,
+            settings.only,
+            settings.name,
+            lambda task: job.commands(task, own),
         )
-    if isinstance(name := values.get("experiment"), str):
+        if settings.task_keys.needs_photos and settings.images is None:
+            raise FeatvizError(
+                f"task={settings.task} works on photos.", "Add images=FILE_OR_FOLDER."
+            )
+        own += importlib.import_module(BUILDERS[settings.task]).build(job)
+        summaries = [run_task(task, destination) for task in own]
+    if not settings.dry_run:
+        for task in own:
+            task.tell_last()
+        log.info(f"gallery: {(summaries[-1].folder / 'index.html').absolute()}")
+    if failed := sum(summary.failed for summary in summaries):
         raise FeatvizError(
-            f"+experiment={name} names the file experiment/{name}.yaml, which is looked for in the "
-            "folder that --config-dir names.",
-            "Add --config-dir FOLDER, where FOLDER holds the folder experiment.",
+            f"{plural(failed, 'unit')} failed; the others are finished.",
+            "The gallery gives each reason, and the same command tries them again.",
         )
-    if hydra.run.dir != ".":
-        raise FeatvizError("hydra.run.dir has no effect on where results go.", "Use out=FOLDER.")
-    settings = Settings.of(values)
-    typed = {re.split("[.=]", text.lstrip("+"))[0] for text in hydra.overrides.task}
-    settings.check_all_have_effect(typed, own_method="method" in typed or chosen != "pyramid")
-    return settings
-
-
-def _model_string(target: str) -> str:
-    """Hydra's `package.module.Name` as featviz's `package.module:Name`."""
-    from hydra.utils import get_object
-
-    try:
-        found = get_object(target)
-        owner = getattr(found, "__self__", None)  # the class, if this is a class method
-        if isinstance(owner, type):
-            return f"{owner.__module__}:{owner.__qualname__}.{found.__name__}"
-    except (ImportError, ValueError) as error:
-        raise FeatvizError(f"model._target_: {str(error).splitlines()[0]}") from error
-    return ":".join(target.rsplit(".", 1))

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from featviz import objectives
-from featviz.cli.settings import UNIT_KEYS, Settings
-from featviz.errors import FeatvizError
+from featviz.cli.keys import UNIT_KEYS
+from featviz.cli.settings import Settings
+from featviz.errors import FeatvizError, log
 from featviz.models import user_code
 from featviz.network import Network
 from featviz.objectives import Objective, expressions
+from featviz.objectives.channels import has_label
 from featviz.scan.region_search import region_of
 from featviz.scan.source_layer import default_source
 from featviz.schema import choice
@@ -38,19 +40,39 @@ class Named:
         return stored_concepts(Path(gallery or self.out).expanduser(), name, numbers)
 
 
-def _parse(text: str, settings: Settings) -> Objective:
+def parsed(text: str, settings: Settings) -> Objective:
     return expressions.parse(text, settings.power, Named(settings.out))
 
 
-def objective_of(settings: Settings, net: Network, layer: str | list[str] | None) -> Objective:
-    objective = _base(settings, layer) if settings.box is None else _region(settings, net)
-    if settings.towards is not None:
-        objective = objectives.interpolate(
-            objective, _parse(settings.towards, settings), settings.frames
-        )
-    if settings.variants > 1:
-        objective = objectives.diverse(objective, settings.variants, weight=settings.diversity)
-    return objective
+def objective_of(
+    settings: Settings, net: Network, channels: object, expects_classes: bool
+) -> Objective:
+    """With `expects_classes`, a channel without a layer is a class, as it is with `labels`."""
+    if settings.box is not None:
+        return _region(settings, net)
+    if is_expression(settings.objective) or settings.text is not None:
+        return _base(settings, None)
+    layer = _layer(settings, net, expects_classes or bool(settings.labels))
+    if settings.channel is None and settings.objective != "layer" and settings.head is None:
+        settings = settings.model_copy(update={"channel": channels})
+    return _base(settings, layer)
+
+
+def _layer(settings: Settings, net: Network, expects_classes: bool) -> str | list[str] | None:
+    """None stands for the logits."""
+    classes = settings.channel is not None and (expects_classes or has_label(settings.channel))
+    plain = settings.objective in (None, "channel") and not (settings.at or settings.directions)
+    if settings.layer is not None or (classes and plain):
+        return settings.layer
+    if "conv2" in net.probe.layers or net.names.stage("conv2"):
+        log.info("no layer= is given, so conv2 is taken. For a class, name it or the last layer.")
+        return "conv2"
+    layers = net.layers()
+    log.info(repr(layers))
+    raise FeatvizError(
+        f"choose one of {net.name}'s layers, listed above.",
+        f"For example: layer={layers[len(layers) // 2].name}",
+    )
 
 
 def _region(settings: Settings, net: Network) -> Objective:
@@ -74,9 +96,9 @@ def _region(settings: Settings, net: Network) -> Objective:
 
 def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
     if settings.objective and is_expression(settings.objective):
-        laid_out = ["layer"] * bool(settings.layout)  # which then only says whose layout that is
+        laid_out = ["layer"] if settings.layout else []  # it then only says whose layout that is
         _refuse_all_but(settings, "a sum, which names its own units", "objective", *laid_out)
-        return _parse(settings.objective, settings)
+        return parsed(settings.objective, settings)
     if settings.text is not None:
         _refuse_all_but(settings, "a prompt", "text")
         return objectives.text(settings.text)
@@ -100,7 +122,9 @@ def _base(settings: Settings, layer: str | list[str] | None) -> Objective:
         return objectives.channel(
             layer, channel, token=settings.token, pool=settings.pool or "mean"
         )
-    _refuse(settings, kind, "token", *["pool"] * (kind != "direction"))
+    _refuse(settings, kind, "token")
+    if kind != "direction":
+        _refuse(settings, kind, "pool")
     if layer is None:
         raise FeatvizError(f"objective={kind} needs a layer=.")
     if kind == "neuron":

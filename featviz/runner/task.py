@@ -57,6 +57,7 @@ class Task(ABC, Generic[Item]):
     kind: ClassVar[type[Record]]
     verb: ClassVar[str] = "stored"  # what the console says that it did
     note_on_dead: ClassVar[str] = ""  # and what it adds if some units are dead
+    finds_units: ClassVar[bool] = False  # it hands on new units, whose titles are their objectives
     net: Network | StoredModel  # the latter for a task that works on stored results alone
     photos: PhotoSet | None = None  # that it scans. Its records are made again when they change
     run: Run  # the runner sets it, before it calls anything below but `settings` and `items`
@@ -109,6 +110,10 @@ class Task(ABC, Generic[Item]):
     def targets(self, item: Any) -> Sequence[Target]:
         return [item]
 
+    def command_keys(self, target: Target) -> dict[str, object]:
+        """The `layer`, `channel` or `only` of a target's command, where the usual ones won't do."""
+        return {}
+
     def is_current(self, record: Any) -> bool:
         """Whether a whole record has all that is asked for now. If not, it is replaced."""
         return bool(record.basis == self.basis)
@@ -128,6 +133,9 @@ class Task(ABC, Generic[Item]):
     def follow_ups(self) -> Sequence[Task[Any]]:
         """The tasks that fill in what its stored records link to."""
         return []
+
+    def tell_last(self) -> None:
+        """What the console ends with, if this is the task that a command asked for."""
 
 
 class UnitTask(Task[Item]):

@@ -64,7 +64,7 @@ def test_without_a_network_or_a_cache_glyphs_works_and_is_offered(tmp_path):
     [
         ("import featviz.cli; sys.argv[1:] = ['--help']; featviz.cli.main()", ["torch", "hydra"]),
         ("import featviz", ["torch"]),
-        ("import featviz.cli.job", ["torch"]),
+        ("import featviz.cli.hydra_job", ["torch"]),
         (
             "import featviz as fv; fv.load('glyphs'); fv.render",
             ["hydra", "timm", "transformers", "cv2"],

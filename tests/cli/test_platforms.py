@@ -79,13 +79,13 @@ def test_local_jobs_spread_over_the_gpus_that_the_user_left_visible(tmp_path):
 import os, sys
 if "submitit.core._submit" in sys.orig_argv:
     import torch
-    from featviz.cli import tasks
+    from featviz.cli import job
 
     def visible():
         return list(filter(None, os.environ["CUDA_VISIBLE_DEVICES"].split(",")))
 
     torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: len(visible())
-    tasks.run = lambda keys: open(f"gpu-{visible()[int(keys.device[5:])]}", "w").close()
+    job.run = lambda keys: open(f"gpu-{visible()[int(keys.device[5:])]}", "w").close()
 """
     )
     env = {"CUDA_VISIBLE_DEVICES": "5,7", "PYTHONPATH": str(tmp_path)}

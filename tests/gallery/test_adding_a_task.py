@@ -22,6 +22,10 @@ def extended(tmp_path):
             old, new = ("".join(x[1:] for x in lines if x[0] != sign) for sign in "+-")
             assert (tmp_path / name).read_text().count(old) == 1
             code = (tmp_path / name).read_text().replace(old, new)
+            assert name == "featviz/feature_list.py"
+        else:
+            assert name.startswith("featviz/features/spans/")
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(code)
     return tmp_path
 

@@ -8,8 +8,8 @@ from torch import nn
 
 import featviz as fv
 from featviz import methods
+from featviz.cli.job import run
 from featviz.cli.settings import Settings
-from featviz.cli.tasks import run
 from featviz.store import runs_in
 from tests.nets import Made, Small, colours, wrap
 

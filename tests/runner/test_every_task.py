@@ -15,7 +15,7 @@ import pytest
 import torch
 from PIL import Image
 
-from featviz.cli.settings import TASKS, read_by
+from featviz.cli.settings import TASKS, tasks_reading
 from featviz.records.kinds import KINDS
 from featviz.store import runs_in
 from tests.conftest import finish, records
@@ -52,7 +52,7 @@ class Row:
         return re.search(r"task=(\w+)", self.keys)[1]
 
     def reads(self, key):
-        return self.task in read_by(key).tasks
+        return self.task in tasks_reading(key)
 
     def run(self, cli, *more, ok=True, swap=("", "")):
         if self.before:
@@ -132,7 +132,7 @@ def own(row, out="outputs"):
 
 def contents(out):
     files = (path for path in Path(out).rglob("*") if path.is_file() and path.name[0] != ".")
-    return {path.relative_to(out): path.read_bytes() for path in files}
+    return {path.relative_to(out): path.tasks_readingtes() for path in files}
 
 
 def stamps():

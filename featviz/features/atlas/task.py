@@ -5,9 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+from featviz.cli.job import Job
 from featviz.digest import digest
-from featviz.features.atlas.analysis import ICON_SIZE, Atlas, lay_out
+from featviz.errors import FeatvizError
+from featviz.features.atlas.analysis import ICON_SIZE, Atlas, icon_size, lay_out, mappable
+from featviz.features.atlas.keys import AtlasKeys
 from featviz.features.atlas.record import CellRecord
 from featviz.features.render.results import record_of
 from featviz.images.photo_set import PhotoSet
@@ -15,7 +19,7 @@ from featviz.network import Layer
 from featviz.objectives.scorer import mean_score
 from featviz.optimize.request import Request
 from featviz.progress import Advance
-from featviz.runner.task import NamedTarget, Output, UnitTask
+from featviz.runner.task import NamedTarget, Output, Task, UnitTask
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.reducers import State
 from featviz.schema import unusual
@@ -78,3 +82,12 @@ class AtlasTask(UnitTask[NamedTarget]):
     def _lay_out(self, layer: str, names: list[str]) -> list[State]:
         checkpoint, seed = self.checkpoint(names[0]), self.request.seed
         return [lay_out(self.scan, self.layers[layer], self.grid, seed, checkpoint)]
+
+
+def build(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    if keys.layer is None:
+        raise FeatvizError("task=atlas maps one layer.", "Name it, as in layer=conv4.")
+    layers = [mappable(net, layer.name) for layer in net.catalog.select(keys.layer)]
+    scan, request = job.scan(net), job.request(net, icon_size(net, layers))
+    return [AtlasTask(layers, scan, request, keys.own(AtlasKeys).grid)]

@@ -1,29 +1,46 @@
-"""The keys of `task=evaluate` and `task=audit`, and the command that applies a fix."""
+"""Builds `task=evaluate` and `task=audit` from their keys, and the command that applies a fix."""
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
+from featviz.cli.job import Job
 from featviz.cli.reproduce import whole_command
 from featviz.cli.settings import Settings
 from featviz.errors import FeatvizError
 from featviz.features.audit.analysis import class_numbers
+from featviz.features.audit.export import export
+from featviz.features.audit.keys import AuditKeys
 from featviz.features.audit.study import Study
+from featviz.features.audit.task import AuditTask, EvaluateTask
 from featviz.network import Network
 from featviz.objectives import channel
+from featviz.runner.task import Task
 from featviz.scan.photo_scan import PhotoScan
 
 
-def study_of(keys: Settings, net: Network) -> Study:
-    assert keys.images is not None
+def build(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    study, command = study_of(job, net), functools.partial(fix_command, keys, net)
+    export(keys, net)
+    if keys.task == "audit":
+        return [AuditTask(study, command, job.request(net))]
+    return [EvaluateTask(study, command)]
+
+
+def study_of(job: Job, net: Network) -> Study:
+    keys = job.settings
     if keys.layer is not None and not keys.layout:
         raise FeatvizError(
             f"task={keys.task} reads the class scores, so layer= means nothing to it.",
             "To choose the layer that is split into concepts, use source=.",
         )
-    scan = PhotoScan.of(net, keys.images, None, keys.batch_size, keys.workers)
+    scan = job.scan(net)
     validation = None
-    if keys.validation:
+    if held_out := keys.own(AuditKeys).validation:
         validation = PhotoScan.of(
-            net, keys.validation, None, keys.batch_size, keys.workers, first=scan.photos
+            net, held_out, None, keys.batch_size, keys.workers, first=scan.photos
         )
     named = None if keys.channel is None else class_numbers(net, channel(None, keys.channel))
     return Study(scan, validation, keys.source, keys.count, named, with_trials=keys.task == "audit")

@@ -161,7 +161,7 @@ class EvaluateTask(UnitTask[NamedTarget]):
 class AuditTask(EvaluateTask):
     """Its pictures are drawn after its page is ready, those of the suspects first."""
 
-    kind = AuditRecord
+    kind, finds_units = AuditRecord, True
 
     def __init__(
         self, study: Study, command: Callable[[str], str | None], request: Request

@@ -5,20 +5,30 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from featviz.features.circuits.analysis import Measuring, Stimuli
+from featviz.cli.job import Job
+from featviz.cli.keys import UNIT_KEYS
+from featviz.errors import log, plural
+from featviz.features.circuits.analysis import GRAPH_LEVELS, GRAPH_WIDTH, Measuring, Stimuli
 from featviz.features.circuits.record import CircuitRecord
 from featviz.features.exemplars.analysis import ExemplarScan
+from featviz.features.exemplars.command import search_of
 from featviz.features.exemplars.task import ExemplarsTask
+from featviz.features.gradients.analysis import top_unit
 from featviz.features.render.task import RenderTask
-from featviz.objectives import Unit
+from featviz.gallery import unit_url
+from featviz.network.batching import Batching
+from featviz.objectives import Unit, channel
 from featviz.objectives.scorer import mean_score
 from featviz.optimize.request import Request
 from featviz.progress import Advance
-from featviz.runner.task import Output, Task, UnitTask
+from featviz.runner.task import Output, Target, Task, UnitTask
 from featviz.schema import unusual
 from featviz.store import results
+
+_MOST_WITH_GRAPH = 8  # a larger selection of circuits gets its lists alone
 
 
 class CircuitsTask(UnitTask[Unit]):
@@ -47,8 +57,11 @@ class CircuitsTask(UnitTask[Unit]):
     def check(self, items: Sequence[Unit]) -> None:
         for unit in items:
             self.measuring.sources(unit)
-        if self.photos is not None:
-            self.photos.first()
+        super().check(items)
+
+    def command_keys(self, target: Target) -> dict[str, object]:
+        """Without `only=`, one unit alone would get a graph."""
+        return {} if self.measuring.has_graph else {"only": f"{target.layer}/{target.key}"}
 
     def is_current(self, record: CircuitRecord) -> bool:
         lacks_graph = self.measuring.has_graph and record.value.graph is None
@@ -89,6 +102,10 @@ class CircuitsTask(UnitTask[Unit]):
         more = [CircuitsTask(fed, plain, self.request, self.search)] if fed else []
         return [RenderTask(self.request, [*self.units, *nodes]), *more]
 
+    def tell_last(self) -> None:
+        if len(units := list(self.units)) == 1:
+            log.info(f"circuit: {unit_url(self.run.path, units[0].layer, units[0].key)}")
+
     def score_again(self, item: Unit, record: CircuitRecord) -> float:
         if self.photos is None:
             return mean_score(self.net, item, results.read_picture(self.run, record)[None])
@@ -101,3 +118,26 @@ class CircuitsTask(UnitTask[Unit]):
         if self.photos.count == 1:
             return Stimuli(self.photos.first()[None], [(0, self.photos.name(0))])
         return Stimuli.strongest(self.photos, self._first.stored(unit)[0])
+
+
+def build(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    is_photo = keys.images is not None and Path(keys.images).expanduser().is_file()
+    if is_photo and keys.channel is None and not keys.changed().keys() & UNIT_KEYS:
+        first = search_of(job, net, channel(keys.layer, 0))
+        top = top_unit(net, first.scan.photos.first(), first.units[0].layer)
+        label = f" ({top.label})" if top.label else ""
+        log.info(f"the top of {top.layer} is {top.channel}{label}")
+        objective = channel(top.layer, top.channel or 0)
+    else:
+        objective = job.objective(net)
+    search = search_of(job, net, objective) if keys.images else None
+    units = list(objective.units(net))
+    is_alone = (keys.only or "").rpartition("/")[2].isdigit()
+    has_graph = len(units) <= _MOST_WITH_GRAPH and not is_alone
+    if has_graph and keys.dry_run:
+        most = len(units) * (GRAPH_LEVELS * GRAPH_WIDTH + 1)
+        log.info(f"the graph will take up to {plural(most, 'picture')}")
+    measuring = Measuring(net, keys.source, has_graph, Batching.on(net.device, keys.batch_size))
+    request = job.request(net, needs_steps=not keys.images)
+    return [CircuitsTask(units, measuring, request, search)]

@@ -1,32 +1,48 @@
-"""Which targets the keys of `task=concepts` name, and what the console says of their concepts."""
+"""Builds `task=concepts` from its keys, and finds the targets that they name."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
-from featviz.cli.settings import UNIT_KEYS, Settings
-from featviz.errors import FeatvizError, log
+from featviz.cli.job import Job
+from featviz.cli.keys import UNIT_KEYS
+from featviz.errors import FeatvizError
 from featviz.features.concepts.analysis import targets_of
-from featviz.features.concepts.record import ConceptsRecord
-from featviz.features.concepts.targets import Target
+from featviz.features.concepts.targets import Target, TargetPhotos
 from featviz.features.concepts.task import ConceptsTask
-from featviz.gallery import unit_url
-from featviz.objectives import Objective
+from featviz.features.exemplars.command import search_of
+from featviz.features.exemplars.task import ExemplarsTask
+from featviz.features.render.task import RenderTask
+from featviz.objectives import Objective, Unit
 from featviz.objectives.concepts import ConceptCode
+from featviz.objectives.objective import Selection
+from featviz.runner.task import Task
 from featviz.scan.classes import Classes
 from featviz.scan.photo_scan import PhotoScan
 from featviz.store.mixtures import StoredMixture
 
-_MOST_REPORTED = 10
+
+def build(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    if keys.box is not None:
+        region = job.objective(net)
+        drawing = RenderTask(job.request(net), Selection(region, net))
+        return [drawing, ExemplarsTask(search_of(job, net, region))]
+    scan = job.scan(net)
+    targets, given = _targets(job, scan)
+
+    def evidence(units: list[Unit]) -> ExemplarsTask:
+        return ExemplarsTask(search_of(job, net, Objective(lambda _: iter(units))))
+
+    chosen = TargetPhotos(scan, targets, keys.count)
+    return [ConceptsTask(chosen, job.request(net), evidence, keys.source, given)]
 
 
-def targets_in(
-    keys: Settings, scan: PhotoScan, objective: Callable[[], Objective]
-) -> tuple[list[Target], StoredMixture | None]:
+def _targets(job: Job, scan: PhotoScan) -> tuple[list[Target], StoredMixture | None]:
     """The targets, and the stored concepts that one photo is to be mapped with, if any."""
-    net, given, source = scan.net, None, keys.source
+    keys, net, given, source = job.settings, scan.net, None, job.settings.source
     if keys.channel is not None or keys.changed().keys() & UNIT_KEYS:
-        units = list(objective().units(net))
+        units = list(job.objective(net, expects_classes=True).units(net))
         term = units[0].only
         if not (isinstance(term, ConceptCode) and scan.photos.is_single):
             return targets_of(net, Objective(lambda _: iter(units)), source), None
@@ -58,16 +74,3 @@ def _shown(scan: PhotoScan, classes: Classes) -> list[int]:
         return classes.ranked(photos.first())[:1] if classes.labels else []
     numbers = map(classes.matching(photos), photos.classes.values())
     return sorted({number for number in numbers if number is not None})
-
-
-def report(task: ConceptsTask) -> None:
-    for unit in list(task.found)[:_MOST_REPORTED]:
-        record = task.run.done(unit.layer, unit.key)
-        if isinstance(record, ConceptsRecord):
-            found = record.value
-            url = unit_url(task.run.path, unit.layer, unit.key)
-            log.info(f"{record.label or record.title}: {url}")
-            for x in found.concepts:
-                photos = f"  in {x.having:,} of {found.count:,} photos" * (found.count > 1)
-                log.info(f"  {round(100 * x.share):3}%  {x.text}{photos}")
-            log.info(f"  {round(100 * (found.unexplained or 0)):3}%  is unexplained")

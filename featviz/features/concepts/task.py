@@ -8,11 +8,13 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from featviz.digest import digest
+from featviz.errors import log
 from featviz.features.concepts.explanation import Explanation
 from featviz.features.concepts.record import Breakdown, ConceptsRecord
 from featviz.features.concepts.splitting import Split, Unsplittable, split
 from featviz.features.concepts.targets import Target, TargetPhotos
 from featviz.features.render.task import RenderTask
+from featviz.gallery import unit_url
 from featviz.images.photo_set import PhotoSet
 from featviz.objectives import Unit
 from featviz.objectives.scorer import mean_score
@@ -26,12 +28,13 @@ from featviz.store.own_results import made_once
 from featviz.store.thumbnails import add_thumbnails
 
 _EDITION = 1  # of the method, which is part of each concept's name
+_MOST_REPORTED = 10
 
 
 class ConceptsTask(UnitTask[Target]):
     """`evidence` makes the task that scans units. With `given` concepts, none are sought."""
 
-    kind = ConceptsRecord
+    kind, finds_units = ConceptsRecord, True
     photos: PhotoSet
 
     def __init__(
@@ -91,6 +94,20 @@ class ConceptsTask(UnitTask[Target]):
 
     def follow_ups(self) -> list[Task[Any]]:
         return [self.evidence(self._units())] if self._units() and not self.photos.is_single else []
+
+    def tell_last(self) -> None:
+        for unit in list(self.found)[:_MOST_REPORTED]:
+            record = self.run.done(unit.layer, unit.key)
+            if isinstance(record, ConceptsRecord):
+                found = record.value
+                url = unit_url(self.run.path, unit.layer, unit.key)
+                log.info(f"{record.label or record.title}: {url}")
+                for x in found.concepts:
+                    photos = (
+                        f"  in {x.having:,} of {found.count:,} photos" if found.count > 1 else ""
+                    )
+                    log.info(f"  {round(100 * x.share):3}%  {x.text}{photos}")
+                log.info(f"  {round(100 * (found.unexplained or 0)):3}%  is unexplained")
 
     def score_again(self, item: Target, record: ConceptsRecord) -> float:
         return self._score(item, record.photo)

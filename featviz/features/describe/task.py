@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
+import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
 
+from featviz.cli.job import Job
 from featviz.digest import digest
-from featviz.errors import FeatvizError, log
+from featviz.errors import FeatvizError, closest, log
 from featviz.features.describe.analysis import Description, fitted, guessed, spread_over
-from featviz.features.describe.describer import Describer
+from featviz.features.describe.describer import DESCRIBER, Describer, read_words
+from featviz.features.describe.keys import DescribeKeys
 from featviz.features.describe.record import Suggestion, WordsRecord
-from featviz.features.describe.stored_units import StoredUnit
+from featviz.features.describe.stored_units import StoredUnit, best_units, runs_by_model
 from featviz.images.photo_set import PhotoSet
 from featviz.objectives.channels import Channels, select
 from featviz.progress import Advance
@@ -25,11 +30,8 @@ from featviz.store import results
 from featviz.store.model_folder import StoredModel
 from featviz.store.user_cache import found_again
 
-_SHOWN, _SURE, _LIKELY = (
-    5,
-    0.15,
-    0.04,
-)  # guesses, and the least probability of the first and the rest
+_SHOWN = 5  # guesses
+_SURE, _LIKELY = 0.15, 0.04  # the least probability of the first guess, and of the rest
 _AT_ONCE = 512
 
 
@@ -168,3 +170,23 @@ def _record(found: Description, reason: str | None = None) -> WordsRecord:
         words, *figures, "photos", tested=found.tested, correlation=found.correlation
     )
     return WordsRecord(value=value, activation=None, reason=reason)
+
+
+def build(job: Job) -> list[Task[Any]]:
+    keys, own = job.settings, job.settings.own(DescribeKeys)
+    describer = Describer(own.describer or DESCRIBER, read_words(own.words), keys.device)
+    about = {x: publishable(x, y) for x in ("words", "describer") if (y := getattr(own, x))}
+    models = runs_by_model(Path(keys.out).expanduser())
+    if keys.remove is not None:  # only the models that were edited so
+        word = f"remove={publishable('remove', keys.remove)}"
+        models = [x for x in models if any(word in shlex.split(y.info.command or "") for y in x)]
+    found = filter(None, (best_units(runs, keys.layers) for runs in models))
+    tasks = [DescribeTask(units, keys.channel, describer, keys.images, about) for units in found]
+    if not (tasks := [task for task in tasks if any(task.items())]):
+        stored = [name for runs in models for run in runs for name in run.filled_layers()]
+        raise FeatvizError(
+            f"'{keys.out}' has no pictures or photos of {', '.join(keys.layers) or 'any unit'}.",
+            closest(keys.layers[0], stored) if keys.layers else "",
+            "Draw some first, or scan photos with task=exemplars.",
+        )
+    return list(tasks)

@@ -6,15 +6,21 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from torch import Tensor
 
+from featviz import limits
+from featviz.cli.job import Job
+from featviz.features.exemplars.command import search_of
+from featviz.features.gradients.keys import GradientsKeys
 from featviz.features.gradients.on_photos import OnPhoto, PhotoGradients
 from featviz.features.gradients.record import GradientRecord
 from featviz.images import pictures
-from featviz.images.photos import report_skipped
+from featviz.images.skipped import report_skipped
+from featviz.objectives import channel
 from featviz.progress import Advance
-from featviz.runner.task import Output, UnitTask
+from featviz.runner.task import Output, Target, Task, UnitTask
 from featviz.schema import unusual
 from featviz.store.results import picture_files
 
@@ -42,9 +48,12 @@ class GradientsTask(UnitTask[int]):
     def targets(self, item: int) -> list[OnPhoto]:
         return self.gradients.on(item)
 
+    def command_keys(self, target: Target) -> dict[str, object]:
+        return {"layer": target.layer, "channel": None if self.gradients.of_top else target.index}
+
     def check(self, items: Sequence[int]) -> None:
         skipped = list(self.gradients.skipped.items())
-        report_skipped(skipped, len(skipped), self._count - len(skipped))
+        report_skipped(skipped, self._count - len(skipped))
 
     def compute(self, items: Iterator[int], advance: Advance) -> Iterator[Output]:
         for unit in (unit for item in items for unit in self.targets(item)):
@@ -68,3 +77,12 @@ class GradientsTask(UnitTask[int]):
 def _files(photo: Tensor, raw: Tensor) -> dict[str, bytes]:
     shown = pictures.beside_its_heat_map(photo, raw)
     return picture_files(shown) | {".npy": pictures.encode_array(raw)}
+
+
+def build(job: Job) -> list[Task[Any]]:
+    keys, own, net = job.settings, job.settings.own(GradientsKeys), job.network()
+    search = search_of(job, net, channel(keys.layer, 0 if keys.channel is None else keys.channel))
+    limits.selection((search.scan.photos.count or 0) * len(search.units))
+    options = {"guided": own.guided, "smooth": own.smooth, "seed": keys.seed}
+    of_top = keys.channel is None
+    return [GradientsTask(PhotoGradients(net, search.scan.photos, search.units, of_top, options))]

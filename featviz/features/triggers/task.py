@@ -5,21 +5,25 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from featviz import methods
+from featviz.cli.job import Job
+from featviz.errors import FeatvizError
 from featviz.features.triggers.analysis import PATCH_METHODS, Trigger, Triggers, TriggerSearch
 from featviz.features.triggers.record import Patch, TriggersRecord, TriggerTest
 from featviz.images.encoding import encode
 from featviz.images.photo_set import PhotoSet
 from featviz.images.pictures import to_image, viewable
-from featviz.objectives import Unit
+from featviz.objectives import Unit, channel
 from featviz.objectives.scorer import mean_score
 from featviz.progress import Advance
-from featviz.runner.task import Output, UnitTask
+from featviz.runner.task import Output, Task, UnitTask
 from featviz.schema import unusual
 from featviz.store.thumbnails import add_thumbnails
 
 _SHOWN = 4  # photos with each patch in place
+_MOST_UNNAMED = 10  # classes, for which triggers are drawn without a channel=
 
 
 class TriggersTask(UnitTask[Unit]):
@@ -74,3 +78,17 @@ class TriggersTask(UnitTask[Unit]):
 def _files(found: Triggers) -> dict[str, bytes]:
     drawn = [encode(to_image(viewable(x.image))) for x in found]
     return {".png": drawn[0]} | {f".{number}.png": x for number, x in enumerate(drawn)}
+
+
+def build(job: Job) -> list[Task[Any]]:
+    keys, net = job.settings, job.network()
+    scan = job.scan(net)
+    search = TriggerSearch(scan, keys.size, keys.steps, keys.seed)
+    if keys.channel is not None:
+        return [TriggersTask(search, list(channel(keys.layer, keys.channel).units(net)))]
+    if search.classes.count > _MOST_UNNAMED:
+        raise FeatvizError(
+            f"{net.name} has {search.classes.count:,} classes, and each takes many steps.",
+            "Name some with channel=, or ask for channel=all.",
+        )
+    return [TriggersTask(search, [search.classes.unit(x) for x in range(search.classes.count)])]

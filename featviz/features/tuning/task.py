@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+from featviz.cli.job import Job
 from featviz.features.tuning.analysis import Bench, Tuning, at_one_position, tested
 from featviz.features.tuning.record import Curves, StoredCurve, TuningRecord
 from featviz.objectives import Unit
@@ -13,7 +15,7 @@ from featviz.optimize.batches import draw
 from featviz.optimize.request import Request
 from featviz.progress import Advance
 from featviz.result import Result
-from featviz.runner.task import Output, UnitTask
+from featviz.runner.task import Output, Task, UnitTask
 from featviz.store import results
 
 
@@ -57,3 +59,8 @@ def _record(found: Tuning, picture: Result) -> TuningRecord:
         curves[name] = StoredCurve(curve.caption, x, y, curve.preferred, curve.is_logarithmic)
     value = Curves(curves, found.field, found.curvature)
     return TuningRecord(value=value, activation=picture.activation, baseline=found.gray)
+
+
+def build(job: Job) -> list[Task[Any]]:
+    net = job.network()
+    return [TuningTask(job.request(net), list(job.objective(net).units(net)))]

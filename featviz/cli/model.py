@@ -1,19 +1,17 @@
-"""The model that the keys describe, and the one that it is compared with."""
+"""The model that the keys describe."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 import hydra
 import torch
 
 from featviz.cli.launchers import COMMAND
 from featviz.cli.objective import Named
-from featviz.cli.settings import Input, Settings
+from featviz.cli.settings import Settings
 from featviz.errors import FeatvizError, log
 from featviz.models import load
-from featviz.models.origin import PRESETS
 from featviz.network import Network, questions
 from featviz.objectives import expressions
 from featviz.objectives.removal import remove_terms
@@ -54,41 +52,3 @@ def network_of(settings: Settings) -> Network:
     edited = remove_terms(net, terms)
     log.info(f"removed: {edited.facts[facts.REMOVED].value}")
     return edited
-
-
-def other_settings(settings: Settings) -> Settings:
-    """The keys of the model that `against=` names."""
-    against = settings.against
-    own = dict.fromkeys(["weights", "weights_key", "name", "label_order", "labels", "remove"])
-    if against is None:
-        raise FeatvizError(
-            "task=compare needs a model to compare with.",
-            "Add against=CHECKPOINT, against=pretrained, or another model, as in against=resnet50.",
-        )
-    changes: dict[str, object]
-    if against == "pretrained":
-        if not _is_from_hub(settings.model):
-            raise FeatvizError(
-                f"{settings.model} has no pretrained weights.", "Give against=CHECKPOINT."
-            )
-        arguments = {
-            k: x for k, x in settings.model_args.items() if k not in ("num_classes", "num_labels")
-        }
-        changes = {"model_args": arguments}
-    elif Path(against).expanduser().is_file() or not (against in PRESETS or ":" in against):
-        is_whole = Path(settings.model).is_file() and not settings.model.endswith(".py")
-        changes = {"model" if is_whole else "weights": against}
-    else:
-        changes = {"model": against, "model_args": {}, "forward": None, "layout": None}
-        changes["input"] = Input() if _is_from_hub(against) else settings.input
-        untrained = not _is_from_hub(against) and settings.weights == "none"
-        changes["weights"] = settings.against_weights or ("none" if untrained else None)
-    if settings.against_weights and changes.get("weights") != settings.against_weights:
-        raise FeatvizError("against_weights= is for another model string.", "Leave it out.")
-    skipped = settings.weights_skip if changes.get("weights") == against else ()
-    return settings.model_copy(update=own | changes | {"weights_skip": skipped})
-
-
-def _is_from_hub(model: str) -> bool:
-    """Such a model brings its own weights and input."""
-    return model in PRESETS or model.startswith(("timm:", "torchvision:", "hf:"))
