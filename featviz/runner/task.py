@@ -14,6 +14,7 @@ from featviz.images.photo_set import PhotoSet
 from featviz.network import Network
 from featviz.network.fingerprint import agrees
 from featviz.objectives import Unit
+from featviz.objectives.scorer import mean_score
 from featviz.progress import Advance
 from featviz.records.record import Record
 from featviz.store import Run
@@ -147,6 +148,10 @@ class UnitTask(Task[Item]):
     @abstractmethod
     def score_again(self, item: Item, record: Any) -> float:
         """What the live model and objective now give in place of the record's `activation`."""
+
+    def score_on_photos(self, unit: Unit, *indices: int) -> float:
+        assert self.photos is not None
+        return mean_score(self.net, unit, self.photos.pictures(list(indices)))
 
     def items(self) -> Iterator[Any]:
         return iter({(unit.layer, unit.key): unit for unit in self.units}.values())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from featviz.cli.job import Job
 from featviz.digest import digest
@@ -19,7 +18,7 @@ from featviz.network import Layer
 from featviz.objectives.scorer import mean_score
 from featviz.optimize.request import Request
 from featviz.progress import Advance
-from featviz.runner.task import NamedTarget, Output, Task, UnitTask
+from featviz.runner.task import NamedTarget, Output, UnitTask
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.reducers import State
 from featviz.schema import unusual
@@ -84,7 +83,7 @@ class AtlasTask(UnitTask[NamedTarget]):
         return [lay_out(self.scan, self.layers[layer], self.grid, seed, checkpoint)]
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[AtlasTask]:
     keys, net = job.settings, job.network()
     if keys.layer is None:
         raise FeatvizError("task=atlas maps one layer.", "Name it, as in layer=conv4.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from featviz.cli.job import Job
 from featviz.cli.reproduce import whole_command
@@ -16,11 +15,10 @@ from featviz.features.audit.study import Study
 from featviz.features.audit.task import AuditTask, EvaluateTask
 from featviz.network import Network
 from featviz.objectives import channel
-from featviz.runner.task import Task
 from featviz.scan.photo_scan import PhotoScan
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[EvaluateTask]:
     keys, net = job.settings, job.network()
     study, command = study_of(job, net), functools.partial(fix_command, keys, net)
     export(keys, net)

@@ -109,7 +109,7 @@ class CircuitsTask(UnitTask[Unit]):
     def score_again(self, item: Unit, record: CircuitRecord) -> float:
         if self.photos is None:
             return mean_score(self.net, item, results.read_picture(self.run, record)[None])
-        return mean_score(self.net, item, self.photos.pictures([x for x, _ in record.value.photos]))
+        return self.score_on_photos(item, *(index for index, _ in record.value.photos))
 
     def _stimuli(self, unit: Unit) -> Stimuli | None:
         if self.photos is None:
@@ -120,7 +120,7 @@ class CircuitsTask(UnitTask[Unit]):
         return Stimuli.strongest(self.photos, self._first.stored(unit)[0])
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[CircuitsTask]:
     keys, net = job.settings, job.network()
     is_photo = keys.images is not None and Path(keys.images).expanduser().is_file()
     if is_photo and keys.channel is None and not keys.changed().keys() & UNIT_KEYS:

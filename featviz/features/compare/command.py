@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from featviz.cli.job import Job
 from featviz.cli.settings import Input, Settings
@@ -13,10 +12,9 @@ from featviz.features.compare.keys import CompareKeys
 from featviz.features.compare.task import CompareTask
 from featviz.models.origin import PRESETS
 from featviz.objectives import channel
-from featviz.runner.task import Task
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[CompareTask]:
     keys, against = job.settings, _other_settings(job.settings)
     try:
         other = job.network(against)

@@ -17,7 +17,6 @@ from featviz.features.render.task import RenderTask
 from featviz.gallery import unit_url
 from featviz.images.photo_set import PhotoSet
 from featviz.objectives import Unit
-from featviz.objectives.scorer import mean_score
 from featviz.optimize.request import Request
 from featviz.progress import Advance
 from featviz.runner.task import Output, Task, UnitTask
@@ -88,7 +87,8 @@ class ConceptsTask(UnitTask[Target]):
                 continue
             value = replace(found.breakdown(), maps=list(found.typical_maps()))
             first = int(found.split.indices[0])
-            record = ConceptsRecord(value=value, activation=self._score(target, first), photo=first)
+            activation = self.score_on_photos(target.unit, first)
+            record = ConceptsRecord(value=value, activation=activation, photo=first)
             add_thumbnails(self.run, self.photos, [record])
             yield Output(target.unit, record, functools.partial(self._files, found, value))
 
@@ -110,10 +110,7 @@ class ConceptsTask(UnitTask[Target]):
                 log.info(f"  {round(100 * (found.unexplained or 0)):3}%  is unexplained")
 
     def score_again(self, item: Target, record: ConceptsRecord) -> float:
-        return self._score(item, record.photo)
-
-    def _score(self, target: Target, index: int) -> float:
-        return mean_score(self.net, target.unit, self.photos.pictures([index]))
+        return self.score_on_photos(item.unit, record.photo)
 
     def _units(self) -> list[Unit]:
         return [x for one in self.found.values() if isinstance(one, Explanation) for x in one.units]

@@ -7,7 +7,6 @@ import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -172,7 +171,7 @@ def _record(found: Description, reason: str | None = None) -> WordsRecord:
     return WordsRecord(value=value, activation=None, reason=reason)
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[DescribeTask]:
     keys, own = job.settings, job.settings.own(DescribeKeys)
     describer = Describer(own.describer or DESCRIBER, read_words(own.words), keys.device)
     about = {x: publishable(x, y) for x in ("words", "describer") if (y := getattr(own, x))}
@@ -189,4 +188,4 @@ def build(job: Job) -> list[Task[Any]]:
             closest(keys.layers[0], stored) if keys.layers else "",
             "Draw some first, or scan photos with task=exemplars.",
         )
-    return list(tasks)
+    return tasks

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from featviz.cli.job import Job
 from featviz.features.exemplars.analysis import ExemplarScan
 from featviz.features.exemplars.task import ExemplarsTask
 from featviz.network import Network
 from featviz.objectives import Objective
-from featviz.runner.task import Task
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[ExemplarsTask]:
     net = job.network()
     return [ExemplarsTask(search_of(job, net, job.objective(net, "all")))]
 

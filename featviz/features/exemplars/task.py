@@ -18,7 +18,6 @@ from featviz.images.figures import Shown
 from featviz.images.photo_set import Photos, PhotoSet
 from featviz.network import Network
 from featviz.objectives import Objective, Unit
-from featviz.objectives.scorer import mean_score
 from featviz.progress import Advance
 from featviz.records.evidence import Evidence
 from featviz.runner.destination import Destination
@@ -64,7 +63,7 @@ class ExemplarsTask(UnitTask[Unit]):
         return SUFFIX in record.files and super().is_current(record)
 
     def score_again(self, item: Unit, record: ExemplarsRecord) -> float:
-        return mean_score(self.net, item, self.photos.pictures([record.value.strongest[0].index]))
+        return self.score_on_photos(item, record.value.strongest[0].index)
 
     def stored(self, unit: Unit) -> tuple[Evidence, SampledScores]:
         """Once the task has run."""

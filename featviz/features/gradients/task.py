@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from torch import Tensor
 
@@ -20,7 +19,7 @@ from featviz.images import pictures
 from featviz.images.skipped import report_skipped
 from featviz.objectives import channel
 from featviz.progress import Advance
-from featviz.runner.task import Output, Target, Task, UnitTask
+from featviz.runner.task import Output, Target, UnitTask
 from featviz.schema import unusual
 from featviz.store.results import picture_files
 
@@ -79,7 +78,7 @@ def _files(photo: Tensor, raw: Tensor) -> dict[str, bytes]:
     return picture_files(shown) | {".npy": pictures.encode_array(raw)}
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[GradientsTask]:
     keys, own, net = job.settings, job.settings.own(GradientsKeys), job.network()
     search = search_of(job, net, channel(keys.layer, 0 if keys.channel is None else keys.channel))
     limits.selection((search.scan.photos.count or 0) * len(search.units))

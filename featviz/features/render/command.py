@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from featviz import methods
 from featviz.cli.job import Job
 from featviz.cli.objective import parsed
@@ -12,12 +10,11 @@ from featviz.features.render.task import RenderTask
 from featviz.objectives import diverse, interpolate
 from featviz.objectives.objective import Selection
 from featviz.optimize.request import Request
-from featviz.runner.task import Task
 
 _METHOD_KEYS = ("minimize", "gray", "transparency", "norm")
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[RenderTask]:
     keys, own = job.settings, job.settings.own(RenderKeys)
     methods.load(keys.method)  # its mistakes show before the model is loaded
     net = job.network()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from featviz import methods
 from featviz.cli.job import Job
@@ -16,9 +15,8 @@ from featviz.images.encoding import encode
 from featviz.images.photo_set import PhotoSet
 from featviz.images.pictures import to_image, viewable
 from featviz.objectives import Unit, channel
-from featviz.objectives.scorer import mean_score
 from featviz.progress import Advance
-from featviz.runner.task import Output, Task, UnitTask
+from featviz.runner.task import Output, UnitTask
 from featviz.schema import unusual
 from featviz.store.thumbnails import add_thumbnails
 
@@ -52,16 +50,13 @@ class TriggersTask(UnitTask[Unit]):
             found = self.search.find(self.search.number(unit), advance)
             first = found.hosts[0].index
             record = TriggersRecord(
-                value=self._test(found), activation=self._score(unit, first), photo=first
+                value=self._test(found), activation=self.score_on_photos(unit, first), photo=first
             )
             add_thumbnails(self.run, self.photos, [record])
             yield Output(unit, record, functools.partial(_files, found))
 
     def score_again(self, item: Unit, record: TriggersRecord) -> float:
-        return self._score(item, record.photo)
-
-    def _score(self, unit: Unit, index: int) -> float:
-        return mean_score(self.net, unit, self.photos.pictures([index]))
+        return self.score_on_photos(item, record.photo)
 
     def _test(self, found: Triggers) -> TriggerTest:
         every: list[Trigger] = [*found, *found.crops]  # type: ignore[list-item]
@@ -80,7 +75,7 @@ def _files(found: Triggers) -> dict[str, bytes]:
     return {".png": drawn[0]} | {f".{number}.png": x for number, x in enumerate(drawn)}
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[TriggersTask]:
     keys, net = job.settings, job.network()
     scan = job.scan(net)
     search = TriggerSearch(scan, keys.size, keys.steps, keys.seed)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from featviz.cli.job import Job
 from featviz.features.tuning.analysis import Bench, Tuning, at_one_position, tested
@@ -15,7 +14,7 @@ from featviz.optimize.batches import draw
 from featviz.optimize.request import Request
 from featviz.progress import Advance
 from featviz.result import Result
-from featviz.runner.task import Output, Task, UnitTask
+from featviz.runner.task import Output, UnitTask
 from featviz.store import results
 
 
@@ -61,6 +60,6 @@ def _record(found: Tuning, picture: Result) -> TuningRecord:
     return TuningRecord(value=value, activation=picture.activation, baseline=found.gray)
 
 
-def build(job: Job) -> list[Task[Any]]:
+def build(job: Job) -> list[TuningTask]:
     net = job.network()
     return [TuningTask(job.request(net), list(job.objective(net).units(net)))]
