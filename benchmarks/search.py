@@ -13,7 +13,7 @@ from torch import nn
 import featviz as fv
 from benchmarks.measuring import print_table
 from featviz.features.describe.describer import read_words
-from featviz.gallery.search import index_script
+from featviz.gallery.layer_data import index_script
 
 _UNITS = 50_000
 _TIMED = """async (query) => {

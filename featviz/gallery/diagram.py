@@ -1,7 +1,5 @@
 """The stages that a model's page shows of a network."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

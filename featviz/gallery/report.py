@@ -1,54 +1,39 @@
-"""Stored results as files to send on: one HTML page, one table, or contact sheets."""
+"""A report: one HTML page of stored results, with all its pictures inside it."""
 
-from __future__ import annotations
-
-import fnmatch
-import itertools
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image
 
 from featviz import limits
-from featviz.digest import digest
-from featviz.errors import FeatvizError, closest, log, warn
-from featviz.features.audit.page import data_url, stored_findings, stored_page
-from featviz.gallery.layers import page_file, table_of
-from featviz.gallery.sheets import contact_sheet
-from featviz.gallery.templating import SIGNATURE, render
-from featviz.images.encoding import cropped_image, encode_photo
+from featviz.errors import FeatvizError, log
+from featviz.gallery.exports import Chooser, chosen_records
+from featviz.gallery.own_page import finished_record, own_page
+from featviz.gallery.templating import render
+from featviz.images.encoding import cropped_image, data_url, encode_photo
+from featviz.records.kinds import KINDS
 from featviz.records.photos import Exemplar
 from featviz.records.record import Record
-from featviz.store import Run, is_own, latest, runs_in
-from featviz.store.files import write_all
-from featviz.store.run import REPORT
-
-_SEAL = re.compile(rb"(.*)\n<!-- featviz report (\w+) -->\n", re.DOTALL)
-Chooser = Callable[[Run, str, list[Record]], list[Record]]  # some of one layer's records
+from featviz.store import Run, latest, runs_in
 
 
 def report_page(out: Path, patterns: Sequence[str], choose: Chooser | None) -> str:
-    """The chosen units of these layers. Without a choice, the last audit, or else all units."""
+    """The chosen units of these layers. Without a choice, a whole run's page if there is one."""
     runs = _named_apart(runs_in(out))
-    if not (patterns or choose) and (run := _last_audit(out, runs)):
-        return _audit_page(out, run)
+    if not (patterns or choose) and (run := _last_with_own_page(out, runs)):
+        return _whole_run(out, run)
     units: dict[tuple[str, ...], list[tuple[Run, Record]]] = defaultdict(list)
-    for run, record in _chosen_records(
-        [x for x in runs if not x.record_type.has_own_page], patterns, choose
-    ):
-        units[run.info.model_title, run.info.subject, record.layer, record.key].append(
-            (run, record)
-        )
+    of_units = [x for x in runs if not x.record_type.has_own_page]
+    for run, record in chosen_records(out, of_units, patterns, choose):
+        unit = run.info.model_title, run.info.subject, record.layer, record.key
+        units[unit].append((run, record))
         if len(units) > limits.MAX_REPORTED:
             raise FeatvizError(
                 f"a report holds up to {limits.MAX_REPORTED} units, and these are more.",
                 "Choose some with layer= and channel=, or send the gallery's whole folder.",
             )
-    if not units:
-        raise _nothing_stored(out, runs, patterns)
-    each = [sorted(own, key=lambda pair: pair[1].kind != "picture") for own in units.values()]
+    each = [sorted(own, key=lambda pair: pair[1].role != "picture") for own in units.values()]
     models = {run.info.subject: run for own in each for run, _ in own}
     return render(
         "report.html", units=each, models=list(models.values()), picture=_picture, crop=_crop
@@ -66,10 +51,10 @@ def _marked(run: Run, remark: str = "") -> Run:
     return Run(run.path, run.info.model_copy(update={"name": name}))
 
 
-def _last_audit(out: Path, runs: Sequence[Run]) -> Run | None:
-    """The audit that was last asked for, or in a gallery without audits the evaluation."""
-    for task in ("audit", "evaluate"):
-        own = [run for run in runs if run.info.task == task]
+def _last_with_own_page(out: Path, runs: Sequence[Run]) -> Run | None:
+    """The one that was last asked for. Of several kinds, the last declared says most."""
+    for task in reversed(KINDS):
+        own = [x for x in runs if x.info.task == task and x.record_type.has_own_page]
         if not own:
             continue
         if not own[1:]:
@@ -85,9 +70,9 @@ def _last_audit(out: Path, runs: Sequence[Run]) -> Run | None:
     return None
 
 
-def _audit_page(out: Path, run: Run) -> str:
+def _whole_run(out: Path, run: Run) -> str:
     again = f"Run task={run.info.task} again, and then task=report."
-    if (record := stored_findings(run)) is None:
+    if (record := finished_record(run)) is None:
         raise FeatvizError(f"'{run.path}' was asked for last, and isn't finished.", again)
     stored = Run.open(run.path) or run  # under the title that it was asked for by
     if latest.is_superseded(stored):
@@ -98,96 +83,11 @@ def _audit_page(out: Path, run: Run) -> str:
                 f"For a report of the model as it was, give out={run.path}",
             )
         run = _marked(stored, ", an earlier version")
-    return stored_page(run, record, None)
-
-
-def save_table(path: Path, out: Path, patterns: Sequence[str], choose: Chooser | None) -> None:
-    """One CSV file for the chosen units of all runs, as of a whole sweep."""
-    runs = [x for x in runs_in(out) if not x.record_type.has_own_page]
-    if not (stored := list(_chosen_records(runs, patterns, choose))):
-        raise _nothing_stored(out, runs, patterns)
-    table = table_of(
-        stored, [*dict.fromkeys(x for run, _ in stored for x in run.record_type.columns)]
-    )
-    if path.exists():
-        content = path.read_bytes() if path.is_file() else b""
-        if content != table and not latest.is_exported(out, content):
-            raise _not_own(path)
-    write_all({path: table}, path.parent)
-    latest.note_export(out, table)
-
-
-def export_sheets(out: Path, patterns: Sequence[str], choose: Chooser | None) -> list[Path]:
-    """A contact sheet of the chosen units of each layer, in every run."""
-    runs, sheets = runs_in(out), []
-    chosen = _chosen_records(runs, patterns, choose)
-    for _, pairs in itertools.groupby(chosen, lambda pair: (pair[0].path, pair[1].layer)):
-        (run, *_), records = zip(*pairs, strict=True)
-        # Only the sheet of a whole layer is kept current, so one of some units has another name.
-        some = f"-{digest([x.key for x in records], length=6)}" if choose else ""
-        sheets.append(page_file(run, records[0].layer, f".sheet{some}.png"))
-        write_all({sheets[-1]: contact_sheet(run, records[0].layer, records)}, run.scratch)
-    if not sheets:
-        raise _nothing_stored(out, runs, patterns)
-    return sheets
-
-
-def _chosen_records(
-    runs: Sequence[Run], patterns: Sequence[str], choose: Chooser | None
-) -> Iterator[tuple[Run, Record]]:
-    for run in runs:
-        wanted = [run.info.aliases.get(pattern, pattern) for pattern in patterns or ["all"]]
-        for layer in run.filled_layers():
-            if any(x in ("all", layer) or fnmatch.fnmatchcase(layer, x) for x in wanted):
-                records = sorted(run.records(layer), key=lambda x: x.order)
-                yield from ((run, x) for x in (choose(run, layer, records) if choose else records))
-
-
-def _nothing_stored(out: Path, runs: Sequence[Run], patterns: Sequence[str]) -> FeatvizError:
-    stored = [layer for run in runs for layer in run.filled_layers()]
-    return FeatvizError(
-        f"'{out}' has no pictures of {', '.join(patterns) or 'such units'}.",
-        closest(patterns[0], stored) if patterns else "",
-        "Make some first, or name their folder with out=FOLDER.",
-    )
-
-
-def save_page(path: Path, page: str) -> None:
-    """A report ends with its own checksum, so that one which was edited is never replaced."""
-    if path.exists() and not _is_untouched_report(path):
-        raise _not_own(path)
-    content = page.encode()
-    seal = f"\n<!-- featviz report {digest(content)} -->\n".encode()
-    write_all({path: content + seal}, path.parent)
-
-
-def _is_untouched_report(path: Path) -> bool:
-    content = path.read_bytes() if path.is_file() else b""
-    if sealed := _SEAL.match(content):
-        return sealed.end() == len(content) and digest(sealed[1]).encode() == sealed[2]
-    # A gallery's own report is part of format 1, which has them without a checksum too.
-    return path.name == REPORT and SIGNATURE in content and is_own(path)
-
-
-def _not_own(path: Path) -> FeatvizError:
-    return FeatvizError(
-        f"this would replace '{path}', which has been edited, or which task=report didn't write.",
-        "Choose another file, or move that one away.",
-    )
-
-
-def discard_reports(out: Path, run: Run) -> None:
-    """A report in a gallery is published with it, so it must not outlast a photo of this run."""
-    for path in (folder / REPORT for folder in {out, run.path.parent, run.path}):
-        if _is_untouched_report(path):
-            path.unlink(missing_ok=True)
-            log.info(f"removed {path}, since the photos have changed. task=report writes it again.")
-        elif path.is_file() and SIGNATURE in path.read_bytes():
-            warn(f"{path} may show deleted photos. It stays, since it has been edited.")
+    return own_page(run, record, None)
 
 
 def _picture(run: Run, record: Record) -> str | None:
-    has_one = ".png" in record.files and run.intact(record)
+    has_one = record.has_own_picture and ".png" in record.files and run.intact(record)
     return data_url(".png", run.file(record, ".png").read_bytes()) if has_one else None
 
 

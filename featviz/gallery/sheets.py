@@ -1,6 +1,4 @@
-"""A layer as one labelled picture, for a paper."""
-
-from __future__ import annotations
+"""Many units on one sheet: their pictures for a paper, or their scores for a spreadsheet."""
 
 import math
 import re
@@ -8,12 +6,15 @@ from collections.abc import Sequence
 
 from PIL import Image
 
+from featviz.formats.csv_files import encode_table
 from featviz.images.encoding import encode
 from featviz.images.figures import captioned
 from featviz.records.record import Record
 from featviz.store import Run
 
 _TILE, _SMALLEST_TILE, _WIDEST_SHEET = 224, 32, 8000
+_COLUMNS = ("layer", "channel", "key", "title", "label", "status", "activation", "baseline")
+_SCORES = ("robustness", "selectivity", "fragile", "reason", "image", "fires")
 
 
 def contact_sheet(run: Run, layer: str, records: Sequence[Record]) -> bytes:
@@ -32,3 +33,16 @@ def _caption(record: Record) -> str:
     name = record.channel if record.key.isdigit() else title
     status = "" if record.status == "ok" else f"({record.status})"
     return " ".join(f"{name} {status} {record.label or ''}".split())
+
+
+def score_table(stored: Sequence[tuple[Run, Record]], columns: Sequence[str]) -> bytes:
+    """A CSV file with a row for each record, and these columns beside those of every kind."""
+    names = *_COLUMNS, *_SCORES, *columns
+
+    def row(run: Run, record: Record) -> tuple[object, ...]:
+        info = run.info
+        origin = info.model_title, info.title, run.path.name, info.method, info.settings.get("seed")
+        return *map(record.figure, names), record.flag, *origin
+
+    heading = *names, "flag", "model", "run", "folder", "method", "seed"
+    return encode_table([heading, *(row(run, record) for run, record in stored)])

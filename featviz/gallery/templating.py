@@ -1,7 +1,5 @@
 """The templates, scripts and styles: the gallery's own, and those in the features' folders."""
 
-from __future__ import annotations
-
 import functools
 from pathlib import Path
 
@@ -29,8 +27,8 @@ def render(template: str, **values: object) -> str:
 def assets() -> dict[str, bytes]:
     """The files that pages load, by name. Each feature's panel.js and panel.css are among them."""
     files = {file.name: file.read_bytes() for file in sorted(_STATIC.iterdir())}
-    files["panels.js"] = b"\n".join(file.read_bytes() for file in _of_features("panel.js"))
-    files["gallery.css"] += b"".join(file.read_bytes() for file in _of_features("panel.css"))
+    files["panels.js"] = b"\n".join([b'"use strict";', *map(Path.read_bytes, _found("panel.js"))])
+    files["gallery.css"] += b"".join(map(Path.read_bytes, _found("panel.css")))
     return files
 
 
@@ -38,11 +36,12 @@ def assets() -> dict[str, bytes]:
 def pages_version() -> str:
     """Pages of another version are made again, since they may promise what this one can't do."""
     files = sorted([*_STATIC.iterdir(), *_TEMPLATES.iterdir()])
-    files += _of_features("*.html") + _of_features("*.css") + _of_features("*.js")
+    files += _found("*.html") + _found("*.css") + _found("*.js")
     return digest(files, methods.edition(), TERMS, FLAGS)
 
 
-def _of_features(pattern: str) -> list[Path]:
+def _found(pattern: str) -> list[Path]:
+    """Such files in the features' folders."""
     return [file for name in FEATURES for file in sorted((_FEATURES / name).glob(pattern))]
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import io
+import mimetypes
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,6 +28,12 @@ def encode_photo(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=88)
     return buffer.getvalue()
+
+
+def data_url(name: str, content: bytes) -> str:
+    """A file as an address, so that a page can hold it. Its name or suffix tells its type."""
+    kind = "text/csv" if name.endswith(".csv") else mimetypes.guess_type(f"x{name}")[0]
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def cropped_image(image: Image.Image, box: Sequence[float] | None) -> Image.Image:

@@ -59,7 +59,7 @@ class Record(Stored):
     note: ClassVar[str] = ""  # what its tiles show. It stands wherever they do
     grid: ClassVar[str] = "grid.html"  # the template of that grid
     page_template: ClassVar[str] = ""  # of its own page, if it has one
-    role: ClassVar[str] = ""  # all pages show a unit by its drawn "picture", "photos" and "words"
+    role: ClassVar[str] = ""  # "picture", "photos" or "words", if all pages show a unit by it
     has_own_picture: ClassVar[bool] = True  # its picture is no photo, and no other run's
     is_paired: ClassVar[bool] = False  # its picture is two, side by side
     is_searched: ClassVar[bool] = True  # from the model's page

@@ -1,5 +1,4 @@
 // An atlas: the panel of a cell, and pan and zoom for its map.
-"use strict";
 
 function cellPanel(twin) {
   const { layer, unit } = twin;
@@ -15,6 +14,7 @@ function cellPanel(twin) {
 
 featviz.kinds.cell = {
   shows: "A drawn picture. It gives the layer the mean response of this cell's places in the photos.",
+  tile: (unit) => ({ style: `grid-area: ${unit.row + 1} / ${unit.column + 1}` }),
   panels: [{ id: "cell", order: 10, show: cellPanel }],
 };
 

@@ -13,11 +13,12 @@ from featviz.accelerate.machine import keeping_memory
 from featviz.errors import FeatvizError
 from featviz.features.audit.evaluation import Evaluation
 from featviz.features.audit.findings import FindingsMaker
-from featviz.features.audit.page import lone_page
 from featviz.features.audit.study import Memory, Study
 from featviz.features.audit.suspects import Suspect, suspects_in
 from featviz.features.concepts.analysis import Concepts, concepts_of
-from featviz.gallery.report import save_page
+from featviz.gallery import save_page
+from featviz.gallery.templating import render
+from featviz.images.encoding import data_url
 from featviz.images.photo_set import Photos
 from featviz.network import Network, check_network
 from featviz.network.provenance import Provenance
@@ -69,7 +70,9 @@ def _page_of(
     net, maker = evaluation.scan.net, FindingsMaker(evaluation, study)
     with net.borrow():
         findings = maker.made(suspects)
-    return lone_page(findings, maker.pictures | maker.tables, net.name, net.all_facts())
+    urls = {name: data_url(name, x) for name, x in (maker.pictures | maker.tables).items()}
+    about = {"model": net.name, "facts": net.all_facts(), "about": None, "command": None}
+    return render("audit/findings.html", found=findings, url=urls.get, levels=None, **about)
 
 
 def evaluate(

@@ -23,8 +23,8 @@ from featviz.features.audit.record import (
 from featviz.features.audit.study import MOST_CLASSES, StudiedClass, Study
 from featviz.features.audit.suspects import Suspect
 from featviz.features.concepts.explanation import least_code
+from featviz.features.concepts.maps import with_evidence
 from featviz.features.concepts.responses import Responses, gradients_on_the_way
-from featviz.features.concepts.sheets import with_evidence
 from featviz.formats.csv_files import encode_table
 from featviz.images.encoding import encode_photo
 from featviz.images.photo_set import PhotoSet

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from featviz.errors import plural
 from featviz.formats.csv_files import without_rows
+from featviz.records.facts import DEPTH, MEASURED, Fact
 from featviz.records.photos import Exemplar
 from featviz.records.record import Gone, Record
 
@@ -139,6 +140,10 @@ class Findings:
         return [(name, int(number)) for name, number in re.findall(r"\((\w+),(\d+)\)", texts)]
 
     @property
+    def facts(self) -> dict[str, Fact]:
+        return {DEPTH: Fact(self.scale, MEASURED)} if self.scale else {}
+
+    @property
     def flagged(self) -> int:
         return sum(bool(x.flags) for x in self.suspects)
 
@@ -151,7 +156,7 @@ class EvaluationRecord(Record):
     columns: ClassVar[tuple[str, ...]] = ("count", "accuracy")
     heading, question = "Evaluation", "Where is my classifier wrong?"
     example = "images=PHOTOS"
-    needs_picture, has_own_page = False, True
+    needs_picture, has_own_page, page_template = False, True, "audit/findings.html"
 
     kind: str = "evaluation"
     value: Findings
@@ -192,6 +197,12 @@ class EvaluationRecord(Record):
             )
         if len(self.shown_photos) < shown:
             files.pop(".png", None)
+
+    def linked_units(self) -> list[tuple[str, str]]:
+        found = self.value
+        keys = [x.key for own in found.classes for x in own.concepts]
+        keys += [x.key for x in found.suspects]
+        return [(found.source, key) for key in keys if found.source]
 
     def mark_outdated(self) -> None:
         super().mark_outdated()

@@ -1,5 +1,4 @@
 // The panels of a unit's circuit: its graph, what it is made of, and what it feeds.
-"use strict";
 
 const linkTile = (links, link) =>
   unitTile(link.layer || links.layer, link.channel, signed(link.effect) + (link.layer ? ` in ${link.layer}` : ""), link.label);
@@ -83,6 +82,7 @@ featviz.kinds.circuit = {
   panels: [
     { id: "graph", order: 40, show: graphPanel },
     { id: "inputs", order: 70, show: inputsPanel, title: "Its circuit", makes: "this circuit",
+      atInput: "This layer reads the picture itself, so no unit feeds it.",
       words: (photos) => ["task=circuits", ...(photos ? [`images=${photos}`] : [])] },
     { id: "outputs", order: 80, show: outputsPanel },
   ],

@@ -1,5 +1,4 @@
 // The panel of a unit's change from another network.
-"use strict";
 
 function changePanel(twin) {
   const { run, layer, unit } = twin, same = unit.paired === unit.channel, other = unit.against ?? "the other model";
@@ -26,5 +25,6 @@ function changePanel(twin) {
 featviz.kinds.change = {
   scores: (unit) => [["Difference", figure(unit.difference), "1 minus its correlation with the channel that it is shown beside."]],
   shows: "Its drawn pictures: in the other model on the left, and in this one on the right.",
+  tile: (unit) => ({ remark: unit.difference != null && `differs by ${figure(unit.difference)}` }),
   panels: [{ id: "change", order: 20, show: changePanel }],
 };

@@ -30,7 +30,7 @@ class ChangeRecord(Record):
     task = "compare"
     sortable = ("difference", "change", "similarity")
     columns = ("change", "match", "similarity", "paired", "count")
-    ranked_by, needs_picture = "difference", False
+    ranked_by, needs_picture, is_paired = "difference", False, True
     heading, question = "Changes", "What did training change?"
     example = "against=OTHER.pt images=PHOTOS"
     note = "The most changed units come first. Each tile has two drawn pictures: before, and after."
@@ -44,6 +44,16 @@ class ChangeRecord(Record):
     @property
     def photo_lists(self) -> list[list[Exemplar]]:
         return [self.before, self.after]
+
+    @property
+    def remark(self) -> str:
+        difference = self.value.difference
+        return f"differs by {difference:.2f} (0 is the same, 1 unrelated)" if difference else ""
+
+    @classmethod
+    def run_heading(cls, model: str, about: str) -> str:
+        against = about.partition("against=")[2].partition(", ")[0]
+        return f"Changes from {against} to {model}" if against else f"Changes of {model}"
 
     def captioned_photos(self) -> list[tuple[str, list[Exemplar]]]:
         return [(f"Its best crops in {self.against}", self.before), ("And here", self.after)]

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featviz.features.concepts.record import Breakdown, MeasuredConcept, PhotoMap
+from featviz.features.concepts.maps import PhotoMap
+from featviz.features.concepts.record import Breakdown, MeasuredConcept
 from featviz.features.concepts.responses import Responses, evidence_in
 from featviz.features.concepts.splitting import Split
 from featviz.features.concepts.targets import Target

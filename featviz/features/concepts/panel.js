@@ -1,16 +1,11 @@
 // The panels of a target's concepts, of its photos as maps of those, and of one concept.
-"use strict";
 
-// As in analyses/concepts/sheets.py.
-const CONCEPT_COLOURS = ["#e6194b", "#3cb44b", "#4363d8", "#ffe119", "#911eb4", "#42d4f4",
-  "#f58231", "#f032e6", "#bfef45", "#9a6324", "#000075", "#ffffff"];
-const colourOf = (number) => CONCEPT_COLOURS[number % CONCEPT_COLOURS.length];
 const signedPercent = (share) => `${share < -0.005 ? "−" : ""}${Math.abs(Math.round(share * 100))}%`;
 const targetName = (unit) => unit.label || (unit.measure === "energy" ? unit.source : unit.title);
 
 function conceptPicture({ unit }, concept) {
   const drawn = maximized(twinsOf(unit.source, concept.key));
-  return element("a", { className: "tile concept", href: linkTo(unit.source, concept.key), style: `--own: ${colourOf(concept.number)}` },
+  return element("a", { className: "tile concept", href: linkTo(unit.source, concept.key), style: `--own: ${concept.colour}` },
     drawn ? element("img", { src: pictureUrl(drawn), alt: `The drawn picture of concept ${concept.number}` }) :
       element("span", { className: "blank" }, "not drawn"));
 }
@@ -52,24 +47,17 @@ function conceptsPanel(twin) {
   ];
 }
 
-// A gray photo under a grid of colours, each [red, green, blue, alpha].
-function tinted(twin, photo, rows, isSmooth, caption) {
-  const canvas = element("canvas", { width: rows[0].length, height: rows.length, className: isSmooth ? "" : "cells" });
-  canvas.getContext("2d").putImageData(new ImageData(new Uint8ClampedArray(rows.flat(2)), canvas.width), 0, 0);
-  return element("figure", {}, element("span", { className: "heated gray" }, element("img", { src: thumbnailUrl(twin, photo), alt: caption }), canvas),
-    element("figcaption", { className: "muted" }, caption));
-}
+// A photo as it is, or in gray under a tint from maps.py.
+const mapFigure = (twin, photo, caption, tint, className = "") => element("figure", {},
+  element("span", { className: "heated" }, element("img", { src: thumbnailUrl(twin, photo), alt: caption }),
+    tint && element("span", { className: `tint ${className}`, style: `background-image: url(${tint})` })),
+  element("figcaption", { className: "muted" }, caption));
 
-function photoMap(twin, photo) {
-  const rgba = (digit) => (digit === "." ? [0, 0, 0, 0] : [...colourOf(parseInt(digit, 36)).match(/\w\w/g).map((x) => parseInt(x, 16)), 150]);
-  const heat = photo.evidence?.map((row) => row.map((x) => [...(x > 0 ? [230, 40, 30] : [30, 100, 240]), 220 * Math.abs(x)]));
-  return element("div", { className: "photo-map" },
-    element("figure", {}, element("span", { className: "heated" }, element("img", { src: thumbnailUrl(twin, photo), alt: photo.name })),
-      element("figcaption", { className: "muted" }, photo.name)),
-    tinted(twin, photo, photo.where.map((row) => [...row].map(rgba)), false, "Which concept is where"),
-    heat && tinted(twin, photo, heat, true,
-      `Red speaks for ${photo.towards}, and blue ${photo.against ? `for ${photo.against}` : "against it"}. In all: ${signed(photo.activation)}`));
-}
+const photoMap = (twin, photo) => element("div", { className: "photo-map" },
+  mapFigure(twin, photo, photo.name),
+  mapFigure(twin, photo, "Which concept is where", photo.where, "cells"),
+  photo.evidence && mapFigure(twin, photo,
+    `Red speaks for ${photo.towards}, and blue ${photo.against ? `for ${photo.against}` : "against it"}. In all: ${signed(photo.activation)}`, photo.evidence));
 
 function photoMaps(twin) {
   const parts = twin.unit.concepts.filter((concept) => !concept.is_look);
@@ -107,11 +95,11 @@ featviz.kinds.concepts = {
   shows: "Drawn pictures of the concepts that it consists of. Each has a row below.",
   linked: (unit) => [unit.source],
   prepare: (_layer, key) => key.startsWith("concept-") &&
-    Promise.all(conceptRuns().flatMap((run) => Object.keys(run.folders).map((layer) => load(layer, ["concepts"], MOST_TWINS)))),
+    Promise.all(conceptRuns().flatMap((run) => Object.keys(run.folders).map((layer) => load(layer, MOST_TWINS, (other) => other.task === "concepts")))),
   text: (layer, key) => originOf(layer, key)?.concept.text,
   panels: [
     { id: "concepts", order: 0, show: conceptsPanel, makes: "these concepts" },
     { id: "found-in", order: 5, show: originPanel, find: originOf },
-    { id: "maps", order: 65, show: mapsPanel, title: "Its concepts", words: (photos) => ["task=concepts", `images=${photos ?? `${FILL_IN}/photos`}`] },
+    { id: "maps", order: 65, show: mapsPanel, title: "Its concepts", atInput: "", words: (photos) => ["task=concepts", `images=${photos ?? `${FILL_IN}/photos`}`] },
   ],
 };

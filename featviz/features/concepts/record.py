@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from featviz.features.concepts.maps import PhotoMap, colour_of, concept_tint, evidence_tint
 from featviz.formats.csv_files import without_rows
+from featviz.images.encoding import data_url, encode
 from featviz.records.photos import Exemplar
 from featviz.records.record import Gone, Record
 
@@ -25,16 +27,6 @@ class MeasuredConcept:
     having: int  # how many photos have it
     photos: list[tuple[str, float]] = field(repr=False)  # the first of those, with their codes
     strongest: list[Exemplar] = field(repr=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class PhotoMap(Exemplar):
-    """One photo as concepts, on a coarse grid. Its `activation` is the score that is mapped."""
-
-    where: tuple[str, ...]  # the number of each cell's main concept in base 36, or "." for none
-    evidence: list[list[float]] | None  # what each cell adds to that score, from -1 to 1
-    towards: str | None  # whose score it is
-    against: str | None  # the class whose score is taken off it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +61,16 @@ class ConceptsRecord(Record):
     @property
     def photo_lists(self) -> list[list[Exemplar]]:
         return [*(x.strongest for x in self.value.concepts), self.value.maps]  # type: ignore[list-item]
+
+    def for_scripts(self) -> dict[str, Any]:
+        shown = super().for_scripts()
+        for concept in shown["concepts"]:
+            concept["colour"] = colour_of(concept["number"])
+        for photo in shown["maps"]:
+            photo["where"] = data_url(".png", encode(concept_tint(photo["where"])))
+            if photo.get("evidence"):
+                photo["evidence"] = data_url(".png", encode(evidence_tint(photo["evidence"])))
+        return shown
 
     def captioned_photos(self) -> list[tuple[str, list[Exemplar]]]:
         return [

@@ -1,5 +1,4 @@
 // The panel of a unit's words.
-"use strict";
 
 function testedWords(unit) {
   if (!unit.words.length) return note(`No word predicts it better than chance, on ${unit.tested} photos.`);

@@ -27,6 +27,7 @@ class Suggestion:
 
 class WordsRecord(Record):
     task, copies_covers = "describe", True
+    role, has_own_picture, needs_model = "words", False, False
     sortable = ("correlation", "clarity")
     columns = ("suggested", "correlation", "tested", "confidence", "clarity", "described_from")
     heading, question = "Words", "Which words fit each unit?"

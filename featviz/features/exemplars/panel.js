@@ -1,44 +1,4 @@
 // The panels of a unit's photos: crops, the histogram with its bands, classes and similar units.
-"use strict";
-
-const thumbnailUrl = (twin, photo) => `${runUrl(twin.run)}_photos/${encodeURIComponent(photo.thumbnail)}`;
-const insetOf = (box) => [box[0], 1 - box[3], 1 - box[2], box[1]].map((share) => `${100 * share}%`).join(" ");
-const photosOf = (unit) => [...unit.strongest, ...(unit.bands || []).flatMap((band) => band.photos), ...(unit.weakest || [])];
-
-// The region of a photo that drives the unit, or all of it if there is none.
-function crop(twin, photo) {
-  const image = element("img", { src: thumbnailUrl(twin, photo), alt: photo.name, loading: "lazy" });
-  const [top, left, bottom, right] = photo.box || [0, 0, 1, 1], high = bottom - top, wide = right - left;
-  Object.assign(image.style, {
-    width: `${100 / wide}%`, height: `${100 / high}%`, left: `${(-100 * left) / wide}%`, top: `${(-100 * top) / high}%`,
-  });
-  return element("span", { className: "crop" }, image);
-}
-
-// A whole photo, darkened where the unit is quiet, with its box.
-function heated(url, name, { heat, box }) {
-  const frame = element("span", { className: "heated" }, element("img", { src: url, alt: name }));
-  if (heat) {
-    const canvas = element("canvas", { width: heat[0].length, height: heat.length });
-    const pixels = new ImageData(canvas.width, canvas.height);
-    [...heat.join("")].forEach((digit, index) => {
-      const share = parseInt(digit, 16) / 15;
-      pixels.data.set([255 * share, 150 * share ** 2, 30, 205 - 150 * share], 4 * index);
-    });
-    canvas.getContext("2d").putImageData(pixels, 0, 0);
-    frame.append(canvas);
-  }
-  if (box) {
-    const outline = element("span", { className: "box" });
-    outline.style.inset = insetOf(box);
-    frame.append(outline);
-  }
-  return frame;
-}
-
-const photoTile = (twin, photo, shown = photo) =>
-  element("a", { className: "tile", title: [photo.name, photo.label].filter(Boolean).join(": "), href: `${linkTo(twin.layer, twin.unit.key)},${photo.index}` },
-    crop(twin, shown), element("span", { className: "caption" }, `${figure(photo.activation)} · ${photo.name}`));
 
 function comparison(picture, best) {
   const value = picture?.unit.activation;

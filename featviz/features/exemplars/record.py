@@ -13,6 +13,7 @@ _SEARCHED_PHOTOS = 8
 
 class ExemplarsRecord(Record):
     task, has_cover = "exemplars", True
+    role, has_own_picture = "photos", False
     sortable = ("activation", "mean", "firing_rate", "similarity")
     columns = ("count", "mean", "std", "firing_rate", "most_similar", "similarity", "top_class")
     heading, question = "Real photos", "Which of my photos drive each unit?"

@@ -11,7 +11,7 @@ from featviz.records.record import Record
 
 
 class PictureRecord(Record):
-    task = "render"
+    task, role = "render", "picture"
     sortable = ("activation", "baseline", "robustness", "selectivity")
 
     heading, question = "Drawn pictures", "What does each unit look for?"

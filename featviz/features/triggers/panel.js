@@ -1,5 +1,4 @@
 // The panel of the patches that turn other photos into a class.
-"use strict";
 
 const PATCH_KINDS = { smooth: "A smooth drawn patch", detailed: "A detailed drawn patch", real: "A real crop" };
 

@@ -1,5 +1,4 @@
 // The panel of a unit's tuning curves.
-"use strict";
 
 function tuningChart({ caption, x, y, preferred, is_logarithmic: isLog }) {
   const along = (value) => (isLog ? Math.log(value) : value), low = Math.min(0, ...y);

@@ -6,7 +6,7 @@ const $ = (id) => document.getElementById(id);
 window.featviz = {
   own: null, // a layer's page: its run, from _run.js
   runs: [], // all of this model's, in the order of their weights, from runs.js
-  kinds: {}, // what each kind of record adds to a unit's view, as unit.js describes
+  kinds: {}, // what each kind of record adds to a unit's page, as unit_page.js describes
 };
 
 // Stored text only ever reaches the page as text nodes or URL parts.

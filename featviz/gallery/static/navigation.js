@@ -125,7 +125,7 @@ function returnToPlace() {
 
 fillGrid();
 arrive(true);
-load(page.layer, ["exemplars", "describe"], MOST_FOR_TILES).then((runs) => {
+load(page.layer, MOST_FOR_TILES, (run) => ["photos", "words"].includes(run.role)).then((runs) => {
   if (runs.some(Boolean)) fillGrid();
   returnToPlace();
 });

@@ -23,7 +23,7 @@ function cell(run, layer, key) {
 }
 
 async function show(wanted) {
-  const layers = [...new Set(featviz.runs.flatMap((run) => run.layers))].filter((name) => linesOf(name).length);
+  const layers = [...new Set(featviz.runs.flatMap((run) => Object.keys(run.folders)))].filter((name) => linesOf(name).length);
   const layer = offer("layer", layers.map((name) => [name, name]), wanted.get("layer"));
   const titleOf = (line) => runsOf(line, layer)[0].title.replace(/weights=.*?(, |(?=\)))/, "").replace(" ()", "");
   const line = offer("line", linesOf(layer).map((x) => [x, titleOf(x)]), wanted.get("line")), runs = runsOf(line, layer);

@@ -18,8 +18,8 @@ featviz.index = ({ run: folder, layer, rows }) => {
     const id = `${run.subject}/${layer}/${key}`;
     if (!units.has(id)) units.set(id, { layer, key, name, run, number: /^\d+$/.test(key) ? Number(key) : null, texts: [], pictures: {} });
     const unit = units.get(id);
-    if (drawn && !run.minimize) unit.pictures[run.task] ??= run;
-    if (run.task === "describe" && !unit.hasWords && texts.some(([, , why]) => why === "word" || why === "guess")) {
+    if (drawn && !run.minimize) unit.pictures[run.role || run.task] ??= run;
+    if (run.role === "words" && !unit.hasWords && texts.some(([, , why]) => why === "word" || why === "guess")) {
       unit.hasWords = true;
       described += 1;
     }
@@ -32,7 +32,7 @@ const loadIndex = () => (loading ??= Promise.all(featviz.runs.flatMap((run) =>
 
 // The query's layer and number, if it names any, and the rest of it.
 function parsed(query) {
-  const names = new Map(featviz.runs.flatMap((run) => [...Object.entries(run.aliases), ...run.layers.map((x) => [x, x])])
+  const names = new Map(featviz.runs.flatMap((run) => [...Object.entries(run.aliases), ...Object.keys(run.folders).map((x) => [x, x])])
     .map(([name, layer]) => [name.toLowerCase(), layer]));
   const asked = { layer: null, number: null, rest: [] };
   const parts = query.toLowerCase().split(/[\s,]+/).filter((part, index, all) => !(/^(channel|unit)$/.test(part) && /^#?\d+$/.test(all[index + 1])));
@@ -87,11 +87,11 @@ function reasonOf(best) {
 }
 
 function tileOf({ unit, best }, hasVersions) {
-  const { render, exemplars } = unit.pictures, run = render || exemplars || Object.values(unit.pictures)[0] || unit.run;
+  const { picture, photos } = unit.pictures, run = picture || photos || Object.values(unit.pictures)[0] || unit.run;
   const name = `${unit.layer}, ${unit.name}`, fileOf = (other) => other && pathOf(other.folder, other.folders[unit.layer], `${unit.key}.png`);
-  const photo = best?.thumbnail ? pathOf(best.run.folder, "_photos", best.thumbnail) : fileOf(exemplars);
-  const shown = [[fileOf(render), "drawn"], [photo, "photo"]].filter(([src]) => src);
-  if (!shown.length && unit.pictures[run.task]) shown.push([fileOf(run), run.heading.toLowerCase()]);
+  const photo = best?.thumbnail ? pathOf(best.run.folder, "_photos", best.thumbnail) : fileOf(photos);
+  const shown = [[fileOf(picture), "drawn"], [photo, "photo"]].filter(([src]) => src);
+  if (!shown.length && unit.pictures[run.role || run.task]) shown.push([fileOf(run), run.heading.toLowerCase()]);
   return element("a", { className: shown.length > 1 ? "tile both" : "tile", title: name, href: `${pathOf(run.folder, "_pages", `${run.folders[unit.layer]}.html`)}#${encodeURIComponent(unit.key)}` },
     element("span", { className: "pair" }, shown.map(([src, what]) =>
       element("span", { className: "tagged" }, element("img", { src, alt: `${name}: ${what}`, loading: "lazy" }), element("i", {}, what)))),

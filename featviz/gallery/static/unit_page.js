@@ -1,4 +1,4 @@
-// The view of one unit: all that any run on this model has stored about it.
+// A unit's page: all that any run on this model has stored about it.
 "use strict";
 
 const MOST_TWINS = 24, MOST_FOR_TILES = 3; // runs of each task that are loaded
@@ -15,18 +15,20 @@ const commonScores = (unit) => [
   unit.precision && ["Precision", unit.precision, "The kind of number that the steps were computed in."],
 ].filter(Boolean);
 
-// Each kind of record has a script, which puts into featviz.kinds:
-//   panels: sections of the view, by `order`. `show` is given the unit's record of that kind.
+// Each feature has a panel.js, which for its kind of record puts into featviz.kinds:
+//   panels: sections of the page, by `order`. `show` is given the unit's record of that kind.
 //     With `find`, a panel shows the record that this gives for the unit's layer and key.
 //     With a `title`, an empty panel offers the command that fills it, whose `words` are given the known photos.
 //     With `makes`, a full one offers the command that made it.
+//     With `atInput`, an empty one has that text instead, in a layer that reads the picture itself.
 //   scores: if its records add to a picture, the rows that they show among the figures.
 //   shows: what its own picture is.
 //   linked: the layers whose pictures its panels show.
+//   tile: what a unit's tile in the grid gets: a `remark` after its name, and a `style`.
 //   prepare: loads what else a unit's view needs.
 //   text: the objective that names a unit on the command line, if it is no channel.
 const panels = () => Object.entries(featviz.kinds)
-  .flatMap(([kind, { panels: own }]) => own.map((panel) => ({ ...panel, kind }))).sort((a, b) => a.order - b.order);
+  .flatMap(([kind, { panels: own = [] }]) => own.map((panel) => ({ ...panel, kind }))).sort((a, b) => a.order - b.order);
 const scoresOf = (unit) => featviz.kinds[unit.kind]?.scores;
 
 function verdictOf(unit) {
@@ -39,8 +41,7 @@ function verdictOf(unit) {
 }
 
 function captionOf({ run, unit }) {
-  if (unit.kind === "gradient") return "On the left is a real photo. On the right, it is bright where a change of the pixel would move the unit most.";
-  if (unit.kind !== "picture") return featviz.kinds[unit.kind]?.shows ?? "";
+  if (run.role !== "picture") return featviz.kinds[unit.kind]?.shows ?? "";
   const start = unit.key.startsWith("photo-") ? "from a photo" : "from noise";
   return [element("b", {}, "A drawn picture. "),
     `It was changed step by step, ${start}, to make this unit respond ${run.minimize ? "as little" : "as strongly"} as it can (method ${run.method}).`,
@@ -63,13 +64,13 @@ function drawCurve(unit) {
 
 // Load all that the view of a unit needs, the pictures of the units it links to included.
 async function loadUnit(layer, key) {
-  await load(layer, [...new Set(runsWith(layer).map((run) => run.task))], MOST_TWINS);
+  await load(layer, MOST_TWINS);
   await Promise.all(Object.values(featviz.kinds).map(({ prepare }) => prepare?.(layer, key)));
   const linked = Object.entries(featviz.kinds).flatMap(([kind, { linked: layersOf }]) => {
     const twin = layersOf && bestOf(twinsOf(layer, key), kind);
     return twin ? layersOf(twin.unit) : [];
   });
-  await Promise.all([...new Set(linked)].map((name) => load(name, ["render", "exemplars"], MOST_FOR_TILES)));
+  await Promise.all([...new Set(linked)].map((name) => load(name, MOST_FOR_TILES, (run) => ["picture", "photos"].includes(run.role))));
 }
 
 // This page's own record comes first. After it, photos say more than a synthetic picture.
@@ -82,10 +83,10 @@ function showPicture(main, title) {
   const files = unit ? [...unit.files, ".json"].filter((suffix) => suffix in names) : [];
   $("picture").hidden = !drawn;
   if (drawn) {
-    const src = unit.kind === "exemplars" ? thumbnailUrl(main, unit.strongest[0]) : pictureUrl(main);
+    const src = main.run.role === "photos" ? thumbnailUrl(main, unit.strongest[0]) : pictureUrl(main);
     Object.assign($("picture"), { src, alt: title });
   }
-  $("first-screen").classList.toggle("wide", Boolean(drawn) && ["gradient", "change"].includes(unit.kind));
+  $("first-screen").classList.toggle("wide", Boolean(drawn) && main.run.is_paired);
   fill("origin", drawn ? captionOf(main) : "No picture of it has been drawn yet.");
   $("fade-unit").parentElement.hidden = !unit || !canFade(unit);
   $("fade-unit").checked = $("fade").checked;
@@ -100,14 +101,13 @@ const commandOf = ({ run, unit }, what) => unit.command && element("details", { 
 
 function showPanels(layer, key, twins, missing) {
   const own = twins.find((twin) => twin.run === featviz.own), photos = knownPhotos();
-  const isBase = (id) => ["inputs", "maps"].includes(id) && featviz.own.first_layers.includes(layer);
   const every = panels().map((panel) => ({ ...panel, twin: panel.find ? panel.find(layer, key) : bestOf(twins, panel.kind) }));
-  for (const { id, twin, show, title, words, makes } of every) {
+  for (const { id, twin, show, title, words, makes, atInput } of every) {
     const section = $(id) ?? $("panels").appendChild(element("section", { id }));
-    const empty = () => (isBase(id) ? id === "inputs" && note("This layer reads the picture itself, so no unit feeds it.") : missing(title, words(photos)));
+    const empty = () => (atInput != null && featviz.own.first_layers.includes(layer) ? atInput && note(atInput) : missing(title, words(photos)));
     fill(id, twin ? [show(twin, maximized(twins)), makes && commandOf(twin, makes)] : title && empty());
     // The answer of this page's own run comes first, and what is still unknown last.
-    section.style.order = !twin ? 1 : twin.run === own?.run && twin.unit.kind !== "exemplars" ? -1 : 0;
+    section.style.order = !twin ? 1 : twin.run === own?.run && twin.run.role !== "photos" ? -1 : 0;
   }
   const headings = every.filter(({ twin }) => twin).map(({ id }) => $("panels").querySelector(`#${id} h3`)).filter(Boolean);
   fill("below", headings.map((heading) => element("button", { onclick: () => heading.scrollIntoView() }, `${heading.textContent} ↓`)));
@@ -132,7 +132,7 @@ function showUnit(layer, key) {
   // Other runs' records of a unit add to its picture. A gradient, or a failure, stands for itself.
   const leads = own && (!scoresOf(own.unit) || own.unit.status === "failed");
   const shownFirst = (twin) => twin.unit.flag !== "unoptimized" && twin.unit.files.includes(".png");
-  const main = leads ? own : picture || [firstOf(twins, "exemplars"), own, ...twins].find((x) => x && shownFirst(x)) || own, record = (own || main)?.unit;
+  const main = leads ? own : picture || [inRole(twins, "photos"), own, ...twins].find((x) => x && shownFirst(x)) || own, record = (own || main)?.unit;
   const title = `${layer}, ${nameOf(record ?? { title: `channel ${Number(key)}`, label: labelOf(layer, Number(key)) })}`;
   const text = Object.values(featviz.kinds).map((kind) => kind.text?.(layer, key)).find(Boolean);
   const selection = text ? [`objective=${text}`] : isChannel(key) && [`layer=${layer}`, `channel=${Number(key)}`];
@@ -145,21 +145,21 @@ function showUnit(layer, key) {
   fill("unguided", unguided && [element("img", { src: pictureUrl(unguided), alt: `${title}, without photos` }),
     element("figcaption", { className: "muted" }, `Drawn without photos (method ${unguided.run.method})`)]);
   showPicture(main, title);
-  const verdicts = [main, own, firstOf(twins, "exemplars")].map((x) => x && verdictOf(x.unit));
+  const verdicts = [main, own, inRole(twins, "photos")].map((x) => x && verdictOf(x.unit));
   $("verdict").textContent = [...new Set(verdicts), unloaded.has(layer) && UNLOADED].filter(Boolean).join(" ");
   fill("scores", [...new Set([main, own])].filter(Boolean).flatMap(({ unit }) => (scoresOf(unit) || commonScores)(unit))
     .map(([name, value, meaning]) => [element("dt", {}, name), element("dd", {}, element("b", {}, value), " ", element("span", { className: "muted" }, meaning))]));
   fill("again", main && !scoresOf(main.unit) && commandOf(main, "this picture"));
   fill("switch-off", selection && element("details", { className: "command" }, element("summary", {}, "Switch this unit off"),
     note("Add this to any command:"), element("code", {}, quoted(`remove=${text || `channel(${layer},${Number(key)})`}`))));
-  fill("undrawn", !twins.some((twin) => twin.unit.kind === "picture" && twin.unit.steps) && missing("Its drawn picture", []));
+  fill("undrawn", !twins.some((twin) => twin.run.role === "picture" && twin.unit.steps) && missing("Its drawn picture", []));
   const shown = [main, own, ...showPanels(layer, key, twins, missing)].map((twin) => twin?.unit);
   showOthers(layer, key, twins.filter((twin) => !shown.includes(twin.unit) && shownFirst(twin)), title);
 }
 
 // Returns false if the unit has no such photo.
 function showPhoto(layer, key, index) {
-  const twins = twinsOf(layer, key), twin = firstOf(twins, "exemplars") || firstOf(twins, "cell");
+  const twins = twinsOf(layer, key), twin = inRole(twins, "photos") || twins.find(({ unit }) => unit.strongest && unit.status !== "failed");
   const photo = twin && photosOf(twin.unit).find((x) => x.index === index);
   if (!photo) return false;
   $("photo-title").textContent = `${photo.name}: activation ${figure(photo.activation)}`;

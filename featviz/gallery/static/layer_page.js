@@ -63,14 +63,13 @@ function arrange() {
 
 function tile(entry) {
   const { twin, scanned } = entry, { unit } = twin, score = $("sort").value, [flag] = flagsOf(entry), words = wordsIn(entry);
-  const name = (isChannel(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit)) +
-    (unit.difference != null && !score ? ` · differs by ${figure(unit.difference)}` : "");
-  const first = ["exemplars", "words"].includes(unit.kind) ? 1 : 0; // their own picture is the first crop
+  const { remark, style = "" } = featviz.kinds[unit.kind]?.tile?.(unit) ?? {};
+  const name = (isChannel(unit.key) ? `${unit.channel} ${unit.label || ""}` : nameOf(unit)) + (remark && !score ? ` · ${remark}` : "");
+  const first = ["photos", "words"].includes(twin.run.role) ? 1 : 0; // their own picture is the first crop
   const crops = $("grid").classList.contains("with-crops") && scanned?.unit.strongest.slice(first, first + CROPS);
   const picture = !unit.files.includes(".png") ? element("span", { className: "blank" }, unit.status === "ok" && "not drawn") :
-    unit.kind === "exemplars" ? crop(twin, unit.strongest[0]) :
+    twin.run.role === "photos" ? crop(twin, unit.strongest[0]) :
       element("img", { loading: "lazy", src: pictureUrl(twin), alt: `${page.layer}, ${nameOf(unit)}` });
-  const style = unit.kind === "cell" ? `grid-area: ${unit.row + 1} / ${unit.column + 1}` : "";
   return element("a", { className: "tile", href: linkTo(page.layer, unit.key), title: nameOf(unit), style }, picture,
     crops && element("span", { className: "pair" }, crops.map((photo) => crop(scanned, photo))),
     flag !== "ok" && badge(flag),
@@ -94,17 +93,17 @@ function focusTile(key) {
 }
 
 function fillGrid() {
-  const [scans, described] = ["exemplars", "describe"].map((task) => runsWith(page.layer).filter((run) => run.task === task));
+  const [scans, described] = ["photos", "words"].map((role) => runsWith(page.layer).filter((run) => run.role === role));
   const own = stored.get(`${featviz.own.folder}/${page.layer}`);
   if (!own || unloaded.has(page.layer)) fill("trouble", UNLOADED);
   entries = [...own?.values() ?? []].map((unit) => ({
     twin: { run: featviz.own, layer: page.layer, unit },
-    scanned: firstOf(twinsOf(page.layer, unit.key, scans), "exemplars"),
-    described: firstOf(twinsOf(page.layer, unit.key, described), "words"),
+    scanned: inRole(twinsOf(page.layer, unit.key, scans), "photos"),
+    described: inRole(twinsOf(page.layer, unit.key, described), "words"),
   }));
   const hasPhotos = entries.some((entry) => entry.scanned);
   $("fade").parentElement.hidden = !entries.some((entry) => canFade(entry.twin.unit));
-  $("crops").parentElement.hidden = !hasPhotos || ["compare", "gradients"].includes(featviz.own.task);
+  $("crops").parentElement.hidden = !hasPhotos || featviz.own.is_paired;
   for (const option of $("controls").querySelectorAll(".of-photos")) option.hidden = !hasPhotos;
   if ($("sheet")) fill("sheet", commandBox(`${featviz.own.sheet_command} ${quoted(`layer=${page.layer}`)}`));
   readControls();
