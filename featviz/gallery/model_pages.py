@@ -6,10 +6,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from featviz.gallery.cards import Card, Version, has_timeline, versions_of
+from featviz.gallery.cards import Card
 from featviz.gallery.diagram import stages_of
 from featviz.gallery.layer_data import LayerSummary, summaries
 from featviz.gallery.templating import render
+from featviz.gallery.versions import Version, has_timeline, versions_of
 from featviz.gallery.writing import check_free, put, write_index
 from featviz.store.run import PAGES, Run
 

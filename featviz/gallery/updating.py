@@ -6,7 +6,6 @@ front page and the models' pages are made from a short card of each run, all kep
 
 import json
 from collections.abc import Collection
-from dataclasses import asdict
 from pathlib import Path
 
 from featviz.errors import FeatvizError, warn
@@ -96,4 +95,4 @@ def _write_overviews(out: Path, cards: dict[str, Card], changed: Collection[str]
     write_model_pages(out, cards, changed)
     if not (out / ".nojekyll").exists():  # or GitHub Pages would leave out the _pages folders
         put(out / ".nojekyll", b"")
-    put(out / PAGES / "cards", json.dumps(cards, default=asdict).encode())
+    put(out / PAGES / "cards", json.dumps(cards, default=vars).encode())

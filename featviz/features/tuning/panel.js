@@ -24,5 +24,6 @@ const tuningPanel = ({ unit }) => [
 featviz.kinds.tuning = {
   scores: (unit) => [["Curvature", figure(unit.curvature), "By how much its best arc beats straight lines. Near 1, it is a curve detector."]],
   shows: "A picture that was drawn to excite one position of this unit, cut to what that position can see.",
+  rising: ["orientation", "period", "hue", "arc_orientation"],
   panels: [{ id: "tuning", order: 35, show: tuningPanel, makes: "these curves" }],
 };

@@ -2,7 +2,7 @@
 "use strict";
 
 const CHUNK = $("map") ? Infinity : 96, CROPS = 4;
-const RISING = ["selectivity", "orientation", "period", "hue", "arc_orientation"]; // other figures are sorted from the top
+const RISING = ["selectivity", ...Object.values(featviz.kinds).flatMap((kind) => kind.rising ?? [])]; // other figures are sorted from the top
 const CONTROLS = ["search", "sort", "status", "reverse", "crops", "fade"];
 let entries = [], shown = []; // {twin, scanned, described}: this run's record of a unit, and those of its photos and words
 

@@ -112,7 +112,7 @@ async function search() {
   const { best, count } = bestMatches(asked), hasVersions = new Set(featviz.runs.map((run) => run.subject)).size > 1;
   fill("found", best.map((match) => tileOf(match, hasVersions)));
   const words = described === units.size ? "" :
-    ` ${described ? `${described} of the ${units.size} units have` : "No unit has"} words to search by. The command python -m featviz task=describe adds them.`;
+    ` ${described ? `${described} of the ${units.size} units have` : "No unit has"} words to search by. The command python -m featviz task=${box.dataset.wordsTask} adds them.`;
   fill("found-count", `${count} found${count > 1 ? ", the best first" : ""}.${words} ${loaded.includes(false) ? UNLOADED : ""}`);
 }
 

@@ -25,6 +25,7 @@ const commonScores = (unit) => [
 //   shows: what its own picture is.
 //   linked: the layers whose pictures its panels show.
 //   tile: what a unit's tile in the grid gets: a `remark` after its name, and a `style`.
+//   rising: its figures that the grid sorts from the lowest.
 //   prepare: loads what else a unit's view needs.
 //   text: the objective that names a unit on the command line, if it is no channel.
 const panels = () => Object.entries(featviz.kinds)
