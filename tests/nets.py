@@ -140,6 +140,17 @@ class Tokens(nn.Module):
         return self.head(x[:, 0] if self.batch_first else x[0])
 
 
+def three_heads():
+    """Patches under `nn.MultiheadAttention`, whose heads have four features each."""
+
+    def run(self, x):
+        tokens = self.patches(x).flatten(2).mT
+        return self.attention(tokens, tokens, tokens)[0]
+
+    attention = nn.MultiheadAttention(12, 3, batch_first=True)
+    return Made(run, patches=nn.Conv2d(3, 12, 4, 4), attention=attention).eval()
+
+
 def numbered():
     """Layers named 0.1, 0.10, 3, 7_1 and 71, each with another number of channels."""
     inner = nn.Sequential(*[nn.Conv2d(3 + i, 4 + i, 1) for i in range(11)])

@@ -14,7 +14,7 @@ from featviz.network.edits import suspended
 from featviz.objectives import Objective, Unit, switches
 from featviz.objectives.concepts import ConceptCode
 from featviz.objectives.mixture import Detector
-from tests.nets import Made, Small, output_of, wrap
+from tests.nets import Small, output_of, three_heads, wrap
 
 PHOTOS = torch.rand(3, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
@@ -80,14 +80,9 @@ def replica_of(module):
 
 
 def test_a_replica_runs_its_own_weights_without_the_head():
-    def run(self, x):
-        tokens = self.patches(x).flatten(2).mT
-        return self.attention(tokens, tokens, tokens)[0]
-
-    attention = nn.MultiheadAttention(12, 3, batch_first=True)
-    model = Made(run, patches=nn.Conv2d(3, 12, 4, 4), attention=attention).eval()
+    model = three_heads()
     edited = fv.remove(fv.remove(wrap(model), fv.head("attention", 1)), fv.head("attention", 2))
-    attention.out_proj.weight.data[:, 4:] = 0
+    model.attention.out_proj.weight.data[:, 4:] = 0
     assert torch.allclose(replica_of(edited.module)(PHOTOS), replica_of(model)(PHOTOS), atol=1e-5)
 
 

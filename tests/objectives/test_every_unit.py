@@ -19,7 +19,7 @@ from featviz.objectives.concepts import ConceptCode
 from featviz.objectives.mixture import Mixture
 from featviz.objectives.terms import Match, Term
 from tests.conftest import SMALL, records
-from tests.nets import Made, Small, output_of, save_describer, wrap
+from tests.nets import Made, Small, output_of, save_describer, three_heads, wrap
 from tests.pretend_gpu import DEVICE, pretending
 
 PHOTOS = torch.rand(5, 3, 16, 16, generator=torch.Generator().manual_seed(0))
@@ -287,15 +287,10 @@ def test_without_it_a_model_is_exported_for_any_batch(case):
 
 
 def test_a_head_of_multihead_attention():
-    def run(self, x):
-        tokens = self.patches(x).flatten(2).mT
-        return self.attention(tokens, tokens, tokens)[0]
-
-    attention = nn.MultiheadAttention(12, 3, batch_first=True)
-    model = Made(run, patches=nn.Conv2d(3, 12, 4, 4), attention=attention).eval()
-    nn.init.normal_(attention.in_proj_bias)
+    model = three_heads()
+    nn.init.normal_(model.attention.in_proj_bias)
     edited = fv.remove(wrap(model), fv.head("attention", 1))
-    attention.out_proj.weight.data[:, 4:8] = 0
+    model.attention.out_proj.weight.data[:, 4:8] = 0
     assert torch.allclose(edited.module(PHOTOS), model(PHOTOS), atol=1e-5)
 
 
