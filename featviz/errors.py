@@ -8,7 +8,7 @@ import logging
 import re
 import signal
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 
 class FeatvizError(Exception):
@@ -53,7 +53,8 @@ class Notices:
     def __call__(self, message: str, *, warning: bool = False) -> None:
         if message not in self._said:
             self._said.add(message)
-            self.warnings += [message] * warning
+            if warning:
+                self.warnings.append(message)
             (warn if warning else log.info)(message)
 
 
@@ -100,4 +101,10 @@ def out_of_memory(error: BaseException) -> bool:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def some_of(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return separator.join(names[:most]) + more

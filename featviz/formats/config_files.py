@@ -3,6 +3,5 @@
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-CONF = (
-    _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent / "conf"
-)
+_IS_WHEEL = (_PACKAGE / "conf" / "config.yaml").is_file()
+CONF = (_PACKAGE if _IS_WHEEL else _PACKAGE.parent) / "conf"

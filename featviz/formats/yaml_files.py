@@ -36,8 +36,8 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
-        for key in (key for key, count in keys.items() if count > 1):
-            raise ValueError(f"It sets '{key}' twice.")
+        if repeated := [key for key, count in keys.items() if count > 1]:
+            raise ValueError(f"It sets '{repeated[0]}' twice.")
         return super().construct_mapping(node, deep)
 
 
@@ -48,6 +48,8 @@ def read_yaml(file: Path, *, all_text: bool = False) -> Any:
     """The file's contents. An empty one is an empty mapping."""
     try:
         return copy.deepcopy(_parsed(limits.file_bytes(file, limits.MAX_YAML_BYTES), all_text))
+    except RecursionError as error:
+        raise limits.too_deep(f"'{file}'") from error
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise FeatvizError(
             f"'{file}' can't be read.", *str(error).splitlines(), "It must be YAML, saved as UTF-8."
@@ -56,35 +58,27 @@ def read_yaml(file: Path, *, all_text: bool = False) -> Any:
 
 @functools.lru_cache(32)  # each job of a sweep reads its method's file several times
 def _parsed(content: bytes, all_text: bool) -> Any:
-    _check_size(content)
     loader = _Loader(content)
     root: Any = loader.get_single_node() or yaml.compose("{}")
+    _checked_size(root)
     pairs = root.value if isinstance(root, yaml.MappingNode) else ()
     for node in [root] if all_text else (x for key, x in pairs if key.value in _NAMES):
         _keep_as_text(node, all_text)
     return loader.construct_document(root)
 
 
-def _check_size(content: bytes) -> None:
-    """Count the values and their depth as they will be once each alias is written out."""
-    anchors: dict[str, tuple[int, int]] = {}
-    opened: list[list[Any]] = [[None, 0, 0]]  # each collection's anchor, values and depth
-    for event in yaml.parse(content, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append([event.anchor, 1, 0])
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, count, depth = opened.pop()
-            anchors[anchor] = count, depth + 1
-            opened[-1][1:] = opened[-1][1] + count, max(opened[-1][2], depth + 1)
-        elif isinstance(event, yaml.NodeEvent):
-            is_alias = isinstance(event, yaml.AliasEvent)
-            count, depth = anchors.get(str(event.anchor), (1, 0)) if is_alias else (1, 0)
-            depth += limits.MAX_DEPTH * (is_alias and any(x[0] == event.anchor for x in opened))
-            opened[-1][1:] = opened[-1][1] + count, max(opened[-1][2], depth)
-        if len(opened) + opened[-1][2] > limits.MAX_DEPTH + 1:
-            raise ValueError(f"It is nested past the limit of {limits.MAX_DEPTH} levels.")
-        if opened[-1][1] > limits.MAX_YAML_VALUES:
-            raise ValueError(f"It is past the limit of {limits.MAX_YAML_VALUES:,} values.")
+def _checked_size(node: yaml.Node, depth: int = 1) -> int:
+    """How many values it has once each alias is written out. Past a limit, it is refused."""
+    count = 1
+    if isinstance(node, yaml.CollectionNode):
+        if depth > limits.MAX_DEPTH:
+            raise RecursionError
+        for child in node.value:
+            pair = child if isinstance(child, tuple) else [child]
+            count += sum(_checked_size(part, depth + 1) for part in pair)
+            if count > limits.MAX_YAML_VALUES:
+                raise ValueError(f"It is past the limit of {limits.MAX_YAML_VALUES:,} values.")
+    return count
 
 
 def _keep_as_text(node: yaml.Node, even_null: bool) -> None:

@@ -72,9 +72,8 @@ class Array:
         values, alpha = self.bands(shape)
 
         def share(band: np.ndarray) -> np.ndarray:
-            own = np.nan_to_num((self.floats(band) - black) / (white - black), copy=False).clip(
-                0, 1
-            )
+            scaled = (self.floats(band) - black) / (white - black)
+            own = np.nan_to_num(scaled, copy=False).clip(0, 1)
             own = 1 - own if self.is_inverted else own
             return own if alpha is None else 1 - (1 - own) * self.floats(alpha) / _full(alpha)
 
@@ -122,7 +121,8 @@ def _read_tiff(path: Path, reserve: Reserve, channels: int) -> Array | None:
         turn = int(tags[_ORIENTATION].value) if _ORIENTATION in tags else 1
     rows, columns = axes.index("Y"), axes.index("X")
     values = values.swapaxes(rows, columns) if turn > 4 else values
-    values = np.flip(values, (rows,) * (turn in (3, 4, 7, 8)) + (columns,) * (turn in (2, 3, 6, 7)))
+    values = np.flip(values, rows) if turn in (3, 4, 7, 8) else values
+    values = np.flip(values, columns) if turn in (2, 3, 6, 7) else values
     band = next((axes.index(x) for x in "SC" if x in axes), None)
     values = values if band is None else np.moveaxis(values, band, 0)
     has_one_more = len(page.extrasamples) == 1 and len(values) != channels

@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from featviz.errors import FeatvizError
+from featviz.errors import FeatvizError, some_of
 
 _MOST_LISTED = 12
 
@@ -40,8 +40,8 @@ def check_classes(
 def mismatch(strangers: Sequence[str], labels: Sequence[str]) -> FeatvizError:
     return FeatvizError(
         "some of the photos' labels are no class of the model.",
-        f"The photos have: {_listed(strangers)}",
-        f"The model has: {_listed(labels)}",
+        f"The photos have: {some_of(strangers, _MOST_LISTED, '; ')}",
+        f"The model has: {some_of(labels, _MOST_LISTED, '; ')}",
         "Rename those, take their photos out, or give the model its own names with labels=.",
     )
 
@@ -49,8 +49,3 @@ def mismatch(strangers: Sequence[str], labels: Sequence[str]) -> FeatvizError:
 def _plain(name: str) -> str:
     composed = unicodedata.normalize("NFC", name)  # macOS writes an accent as a letter of its own
     return re.sub(r"[\s_-]+", " ", composed.casefold()).strip()
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return "; ".join(names[:_MOST_LISTED]) + more

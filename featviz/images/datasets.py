@@ -64,9 +64,8 @@ class Items:
 
     @property
     def classes(self) -> list[str]:
-        return list(
-            dict.fromkeys(x for own in _parts(self.dataset) for x in _class_names(own).values())
-        )
+        names = (x for own in _parts(self.dataset) for x in _class_names(own).values())
+        return list(dict.fromkeys(names))
 
     def name(self, index: int) -> str:
         own, place = _located(self.dataset, index)
@@ -80,11 +79,8 @@ class Items:
 
     def get(self, index: int, *, repeatably: bool = True) -> tuple[Any, int | str | None]:
         """A random transform gives the same picture each time, unless threads are reading."""
-        with (
-            _seeded(index)
-            if repeatably and isinstance(self.dataset, data.Dataset)
-            else contextlib.nullcontext()
-        ):
+        is_seeded = repeatably and isinstance(self.dataset, data.Dataset)
+        with _seeded(index) if is_seeded else contextlib.nullcontext():
             image, label = self._unpacked(self.dataset[index])
         own, place = _located(self.dataset, index)
         if getattr(own, "target_transform", None) and hasattr(own, "targets"):
@@ -157,9 +153,8 @@ def _parts(dataset: Any) -> list[Any]:
 def _split(item: Any) -> tuple[Any, Any]:
     """An item's image, and its label or None."""
     if isinstance(item, Mapping):
-        image, label = (
-            next((item[x] for x in keys if x in item), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)
-        )
+        image = next((item[key] for key in _IMAGE_KEYS if key in item), None)
+        label = next((item[key] for key in _LABEL_KEYS if key in item), None)
         return item if image is None else image, label
     if isinstance(item, list | tuple) and item:
         return item[0], item[1] if item[1:] else None

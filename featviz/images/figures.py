@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import html
 import math
 from collections.abc import Iterable, Sequence
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 
 from PIL import Image, ImageDraw, ImageOps
 
-from featviz.images.encoding import encode
+from featviz.images.encoding import data_url, encode
 from featviz.images.fonts import legible
 
 T = TypeVar("T")
@@ -59,17 +58,15 @@ def captioned(
 
 
 def as_html(heading: str, note: str, picture: Image.Image | None = None) -> str:
-    data = picture and base64.b64encode(encode(picture)).decode()
-    image = f'<img src="data:image/png;base64,{data}" alt="{html.escape(heading)}">' if data else ""
+    url = picture and data_url(".png", encode(picture))
+    image = f'<img src="{url}" alt="{html.escape(heading)}">' if url else ""
     return f"<div><b>{html.escape(heading)}</b><p>{html.escape(note)}</p>{image}</div>"
 
 
 def bars(values: Sequence[tuple[str, float]]) -> Image.Image:
     """A bar for each named value, to the right if it is above zero."""
-    chart, most = (
-        Image.new("RGB", (520, 18 * len(values) + 6), "white"),
-        max(abs(x) for _, x in values) or 1,
-    )
+    chart = Image.new("RGB", (520, 18 * len(values) + 6), "white")
+    most = max(abs(x) for _, x in values) or 1
     pen, middle = ImageDraw.Draw(chart), 370
     for row, (name, value) in enumerate(values):
         top, end = 4 + 18 * row, middle + 140 * (value / most if math.isfinite(value / most) else 0)

@@ -8,13 +8,7 @@ from anyascii import anyascii
 from PIL import ImageFont
 
 NOTO_CJK = "NotoSansCJK-Regular.ttc"
-_SYSTEM_FONTS = (
-    "DejaVuSans.ttf",
-    NOTO_CJK,
-    "Arial Unicode.ttf",
-    "arial.ttf",
-    "msyh.ttc",
-)
+_SYSTEM_FONTS = ("DejaVuSans.ttf", NOTO_CJK, "Arial Unicode.ttf", "arial.ttf", "msyh.ttc")
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 

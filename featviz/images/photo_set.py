@@ -8,9 +8,9 @@ import itertools
 import os
 import zlib
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,15 +23,15 @@ from torch.utils.data import DataLoader, Dataset
 
 from featviz import limits
 from featviz.digest import digest
-from featviz.errors import FeatvizError, plural
+from featviz.errors import FeatvizError
 from featviz.images import photo_table, photos
 from featviz.images.arrays import Array, UnreadablePhoto
 from featviz.images.class_names import check_classes, mismatch, numbers_of
 from featviz.images.datasets import Items
 from featviz.images.deep_scale import DeepScale
 from featviz.images.folders import File, Location, Skip, walk
-from featviz.images.preparation import Preparation, Rescaled, fit_bands
-from featviz.images.resampling import resize
+from featviz.images.preparation import Preparation, Rescaled
+from featviz.images.skipped import report_skipped, summary_of
 from featviz.records import facts
 from featviz.records.privacy import publishable
 
@@ -43,7 +43,7 @@ SAMPLED = 48
 
 
 @dataclass(frozen=True)
-class Sample:
+class PhotoSample:
     """Some photos of a collection, each with its class's name if it has one."""
 
     pictures: Tensor
@@ -65,7 +65,7 @@ class PhotoSet:
         shape: tuple[int, ...],
         preparation: Preparation,
         skip: Skip,
-        undo: Callable[[Tensor], Tensor] | None = None,
+        undo: photos.Undo | None = None,
         labels: Sequence[str] | None = None,
         label_numbers: Sequence[int] | None = None,
         own_labels: Sequence[str] | None = None,
@@ -79,9 +79,7 @@ class PhotoSet:
         self._items = Items([])
         if not isinstance(images, str | os.PathLike):
             self._items = Items.of(images, shape)
-        elif (
-            path := Path(images).expanduser()
-        ).suffix.lower() in photo_table.SUFFIXES and path.is_file():
+        elif photo_table.is_table(path := Path(images).expanduser()):
             self.files = photo_table.read_table(path, skip)
         elif (stack := _stack_in(path, shape)) is not None:
             self._items = Items(stack)
@@ -90,10 +88,9 @@ class PhotoSet:
         names = sorted({x.label for x in self.files or () if x.label}) or self._items.classes
         numerals = [str(x) for x in label_numbers or range(len(labels or ()))]
         if len(names) == 1 and not (states_classes or first):
-            is_class = (
-                numbers_of(names, labels or own_labels or ()) != [None] or names[0] in numerals
-            )
-            names = names if is_class else []  # a lone subfolder may just hold the photos
+            is_label = numbers_of(names, labels or own_labels or ()) != [None]
+            if not (is_label or names[0] in numerals):
+                names = []  # a lone subfolder may just hold the photos
         self.classes = {name: number for number, name in enumerate(names)}
         self._numbered: dict[str, str] = {}
         if labels:
@@ -141,11 +138,10 @@ class PhotoSet:
     @property
     def is_single(self) -> bool:
         """Whether one photo was given as itself, and not in a folder or a list."""
-        is_file = (
-            isinstance(self.data, str | os.PathLike) and Path(self.data).expanduser().is_file()
-        )
+        if isinstance(self.data, str | os.PathLike):
+            return self.count == 1 and Path(self.data).expanduser().is_file()
         is_array = getattr(self.data, "ndim", len(self.shape) + 1) <= len(self.shape)
-        return self.count == 1 and (is_file or is_array or isinstance(self.data, Image.Image))
+        return self.count == 1 and (is_array or isinstance(self.data, Image.Image))
 
     def name(self, index: int) -> str:
         return self._items.name(index) if self.files is None else self.files[index].name
@@ -182,16 +178,16 @@ class PhotoSet:
         found = dict(self.again(indices))
         return torch.stack([found[index] for index in indices])
 
-    def readable(self, most: int | None = None) -> Iterator[photos.Photo]:
-        """All photos, or `most` of them, evenly spread. Other files are reported at the end."""
+    def readable(self) -> Iterator[photos.Photo]:
+        """All photos. Other files are reported at the end."""
         skipped, found = [], 0
-        for index, item in self._every() if most is None else self._pick(self._spread(most)):
+        for index, item in self._every():
             if isinstance(item, str):
                 skipped.append((self.name(index), item))
             else:
                 found += 1
                 yield photos.Photo(self.name(index), item)
-        photos.report_skipped(skipped, len(skipped), found)
+        report_skipped(skipped, found)
 
     def finish_scan(self, skipped: Sequence[int], count: int) -> None:
         """Report the items that a scan of all `count` has skipped, and keep that for its pages."""
@@ -200,19 +196,14 @@ class PhotoSet:
             x: item for x, item in self._pick(before_resuming) if isinstance(item, str)
         }
         listed = [(self.name(x), self._reasons.get(x, "unreadable earlier")) for x in skipped]
-        photos.report_skipped(listed, len(listed), count - len(listed))
-        reasons, self.left_out = photos.counted_reasons(listed), ""
-        if reasons:
-            total = plural(count - len(listed) + reasons.total(), "photo")
-            counted = [f"{n:,} × {reason}" for reason, n in reasons.most_common()]
-            why = "; ".join(counted if len(reasons) > 1 else reasons)
-            self.left_out = f"{reasons.total():,} of {total} in “{self.title}” ({why})"
+        report_skipped(listed, count - len(listed))
+        self.left_out = summary_of(listed, count - len(listed), self.title)
 
     def first(self) -> Tensor:
         """The first photo that can be read. If none can, the error gives the reasons."""
         return next(self.readable()).picture
 
-    def sample(self) -> Sample:
+    def sample(self) -> PhotoSample:
         """Photos from all over the collection."""
         found = {
             x: item for x, item in self._pick(self._spread(SAMPLED)) if isinstance(item, Tensor)
@@ -220,7 +211,7 @@ class PhotoSet:
         numbers = [self.class_of(index) for index in found]
         names = [self.class_name(number) if number >= 0 else None for number in numbers]
         pictures = torch.stack([*found.values()]) if found else torch.zeros(0, *self.shape)
-        return Sample(pictures, names, list(self.first_set.classes))
+        return PhotoSample(pictures, names, list(self.first_set.classes))
 
     @property
     def identity(self) -> str:
@@ -329,65 +320,17 @@ class PhotoSet:
 
     def _picture(self, image: Any, in_thread: bool = False) -> Item:
         try:
-            with self._content(image, defer_large=in_thread) as content:
-                assert content is not None
-                if isinstance(content, Array) and _is_picture(image):
-                    return self._of_floats(content)
-                return photos.picture_of(content, self.shape, self.preparation, self._scale)
+            parts = self.shape, self.preparation, self._scale, self.undo
+            return photos.picture_of(image, *parts, defer_large=in_thread)
         except UnreadablePhoto as reason:
             if isinstance(image, str | os.PathLike):
                 return str(reason)
             raise FeatvizError(f"the dataset has an item that is {reason}.") from None
 
-    def _content(self, image: Any, **options: bool) -> Any:
-        if isinstance(image, str | os.PathLike):
-            return photos.opened(Path(image), self.shape[0], **options)
-        if isinstance(image, Image.Image):
-            return contextlib.nullcontext(photos.content_of(image, self.shape[0]))
-        if isinstance(image, Tensor):
-            image = (image.float() if image.is_floating_point() else image).numpy(force=True)
-        if not isinstance(image, np.ndarray):
-            raise UnreadablePhoto(f"a {type(image).__name__}, and no image, array or tensor")
-        return contextlib.nullcontext(Array(image))
-
-    def _of_floats(self, array: Array) -> Tensor:
-        """Floats in memory are pictures in 0..1, or else the model's own inputs."""
-        if self.undo is not None:
-            inputs = torch.tensor(array.bands(self.shape)[0].astype(np.float32))
-            return self.undo(
-                resize(inputs.expand(self.shape[0], *inputs.shape[1:])[None], self.shape[1:])
-            )[0]
-        if array.values.min() < -1e-3 or array.values.max() > 1 + 1e-3:
-            raise FeatvizError(
-                "the dataset's tensors aren't in 0..1.",
-                "If its transform already prepares them for the model, pass normalized=True.",
-            )
-        bands = array.bands(self.shape)[0]
-        if bands.shape == self.shape:
-            return torch.from_numpy(bands.astype(np.float32, order="C"))
-        picture = fit_bands(array.shares(self.shape, 0, 1), self.shape[1:], self.preparation)
-        return self.preparation.filled(picture.clamp_(0, 1), self.shape)
-
     def _deep_arrays(self) -> Iterator[Array]:
-        images = (
-            (x for x, _ in self._items)
-            if self.files is None
-            else (x.path for x in self.files if not x.fault)
-        )
-        for image in itertools.filterfalse(_is_picture, images):
-            with (
-                contextlib.suppress(UnreadablePhoto),
-                self._content(image, only_deep=True) as found,
-            ):
-                if isinstance(found, Array) and found.is_deep:
-                    yield replace(found, values=found.bands(self.shape)[0])
-
-
-def _is_picture(image: Any) -> bool:
-    """Whether these are floats in memory. Those of a file, mapped or not, may have any scale."""
-    if isinstance(image, Tensor):
-        return image.is_floating_point()
-    return type(image) is np.ndarray and image.dtype.kind == "f"
+        if self.files is None:
+            return photos.deep_arrays((image for image, _ in self._items), self.shape)
+        return photos.deep_arrays((x.path for x in self.files if not x.fault), self.shape)
 
 
 def _stack_in(path: Path, shape: tuple[int, ...]) -> np.ndarray | None:

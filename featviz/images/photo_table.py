@@ -18,7 +18,6 @@ from featviz.formats.text_files import read_text
 from featviz.images.folders import File, Skip, walk
 from featviz.images.photos import looks_like_photo
 
-SUFFIXES = (".csv", ".tsv")
 _LABEL_HEADINGS = [  # the best first
     re.compile(r"(label|class|category)[ _]?name"),
     re.compile(r"(true[ _]?)?(labels?|class(es)?|category|target|y)"),
@@ -26,6 +25,10 @@ _LABEL_HEADINGS = [  # the best first
 ]
 _TRIED_ROWS = 20
 _FORM = "Give it a column of file names, relative to its own folder, and one headed 'label'."
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv") and path.is_file()
 
 
 def read_table(path: Path, skip: Skip) -> list[File]:
@@ -91,11 +94,8 @@ def _file_column(rows: list[list[str]], find: Callable[[str], list[str]]) -> int
 def _files(path: Path, rows: list[list[str]], column: int, finder: _Finder) -> list[File]:
     width = max(map(len, rows))
     rows = [row + [""] * (width - len(row)) for row in rows]
-    first = next(
-        n
-        for n, row in enumerate(rows)
-        if looks_like_photo(row[column]) or finder.anywhere(row[column])
-    )
+    cells = (row[column] for row in rows)
+    first = next(n for n, x in enumerate(cells) if looks_like_photo(x) or finder.anywhere(x))
     titled = [row for row in rows[:first] if sum(map(bool, row)) > 1 or width == 1]
     headings = _headings(titled) if titled else [""] * width
     rows = [row for row in rows[rows.index(headings) + 1 if titled else first :] if row[column]]
@@ -141,10 +141,8 @@ def _labels(path: Path, headings: list[str], rows: list[list[str]], files: int) 
     chosen = next(filter(None, titled), others)
     if len(chosen) <= 1:
         return [row[chosen[0]] or None if chosen else None for row in cells]
-    if (
-        all(sorted(row.values()) == ["0"] * (len(row) - 1) + ["1"] for row in cells)
-        and headings[files]
-    ):
+    is_one_hot = all(sorted(row.values()) == ["0"] * (len(row) - 1) + ["1"] for row in cells)
+    if is_one_hot and headings[files]:
         return [headings[max(row, key=row.__getitem__)] for row in cells]  # a column for each class
     raise FeatvizError(
         f"can't tell which column of '{path}' holds the labels.",

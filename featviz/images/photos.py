@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
-from featviz.errors import FeatvizError, brief, out_of_memory, plural, warn
+from featviz.errors import FeatvizError, brief, out_of_memory
 from featviz.images.arrays import Array, UnreadablePhoto, reader_of
 from featviz.images.deep_scale import DeepScale
 from featviz.images.pictures import fits_png
 from featviz.images.preparation import Preparation, fit_bands, prepare
+from featviz.images.resampling import resize
 from featviz.limits import MAX_PHOTO_PIXELS
 
 # Formats that Pillow decodes by itself. Others, such as EPS, would start another program.
@@ -28,14 +29,14 @@ _ARRAYS = (".npy", ".dcm", ".dicom", ".nii", ".nii.gz")
 _CONVERT = "which featviz can't read: convert it to JPEG or PNG"
 _OTHER_FORMATS = dict.fromkeys((".heic", ".heif"), f"a HEIC photo, {_CONVERT}")
 _OTHER_FORMATS[".npz"] = "an archive of arrays: save each as a .npy file"
-_NO_IMAGE, _TABLE = "not an image", "a table. If it lists the photos, give it as images="
-_OTHER_FORMATS |= dict.fromkeys((".csv", ".tsv"), _TABLE)
+NO_IMAGE, TABLE = "not an image", "a table. If it lists the photos, give it as images="
+_OTHER_FORMATS |= dict.fromkeys((".csv", ".tsv"), TABLE)
 # By EXIF's orientation. Pillow's exif_transpose also writes the tags again, and fails on a bad one.
 _TURNS = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
 _LARGE = 100_000_000  # numbers
-MOST_LISTED = 10
 
 Content = Image.Image | Array
+Undo = Callable[[Tensor], Tensor]  # from the model's inputs back to pictures
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,46 @@ def looks_like_photo(path: str) -> bool:
     """Judged by the name alone, for counting photos without opening them."""
     suffix = os.path.splitext(path)[1].lower()
     return Image.registered_extensions().get(suffix) in _FORMATS or path.lower().endswith(_ARRAYS)
+
+
+def picture_of(
+    image: Any,
+    shape: tuple[int, ...],
+    preparation: Preparation,
+    scale: DeepScale,
+    undo: Undo | None,
+    *,
+    defer_large: bool,
+) -> Tensor:
+    """A file, an image, an array or a tensor, as a picture of this shape in 0..1."""
+    with _content(image, shape[0], defer_large=defer_large) as content:
+        assert content is not None
+        if isinstance(content, Array) and _is_picture(image):
+            return _of_floats(content, shape, preparation, undo)
+        return _fitted(content, shape, preparation, scale)
+
+
+def deep_arrays(images: Iterable[Any], shape: tuple[int, ...]) -> Iterator[Array]:
+    """Those of these that need a scale, each as `(bands, *space)`."""
+    for image in itertools.filterfalse(_is_picture, images):
+        with (
+            contextlib.suppress(UnreadablePhoto),
+            _content(image, shape[0], only_deep=True) as found,
+        ):
+            if isinstance(found, Array) and found.is_deep:
+                yield replace(found, values=found.bands(shape)[0])
+
+
+def _content(image: Any, channels: int, **options: bool) -> Any:
+    if isinstance(image, str | os.PathLike):
+        return opened(Path(image), channels, **options)
+    if isinstance(image, Image.Image):
+        return contextlib.nullcontext(_content_of(image, channels))
+    if isinstance(image, Tensor):
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    if not isinstance(image, np.ndarray):
+        raise UnreadablePhoto(f"a {type(image).__name__}, and no image, array or tensor")
+    return contextlib.nullcontext(Array(image))
 
 
 @contextlib.contextmanager
@@ -80,11 +121,11 @@ def opened(
                 reserve(4 * file.width * file.height)
                 content = _deep_colour(path, file)
                 if content is None and (_is_deep(file) or not only_deep):
-                    content = content_of(_upright(file), channels)
+                    content = _content_of(_upright(file), channels)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             raise UnreadablePhoto(too_large) from None
         except UnidentifiedImageError:
-            reason = _OTHER_FORMATS.get(path.suffix.lower(), _NO_IMAGE)
+            reason = _OTHER_FORMATS.get(path.suffix.lower(), NO_IMAGE)
             raise UnreadablePhoto(reason if path.stat().st_size else "empty") from None
         except Exception as error:  # each library has its own for a file that it can't decode
             if isinstance(error, UnreadablePhoto | Deferred) or out_of_memory(error):
@@ -94,7 +135,7 @@ def opened(
         yield content
 
 
-def content_of(image: Image.Image, channels: int) -> Content:
+def _content_of(image: Image.Image, channels: int) -> Content:
     """The image itself, unless it is deep, or the model takes its bands as they are."""
     if _is_deep(image) or (channels not in (1, 3) and len(image.getbands()) == channels):
         values = np.asarray(image)
@@ -102,10 +143,9 @@ def content_of(image: Image.Image, channels: int) -> Content:
     return image
 
 
-def picture_of(
+def _fitted(
     content: Content, shape: tuple[int, ...], preparation: Preparation, scale: DeepScale
 ) -> Tensor:
-    """A picture of this shape, in 0..1."""
     if isinstance(content, Image.Image):
         if fits_png(shape):
             return prepare(content, shape, preparation)
@@ -114,8 +154,32 @@ def picture_of(
     if bands.dtype == np.uint8 and fits_png(shape) and alpha is None and not content.is_inverted:
         planes = [Image.fromarray(np.ascontiguousarray(band)) for band in bands]
         return prepare(Image.merge("RGB" if planes[1:] else "L", planes), shape, preparation)
-    picture = fit_bands(content.shares(shape, *scale.ends_of(content)), shape[1:], preparation)
-    return preparation.filled(picture.clamp_(0, 1), shape)
+    return fit_bands(content.shares(shape, *scale.ends_of(content)), shape, preparation)
+
+
+def _of_floats(
+    array: Array, shape: tuple[int, ...], preparation: Preparation, undo: Undo | None
+) -> Tensor:
+    """Floats in memory are pictures in 0..1, or else the model's own inputs."""
+    if undo is None and (array.values.min() < -1e-3 or array.values.max() > 1 + 1e-3):
+        raise FeatvizError(
+            "the dataset's tensors aren't in 0..1.",
+            "If its transform already prepares them for the model, pass normalized=True.",
+        )
+    bands = array.bands(shape)[0]
+    if undo is not None:
+        inputs = torch.tensor(bands.astype(np.float32)).expand(shape[0], *bands.shape[1:])
+        return undo(resize(inputs[None], shape[1:]))[0]
+    if bands.shape == shape:
+        return torch.from_numpy(bands.astype(np.float32, order="C"))
+    return fit_bands(array.shares(shape, 0, 1), shape, preparation)
+
+
+def _is_picture(image: Any) -> bool:
+    """Whether these are floats in memory. Those of a file, mapped or not, may have any scale."""
+    if isinstance(image, Tensor):
+        return image.is_floating_point()
+    return type(image) is np.ndarray and image.dtype.kind == "f"
 
 
 def _upright(file: Image.Image) -> Image.Image:
@@ -135,33 +199,3 @@ def _deep_colour(path: Path, file: Any) -> Array | None:
     import imagecodecs
 
     return Array(imagecodecs.png_decode(path.read_bytes()), -1, file.has_transparency_data)
-
-
-def report_skipped(listed: list[tuple[str, str]], count: int, found: int) -> None:
-    """Only the console names them, since a gallery is published."""
-    if not found:
-        raise none_readable(listed, count)
-    if count:
-        warn("\n  ".join([f"skipped {plural(count, 'file')}:", *_reasons(listed, count)]))
-
-
-def counted_reasons(skipped: Iterable[tuple[str, str]]) -> Counter[str]:
-    """Why photos were left out, in words that name no file. Notes and tables are no photos."""
-    return Counter(
-        re.split(r" \(| to '", reason)[0]
-        for name, reason in skipped
-        if looks_like_photo(name) or reason not in (_NO_IMAGE, _TABLE, "empty")
-    )
-
-
-def none_readable(listed: list[tuple[str, str]], count: int) -> FeatvizError:
-    return FeatvizError(
-        "images: found no photo that can be read.",
-        *_reasons(listed, count),
-        "Give a JPEG, PNG, WebP, TIFF, .npy, DICOM or NIfTI file, a folder of them, or a CSV file.",
-    )
-
-
-def _reasons(listed: list[tuple[str, str]], count: int) -> list[str]:
-    lines = [f"{name}: {reason}" for name, reason in listed[:MOST_LISTED]]
-    return lines + [f"and {count - len(lines)} more"] * (count > len(lines))

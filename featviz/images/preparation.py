@@ -74,9 +74,12 @@ class Preparation:
     def summary(self, space: Sequence[int]) -> str:
         resized, kept = ("×".join(map(str, x)) for x in (self.resized(space), space))
         fitted = f"squashed to {resized}" if self.squash else f"resized to cover {resized}"
-        cut = f", and the central {kept} is kept" * (not self.squash or resized != kept)
-        as_it_is = f"; one of {kept} goes in as it is" * (self.keeps_fitting and resized != kept)
-        return f"{fitted} ({self.interpolation}){cut}{as_it_is}"
+        text = f"{fitted} ({self.interpolation})"
+        if not self.squash or resized != kept:
+            text += f", and the central {kept} is kept"
+        if self.keeps_fitting and resized != kept:
+            text += f"; one of {kept} goes in as it is"
+        return text
 
     def fitted(self, image: Image.Image, height: int, width: int) -> Image.Image:
         if self.keeps_fitting and image.size == (width, height):
@@ -155,13 +158,16 @@ def prepare(image: Image.Image, shape: tuple[int, ...], preparation: Preparation
 
 
 def fit_bands(
-    bands: Iterable[np.ndarray], space: tuple[int, ...], preparation: Preparation
+    bands: Iterable[np.ndarray], shape: tuple[int, ...], preparation: Preparation
 ) -> Tensor:
     """Bands of floats, each resized and cropped as a photo is. Signals and volumes are squashed."""
-    if len(space) != 2:
-        return torch.cat([resize(torch.tensor(band)[None, None], space)[0] for band in bands])
-    fitted = (preparation.fitted(Image.fromarray(band), *space) for band in bands)
-    return torch.stack([torch.from_numpy(np.array(band)) for band in fitted])
+    space = shape[1:]
+    if len(space) == 2:
+        fitted = (preparation.fitted(Image.fromarray(band), *space) for band in bands)
+        picture = torch.stack([torch.from_numpy(np.array(band)) for band in fitted])
+    else:
+        picture = torch.cat([resize(torch.tensor(band)[None, None], space)[0] for band in bands])
+    return preparation.filled(picture.clamp_(0, 1), shape)
 
 
 def _centre(image: Image.Image, width: int, height: int, rounds_down: bool) -> Image.Image:

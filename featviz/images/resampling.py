@@ -46,17 +46,3 @@ def box_blur(pictures: Tensor, width: int) -> Tensor:
         padded = pictures.index_select(axis, index.clamp(0, length - 1))
         pictures = padded.unfold(axis, width, 1).mean(-1)
     return pictures
-
-
-def grow(fields: Tensor, space: Sequence[int], blur: int, *, opencv: bool) -> Tensor:
-    """The cubic upsample and box blur between two stages."""
-    if not opencv or len(space) != 2:
-        return box_blur(resize(fields, space, cubic=True), blur)
-    import cv2
-
-    grown = [
-        cv2.blur(cv2.resize(plane, tuple(space[::-1]), interpolation=cv2.INTER_CUBIC), (blur, blur))
-        for plane in fields.flatten(0, 1).cpu().numpy()
-    ]
-    planes = torch.stack([torch.from_numpy(plane) for plane in grown])
-    return planes.unflatten(0, fields.shape[:2]).to(fields.device)

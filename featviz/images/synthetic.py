@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from featviz.images.resampling import resize
 
-_LEAVES = 48
+_LEAVES, _TRIAL_PICTURES = 48, 8
 
 
 def dead_leaves(shape: tuple[int, ...], index: int) -> Tensor:
@@ -34,6 +34,10 @@ def dead_leaves(shape: tuple[int, ...], index: int) -> Tensor:
         picture = torch.where(distance.view(space) < radius, colour + stripes, picture)
     grain = resize(random(1, channels, *[int(4 * 16 ** random(1))] * axes), space)[0] - 0.5
     return (picture + 0.4 * random(1) * grain).clamp(0, 1)
+
+
+def trial_pictures(shape: tuple[int, ...]) -> Tensor:
+    return torch.stack([dead_leaves(shape, index) for index in range(_TRIAL_PICTURES)])
 
 
 @dataclass(frozen=True)

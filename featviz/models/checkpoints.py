@@ -91,9 +91,8 @@ class Checkpoint:
                     else "It holds only one, so leave weights_key out.",
                 )
         best = max(part.fit(wanted) for part in parts)
-        return sorted(
-            (part for part in parts if part.fit(wanted) == best), key=lambda x: _unusualness(x.name)
-        )
+        equals = [part for part in parts if part.fit(wanted) == best]
+        return sorted(equals, key=lambda part: _unusualness(part.name))
 
     def load_into(self, module: nn.Module, skipped: Sequence[str]) -> tuple[Part, list[str]]:
         """Returns the part that is loaded, and the keys that are left out.

@@ -29,14 +29,14 @@ def order_folders(
     """The names in the model's order, with the basis and the evidence for that."""
     orders = {"text": sorted(names), "numbers": sorted(names, key=_naturally)}
     moved = [one for one, other in zip(*orders.values(), strict=True) if one != other]
-    if order is not None or not moved or net.weights_name == "none":
+    if order is not None or not moved or net.pedigree.weights_name == "none":
         order = choice("label_order for a folder", order or "text", orders)
         return orders[order], GIVEN, _MEANINGS[order]
     with net.borrow(), torch.no_grad():
         logits = net.catalog.only_logits()
         photos = net.photos(folder, few_of_each(folder, moved)).sample()
         if logits and not logits.spatial and len(photos.pictures):
-            predicted = predictions(net, logits, net.normalize(photos.pictures))
+            predicted = predictions(net.reader, logits, net.normalize(photos.pictures))
             right = {
                 order: predicted == torch.tensor([listed.index(str(x)) for x in photos.folders])
                 for order, listed in orders.items()

@@ -29,7 +29,6 @@ _WHICH_FILES = ("revision", "subfolder", "cache_dir", "token")  # for every part
 
 def from_timm(name: str, pretrained: bool, arguments: dict[str, Any]) -> Built:
     import timm
-    from timm.data import ImageNetInfo, infer_imagenet_subset
 
     if not name.startswith(("hf-hub:", "hf_hub:", "local-dir:")) and not timm.is_model(name):
         raise FeatvizError(f"timm has no model '{name}'.", closest(name, timm.list_models()))
@@ -49,35 +48,29 @@ def from_timm(name: str, pretrained: bool, arguments: dict[str, Any]) -> Built:
     model = _fetched(name, create) if pretrained else create()
     config, random = model.pretrained_cfg, []
     if pretrained and 0 < model.num_classes != config["num_classes"]:
-        heads = (
-            [config["classifier"]]
-            if isinstance(config["classifier"], str)
-            else config["classifier"]
-        )
+        heads = config["classifier"]
+        heads = [heads] if isinstance(heads, str) else heads
         random = [key for key in model.state_dict() if key.rpartition(".")[0] in heads]
     channels, *space = config["input_size"]
     size = arguments.get("img_size", space)
     shape = (arguments.get("in_chans", channels), *([size] * 2 if isinstance(size, int) else size))
-    labels = config.get("label_names")
-    if not isinstance(labels, list):
-        subset = (
-            infer_imagenet_subset(model) if model.num_classes == config["num_classes"] else None
-        )
-        labels = None
-        if subset:
-            info = ImageNetInfo(subset)
-            labels = [
-                info.index_to_description(i, detailed=True) for i in range(info.num_classes())
-            ]
-            # The detailed form is "synonyms: definition".
-            labels = [label.split(":")[0] for label in labels]
-    mean, std = (
-        v if len(v) == shape[0] else sum(v) / len(v) for v in (config["mean"], config["std"])
-    )
-    preparation = Preparation.of_timm(config)
+    preparation, labels = Preparation.of_timm(config), _timms_labels(model)
     shown = config.get("architecture", "timm") if name.startswith("local-dir:") else name
-    inputs = shape, (0, 1), mean, std
+    inputs = shape, (0, 1), config["mean"], config["std"]
     return Built(model, shown, f"timm:{name}", *inputs, labels, preparation, random=random)
+
+
+def _timms_labels(model: Any) -> list[str] | None:
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    config = model.pretrained_cfg
+    if isinstance(config.get("label_names"), list):
+        return config["label_names"]
+    if model.num_classes != config["num_classes"] or not (subset := infer_imagenet_subset(model)):
+        return None
+    info = ImageNetInfo(subset)
+    detailed = (info.index_to_description(i, detailed=True) for i in range(info.num_classes()))
+    return [label.split(":")[0] for label in detailed]  # each is "synonyms: definition"
 
 
 def from_torchvision(name: str, pretrained: bool, arguments: dict[str, Any]) -> Built:
@@ -106,10 +99,8 @@ def from_torchvision(name: str, pretrained: bool, arguments: dict[str, Any]) -> 
     preparation = Preparation(side / (resized[0] + 1e-6) if resized else 1.0, interpolation)
     shape = (3, 16, *crop) if crop and len(crop) == 2 else (3, side, side)
     if transform := getattr(model, "transform", None):  # a detector resizes its input itself
-        side = (getattr(transform, "fixed_size", None) or getattr(transform, "min_size", [side]))[
-            -1
-        ]
-        shape = (3, side, side)
+        sides = getattr(transform, "fixed_size", None) or getattr(transform, "min_size", [side])
+        shape = (3, sides[-1], sides[-1])
     mean, std = getattr(steps, "mean", 0.0), getattr(steps, "std", 1.0)
     labels = None if "num_classes" in arguments else known.meta.get("categories")
     return Built(model, name, f"torchvision:{name}", shape, (0, 1), mean, std, labels, preparation)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import csv
 import io
-import itertools
 import json
 import os
 import re
@@ -85,7 +84,8 @@ def in_order(labels: Numbered, classes: int | None, order: str | None = None) ->
 
 def _ask_for_the_order(labels: Numbered, orders: dict[str, list[int]]) -> None:
     columns = enumerate(zip(*orders.values(), strict=True))
-    for index, numbers in itertools.islice(((i, x) for i, x in columns if len(set(x)) > 1), 1):
+    if differing := [(index, numbers) for index, numbers in columns if len(set(numbers)) > 1]:
+        index, numbers = differing[0]
         questions.ask(
             "the labels aren't numbered from 0, so their order is in doubt. Choose one:",
             *(
@@ -143,10 +143,8 @@ def _from_lines(lines: list[str]) -> Numbered:
     if max(map(len, lines), default=0) > limits.MAX_LABEL_LENGTH:
         raise ValueError(f"a line is past the limit of {limits.MAX_LABEL_LENGTH:,} letters")
     for pattern, place in ((_NUMBER_FIRST, 1), (_NUMBER_LAST, 2)):
-        has_heading = (
-            bool(lines) and _NUMBER_HEADING.match(lines[0]) and not pattern.match(lines[0])
-        )
-        matches = [pattern.fullmatch(line) for line in lines[bool(has_heading) :]]
+        has_heading = lines and _NUMBER_HEADING.match(lines[0]) and not pattern.match(lines[0])
+        matches = [pattern.fullmatch(line) for line in (lines[1:] if has_heading else lines)]
         pairs = [(match[place], match[3 - place]) for match in matches if match]
         # "stage 1, stage 2" and "1 bedroom, 2 bedrooms" are names, and their numbers part of them.
         is_table = all(re.search("[,;:\t]", line) for line in lines)
@@ -178,9 +176,8 @@ def _from_table(rows: list[list[Any]]) -> Numbered | None:
         return None
     headings = [str(cell).strip() for cell in rows[0]]
     titled = any(_NUMBER_HEADING.fullmatch(x) or _NAME_HEADING.fullmatch(x) for x in headings)
-    has_heading = (titled or len(rows) > 2) and not any(
-        map(_is_number, headings[:1] + headings[2:])
-    )
+    has_numbers = any(map(_is_number, headings[:1] + headings[2:]))
+    has_heading = (titled or len(rows) > 2) and not has_numbers
     has_heading &= headings[0] == "" or not _is_number(headings[1])
     columns = list(zip(headings, zip(*rows[has_heading:], strict=True), strict=False))
     numbers = [(title, cells) for title, cells in columns if all(map(_is_number, cells))]

@@ -93,9 +93,8 @@ def load(
     Preparation().given(crop, interpolation)  # a mistake shows before any download
     chosen = choose_device(device)
     choice("precision", precision, ["auto", *PRECISIONS])
-    is_file = isinstance(labels, str | os.PathLike)
     numbered = read_numbered(labels) if isinstance(labels, str | os.PathLike) else None
-    if label_order is not None and not (choice("label_order", label_order, ORDERS) and is_file):
+    if label_order is not None and choice("label_order", label_order, ORDERS) and not numbered:
         raise FeatvizError("label_order sorts a file of labels.", "Add labels=FILE.")
     if isinstance(forward, str) and ":" in forward:
         forward = user_code.find(forward)[0]
@@ -103,8 +102,10 @@ def load(
     skipped = [weights_skip] if isinstance(weights_skip, str) else list(weights_skip)
     with questions.gathering():
         with plain_torch():
-            origin = Origin(spec, weights, weights_key, skipped, trust_pickle)
-            built = origin.build(dict(model_args or {}))
+            origin = Origin(
+                spec, weights, weights_key, skipped, trust_pickle, dict(model_args or {})
+            )
+            built = origin.built
             set_mode(unwrap(built.module), training=False)
         if built.mean is None and spec.startswith("hf:") and not (is_scaled or origin.is_random):
             questions.ask(
@@ -118,12 +119,13 @@ def load(
                 f"If its input was normalized with them, add {stored}",
                 "If it wasn't, give input.mean and input.std as they were, such as 0 and 1.",
             )
+        own_shape = built.shape if shape is None else shape
         net = Network(
             built.module,
-            built.shape if shape is None else shape,
+            own_shape,
             range=built.range if range is None else range,
-            mean=_for_channels(built.mean, shape) if mean is None else mean,
-            std=_for_channels(built.std, shape) if std is None else std,
+            mean=_for_channels(built.mean, own_shape) if mean is None else mean,
+            std=_for_channels(built.std, own_shape) if std is None else std,
             device=chosen,
             precision=precision,
             labels=None if isinstance(labels, str | os.PathLike) else labels,
@@ -132,52 +134,55 @@ def load(
         )
         with plain_torch():
             net.settle()
-        origin.describe(net, built)
+        origin.describe(net)
         own = dataclasses.replace(built.preparation, keeps_fitting=shape is not None)
         net.preparation = own.given(crop, interpolation, range)
+        net.normalize = dataclasses.replace(
+            net.normalize, reversed_channels=built.reversed_channels
+        )
         given = {
             facts.SHAPE: shape is not None,
             facts.SCALE: is_scaled,
             facts.PHOTOS: crop is not None,
         }
         _describe_input(net, built, origin.file is not None, given)
-        ask_if_used(net, built.random, origin.how_to_fill(built))
+        ask_if_used(net, built)
         if numbered is not None:
             _label(net, Path(str(labels)), numbered, label_order)
         if questions.are_open():
             net.check_input()
-    for topic, fact in () if questions.are_open() else net.facts.items():
-        line = f"{topic.lower()}: {fact.value} ({fact.basis})"
-        line += ". input.crop= changes that" * (topic == facts.PHOTOS and fact.basis == ASSUMED)
-        names_file = topic == facts.WEIGHTS and origin.file  # the console may name it in full
-        log.info(
-            line.replace(publishable("weights", origin.file), str(weights)) if names_file else line
-        )
+    if not questions.are_open():
+        _log_facts(net, origin.file, weights)
     return net
+
+
+def _log_facts(net: Network, file: Path | None, typed: object) -> None:
+    for topic, fact in net.facts.items():
+        line = f"{topic.lower()}: {fact.value} ({fact.basis})"
+        if topic == facts.PHOTOS and fact.basis == ASSUMED:
+            line += ". input.crop= changes that"
+        if topic == facts.WEIGHTS and file:  # the console may name it in full
+            line = line.replace(publishable("weights", file), str(typed))
+        log.info(line)
 
 
 def _describe_input(
     net: Network, built: Built, is_fine_tune: bool, given: Mapping[str, bool]
 ) -> None:
     """Note what the model's source knows of its input. A fine-tune may have been fed otherwise."""
-    net.own_labels = built.labels
-    net.normalize = dataclasses.replace(net.normalize, reversed_channels=built.reversed_channels)
-    known = Fact("", MEASURED, "on its processor") if built.has_processor else Fact("", STATED)
-    known = Fact("", ASSUMED, "as for the pretrained model") if is_fine_tune else known
+    source = (MEASURED, "on its processor") if built.has_processor else (STATED, "")
+    if is_fine_tune:
+        source = ASSUMED, "as for the pretrained model"
     knows_scale = built.range is not None or built.mean is not None
-    values: dict[str, Any] = {
-        facts.SHAPE: built.shape and not given[facts.SHAPE] and net.facts[facts.SHAPE].value,
-        facts.SCALE: knows_scale and not given[facts.SCALE] and net.normalize.summary(),
-        facts.LABELS: built.labels and not net.labels and f"{len(built.labels):,} names",
-    }
-    net.facts |= {topic: dataclasses.replace(known, value=x) for topic, x in values.items() if x}
+    if built.shape and not given[facts.SHAPE]:
+        net.facts[facts.SHAPE] = Fact(net.facts[facts.SHAPE].value, *source)
+    if knows_scale and not given[facts.SCALE]:
+        net.facts[facts.SCALE] = Fact(net.normalize.summary(), *source)
+    if built.labels and not net.labels:
+        net.facts[facts.LABELS] = Fact(f"{len(built.labels):,} names", *source)
     if len(net.shape) == 3:
-        basis = (
-            Fact("", GIVEN) if given[facts.PHOTOS] else known if knows_scale else Fact("", ASSUMED)
-        )
-        net.facts[facts.PHOTOS] = dataclasses.replace(
-            basis, value=net.preparation.summary(net.shape[1:])
-        )
+        basis = (GIVEN, "") if given[facts.PHOTOS] else source if knows_scale else (ASSUMED, "")
+        net.facts[facts.PHOTOS] = Fact(net.preparation.summary(net.shape[1:]), *basis)
 
 
 def _label(net: Network, source: Path, numbered: Numbered, order: str | None) -> None:
@@ -189,9 +194,8 @@ def _label(net: Network, source: Path, numbered: Numbered, order: str | None) ->
     else:
         from_zero = sorted(numbered) == list(range(len(numbered)))
         with net.borrow():
-            numbers = in_order(
-                numbered, None if from_zero else net.catalog.logits().channels, order
-            )
+            classes = None if from_zero else net.catalog.logits().channels
+        numbers = in_order(numbered, classes, order)
         net.labels = [numbered.get(number, f"class {number}") for number in numbers]
         basis = ASSUMED if order is None and numbers != sorted(numbers, key=str) else GIVEN
         net.label_numbers, evidence = numbers, f"in the order of {order or 'numbers'}"

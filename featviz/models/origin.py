@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -22,6 +21,7 @@ from featviz.models.random_weights import differing, under_another_seed
 from featviz.models.recorded_arguments import arguments_for
 from featviz.network import Network
 from featviz.network.borrow import unwrap
+from featviz.network.pedigree import Pedigree
 from featviz.records import facts
 from featviz.records.facts import GIVEN, MEASURED, STATED, Fact
 from featviz.records.privacy import publishable
@@ -46,78 +46,70 @@ class Origin:
         key: str | None,
         skipped: Sequence[str],
         trust_pickle: bool,
+        arguments: Arguments,
     ) -> None:
-        self.spec, self.key, self.skipped, self.trust_pickle = spec, key, skipped, trust_pickle
+        self.spec, self.key, self.trust_pickle = spec, key, trust_pickle
         self.is_random = weights is not None and str(weights).lower() == "none"
         self.file = None if weights is None or self.is_random else checkpoints.locate(weights)
-        self._kind = PRESETS.get(spec, spec).partition(":")[0]
-        self._is_whole = spec.lower().endswith(checkpoints.SUFFIXES) and self._kind not in _HUBS
+        kind = PRESETS.get(spec, spec).partition(":")[0]
+        self._is_whole = spec.lower().endswith(checkpoints.SUFFIXES) and kind not in _HUBS
+        self._is_users_code = not self._is_whole and kind not in (*_HUBS, "glyphs")
         if self.file is None and (skipped or (key is not None and not self._is_whole)):
             raise FeatvizError(
                 "weights_key and weights_skip choose parts of a checkpoint.", "Add weights=FILE."
             )
         if self.is_random and self._is_whole:
             raise FeatvizError(f"'{spec}' holds its weights too.", "Leave out weights=none.")
-        self._arguments: Arguments = {}
-        self._fitted: Arguments = {}
+        self._arguments = arguments
         self._part: Part | None = None
         self._left_out: list[str] = []
-
-    def build(self, arguments: Arguments) -> Built:
-        self._arguments = arguments
         if self.file is not None:
-            hubs.ask_about_rescaling(self.spec, arguments)
+            hubs.ask_about_rescaling(spec, arguments)
             built, recorded, checkpoint = self._as_recorded(self.file, arguments)
             built, self._arguments = fitted(built, arguments | recorded, checkpoint, self._seeded)
-            self._fitted = {k: x for k, x in self._arguments.items() if k not in arguments}
-            self._part, self._left_out = checkpoint.load_into(unwrap(built.module), self.skipped)
-            return built
-        if self.is_random or self._is_whole or self._kind in (*_HUBS, "glyphs"):
-            return self._seeded(arguments)
-        other = under_another_seed(lambda: self._built(arguments).module)
-        built = self._seeded(arguments)
-        return dataclasses.replace(built, random=differing(built.module, other))
-
-    def describe(self, net: Network, built: Built) -> None:
-        """Give the network its names, and the facts of where it is from."""
-        is_public = built.users_own or self._is_named_openly(built)
-        net.name = built.name if is_public else type(net.module).__name__
-        net.name = self.spec if is_public and self.spec in PRESETS else net.name
-        net.spec, net.code = self.spec, list(built.code)
-        net.source = digest(built.source, self._arguments)
-        if self.file is not None or self._is_whole:
-            name = publishable("weights", self.file or Path(self.spec))
-            under = self._part.name if self._part else self.key
-            left_out = f"{plural(len(self._left_out), 'key')} left out, such as " + ", ".join(
-                self._left_out[:_MOST_NAMED]
-            )
-            where = name + f", under '{under}'" * bool(under)
-            weights = Fact(where, GIVEN, left_out * bool(self._left_out))
-            net.weights_name = ":".join(filter(None, [name, publishable("weights_key", self.key)]))
-        elif self.is_random:
-            weights, net.weights_name = Fact("random", GIVEN, "weights=none"), "none"
-        elif built.users_own:
-            weights = Fact("those that its code sets", MEASURED, "the same under two seeds")
+            self._part, self._left_out = checkpoint.load_into(unwrap(built.module), skipped)
+        elif self._is_users_code and not self.is_random:
+            other = under_another_seed(lambda: self._built(arguments).module)
+            built = self._seeded(arguments)
+            built = dataclasses.replace(built, random=differing(built.module, other))
         else:
-            weights = Fact(f"the pretrained ones of {net.name}", STATED)
+            built = self._seeded(arguments)
+        self.built = built
+        self._fitted = [name for name in self._arguments if name not in arguments]
+
+    def describe(self, net: Network) -> None:
+        """Give the network its names, and the facts of where it is from."""
+        built, public = self.built, publishable("model", self.spec)
+        # A folder outside the working one, or a name from the environment, is private.
+        is_public = public in PRESETS or built.name in public or "local-dir:" in self.spec
+        name = self.spec if self.spec in PRESETS else built.name
+        name = name if is_public or built.users_own else type(net.module).__name__
+        weights_name, weights = self._weights(name)
+        source = digest(built.source, self._arguments)
+        net.pedigree = Pedigree(name, self.spec, source, built.code, weights_name, built.labels)
         known = {facts.WEIGHTS: weights}
         if self._arguments:
             shown = publishable("model_args", self._arguments, net.has_in_code)
-            evidence = f"{', '.join(self._fitted)} from the checkpoint" * bool(self._fitted)
             text = ", ".join(f"{name}={value}" for name, value in shown.items())
-            known[facts.ARGUMENTS] = Fact(text, MEASURED if self._fitted else GIVEN, evidence)
+            fact = Fact(text, MEASURED, f"{', '.join(self._fitted)} from the checkpoint")
+            known[facts.ARGUMENTS] = fact if self._fitted else Fact(text, GIVEN)
         net.facts = known | net.facts
 
-    def _is_named_openly(self, built: Built) -> bool:
-        """False for a folder outside the working one, or a name from the environment."""
-        shown = publishable("model", self.spec)
-        return shown in PRESETS or built.name in shown or "local-dir:" in self.spec
-
-    def how_to_fill(self, built: Built) -> str:
-        """What to type so that no weight is random."""
-        if built.users_own:
-            return "Give the checkpoint of the trained model: weights=FILE."
-        return "Its own weights don't cover those. Add weights=FILE, or leave out its model_args."
+    def _weights(self, model: str) -> tuple[str, Fact]:
+        """What the weights are called, if they aren't the model's own, and the fact about them."""
+        if self.is_random:
+            return "none", Fact("random", GIVEN, "weights=none")
+        if self.file is None and not self._is_whole:
+            if self.built.users_own:
+                return "", Fact("those that its code sets", MEASURED, "the same under two seeds")
+            return "", Fact(f"the pretrained ones of {model}", STATED)
+        file, evidence = publishable("weights", self.file or Path(self.spec)), ""
+        under = self._part.name if self._part else self.key
+        if self._left_out:
+            some = ", ".join(self._left_out[:_MOST_NAMED])
+            evidence = f"{plural(len(self._left_out), 'key')} left out, such as {some}"
+        name = ":".join(filter(None, [file, publishable("weights_key", self.key)]))
+        return name, Fact(f"{file}, under '{under}'" if under else file, GIVEN, evidence)
 
     def stored_normalization(self) -> str | None:
         """The keys for a mean and a deviation that a wrapper of the model has saved beside it."""
@@ -133,10 +125,13 @@ class Origin:
 
     def _as_recorded(self, file: Path, arguments: Arguments) -> tuple[Built, Arguments, Checkpoint]:
         """The model, built with the arguments that its checkpoint has recorded, those, and that."""
-        is_own = not self._is_whole and self._kind not in (*_HUBS, "glyphs") and ":" in self.spec
-        built = None
-        with contextlib.suppress(*[FeatvizError] * is_own):  # it may need those arguments
+        is_own = self._is_users_code and ":" in self.spec
+        try:
             built = self._seeded(arguments)
+        except FeatvizError:
+            if not is_own:
+                raise
+            built = None  # it may need those arguments
         try:
             checkpoint = Checkpoint.read(
                 file, unwrap(built.module) if built else None, self.key, self.trust_pickle
@@ -174,11 +169,9 @@ class Origin:
         try:
             if spec == "glyphs":
                 return glyphs.build(pretrained, arguments)
-            return (
-                _HUBS[kind](name, pretrained, arguments)
-                if kind in _HUBS
-                else user_code.build(spec, arguments)
-            )
+            if kind in _HUBS:
+                return _HUBS[kind](name, pretrained, arguments)
+            return user_code.build(spec, arguments)
         except FeatvizError:
             raise
         except Exception as error:

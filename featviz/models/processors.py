@@ -41,11 +41,9 @@ def measure_processor(processor: Any, config: Any) -> dict[str, Any]:
     black, white = flat(0), flat(255)
     orange = np.array([230, 140, 30])
     shares = (flat(orange) - black) / (white - black)
-    orders = (
-        [step for step in (1, -1) if np.allclose(shares[::step], orange / 255, 0, _TOLERANCE)]
-        if channels == 3
-        else [1]
-    )
+    orders = [1]
+    if channels == 3:
+        orders = [x for x in (1, -1) if np.allclose(shares[::x], orange / 255, 0, _TOLERANCE)]
     if not orders:
         raise FeatvizError(
             f"{type(processor).__name__} does more to colours than scale and reorder them.",
@@ -75,9 +73,8 @@ def _statistics(processor: Any, black: np.ndarray, white: np.ndarray) -> tuple[A
     std = 1 / (white - black)
     mean = -black * std
     declared: list[Any] = [getattr(processor, name, None) for name in ("image_mean", "image_std")]
-    if all(np.shape(x) == mean.shape for x in declared) and np.allclose(
-        declared, [mean, std], 1e-4
-    ):
+    are_shaped = all(np.shape(x) == mean.shape for x in declared)
+    if are_shaped and np.allclose(declared, [mean, std], 1e-4):
         return list(declared[0]), list(declared[1])
     return mean.round(6).tolist(), [float(f"{x:.6g}") for x in std]
 
@@ -95,9 +92,8 @@ def _geometry(seen: Any, space: tuple[int, ...], interpolation: str) -> Preparat
     (square, _), (wide, values) = visible(_SIDE), visible(_SIDE // 2)
     resized = round(space[1] / square)
     crop = 1.0 if resized == space[1] else space[1] / (resized + 1e-6)
-    if values.shape[:2] == space and np.ptp(values[-1, :, 0]) < _TOLERANCE < np.ptp(
-        values[0, :, 0]
-    ):
+    is_padded = np.ptp(values[-1, :, 0]) < _TOLERANCE < np.ptp(values[0, :, 0])
+    if values.shape[:2] == space and is_padded:
         return Letterbox(1.0, interpolation, fill=tuple(values[-1, 0].round(4).tolist()))
     squash = values.shape[:2] == space and wide > 0.75 * square
     return Preparation(crop, interpolation, bool(squash), crop_rounds_down=True)

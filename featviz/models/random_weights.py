@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from featviz.errors import some_of
+from featviz.models.built import Built
 from featviz.network import Network, questions
 from featviz.network.borrow import unwrap
+from featviz.network.modes import Watching
 from featviz.network.outputs import tensors_in
-from featviz.network.probing.probe import probe_pictures
 
 _MOST_NAMED = 3
 
@@ -35,39 +36,32 @@ def differing(module: nn.Module, other: dict[str, Any]) -> list[str]:
     ]
 
 
-def ask_if_used(net: Network, names: Sequence[str], answer: str) -> None:
+def ask_if_used(net: Network, built: Built) -> None:
     """A layer that only training calls, or a mask token, may stay random."""
-    if names:
-        with net.borrow(), torch.no_grad():
-            inputs = net.reader.filled(net.normalize(probe_pictures(net.shape)[:1]))
-            with _Operands() as used:
-                net.reader.call(inputs.to(net.weight))
-            state = net.module.state_dict(keep_vars=True)
-            names = [name for name in names if id(state.get(name)) in used.ids]
-    if names:
-        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    if not built.random:
+        return
+    operands: set[int] = set()  # each tensor from which another is computed
+
+    def note(_name: str, args: Any, kwargs: Any, result: Any) -> None:
+        if any(tensors_in(result)):
+            operands.update(id(tensor) for _, tensor in tensors_in((args, kwargs)))
+
+    with net.borrow(), torch.no_grad():
+        reader, inputs = net.reader, net.reader.probe_inputs()
+        with Watching(note):
+            reader.call(inputs)
+        state = net.module.state_dict(keep_vars=True)
+        used = [name for name in built.random if id(state.get(name)) in operands]
+    if used:
+        answer = "Its own weights don't cover those. Add weights=FILE, or leave out its model_args."
         questions.ask(
-            f"{net.name} has random weights in {', '.join(names[:_MOST_NAMED])}{more}.",
-            answer,
+            f"{net.name} has random weights in {some_of(used, _MOST_NAMED)}.",
+            "Give the checkpoint of the trained model: weights=FILE."
+            if built.users_own
+            else answer,
             "If an untrained model is what you want to see, add weights=none.",
         )
 
 
 def _same(one: Tensor, other: Tensor) -> bool:
     return one.shape == other.shape and bool(((one == other) | one.isnan()).all())
-
-
-class _Operands(TorchFunctionMode):
-    """Notes each tensor from which another is computed."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.ids: set[int] = set()
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if any(True for _ in tensors_in(result)):
-            self.ids.update(id(tensor) for _, tensor in tensors_in((args, kwargs)))
-        return result

@@ -26,9 +26,8 @@ def arguments_for(
 ) -> dict[str, Any]:
     """Those that this class takes, and that the user hasn't given."""
     declared = inspect.signature(maker).parameters
-    takes_all = hasattr(maker, "save_hyperparameters") and any(
-        x.kind is x.VAR_KEYWORD for x in declared.values()
-    )
+    has_kwargs = any(x.kind is x.VAR_KEYWORD for x in declared.values())
+    takes_all = has_kwargs and hasattr(maker, "save_hyperparameters")
     found = {
         name: value
         for name, value in recorded.items()
@@ -56,8 +55,6 @@ def _plain(value: Any) -> Any:
 
 def _has_stand_in(value: Any) -> bool:
     items = list(value.values()) if isinstance(value, dict) else value
-    return (
-        any(map(_has_stand_in, items))
-        if type(items) in (list, tuple)
-        else isinstance(value, StandIn)
-    )
+    if type(items) in (list, tuple):
+        return any(map(_has_stand_in, items))
+    return isinstance(value, StandIn)

@@ -37,7 +37,8 @@ def _whole_number_arguments(maker: Any) -> list[str]:
     """Any of them may be the number of classes. Those that are named so come first."""
     declared = inspect.signature(maker).parameters.values()
     names = [x.name for x in declared if type(x.default) is int]
-    names += ["num_classes"] * any(x.kind is x.VAR_KEYWORD for x in declared)
+    if any(x.kind is x.VAR_KEYWORD for x in declared):
+        names.append("num_classes")
     return [] if isinstance(maker, nn.Module) else sorted(names, key=lambda x: "class" not in x)
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from featviz.network.hooks import hookable, listening
 from featviz.network.layer import Layer
-from featviz.network.modes import argument
+from featviz.network.modes import Watching, argument
 from featviz.network.network import Network
 from featviz.network.probing.probe import probe_pictures
 
@@ -29,7 +28,10 @@ def why_erased(net: Network, layers: Sequence[Layer]) -> str:
     if not mixed or "batch_norm" not in net.probe.functions:
         return ""
     norms = _BatchStatistics()
-    with norms, listening(net.module, hookable(net.module), norms.after_module):
+    with (
+        Watching(norms.after_function),
+        listening(net.module, hookable(net.module), norms.after_module),
+    ):
         found = net.reader.activations(net.normalize(probe_pictures(net.shape)), mixed)
     if not (norms.name and any((x[0] - x[1]).norm() <= _ERASED * x.norm() for x in found.values())):
         return ""
@@ -40,24 +42,18 @@ def why_erased(net: Network, layers: Sequence[Layer]) -> str:
     )
 
 
-class _BatchStatistics(TorchFunctionMode):
+@dataclass
+class _BatchStatistics:
     """Names the first batch norm that has only one value of each channel for an image."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.name, self._has_just_run = "", False
+    name: str = ""
+    _has_just_run: bool = False
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "__name__", "") == "batch_norm" and not self.name:
-            inputs: Tensor = argument(args, kwargs, 0, "input")
-            if argument(args, kwargs, 5, "training") and inputs.shape[2:].numel() == 1:
-                self.name, self._has_just_run = "a call of batch_norm()", True
-                return func(*args, **kwargs)
-        self._has_just_run = False
-        return func(*args, **kwargs)
+    def after_function(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
+        is_first = name == "batch_norm" and not self.name and argument(args, kwargs, 5, "training")
+        self._has_just_run = bool(is_first) and result.shape[2:].numel() == 1
+        if self._has_just_run:
+            self.name = "a call of batch_norm()"
 
     def after_module(self, name: str, _call: int, _args: Any, _output: Any) -> None:
         if self._has_just_run:

@@ -9,12 +9,15 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
 
-from featviz.errors import FeatvizError
+from featviz.errors import FeatvizError, brief, culprit_of, out_of_memory
+from featviz.network.devices.choice import current
+from featviz.network.devices.placement import standing_in
 
 
 def unwrap(module: nn.Module) -> nn.Module:
@@ -50,12 +53,32 @@ def plain_torch() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def borrowed(module: nn.Module) -> Iterator[None]:
+def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """Run the module as featviz needs it, and turn its faults into featviz's own errors."""
+    try:
+        with current(device), _in_eval_mode(module):
+            yield
+    except Exception as error:
+        if out_of_memory(error):
+            raise FeatvizError(
+                f"out of memory on {device}, even for the smallest batch.",
+                "Free some of it, or choose a smaller size, an earlier layer or the CPU.",
+            ) from error
+        if isinstance(error, FeatvizError) or not culprit_of(error):
+            raise
+        raise FeatvizError(
+            f"{culprit_of(error)} raised {brief(error)}",
+            "For the traceback on the command line, set HYDRA_FULL_ERROR=1.",
+        ) from error
+
+
+@contextlib.contextmanager
+def _in_eval_mode(module: nn.Module) -> Iterator[None]:
     """Eval mode, eager execution and one device, all undone on the way out."""
     with plain_torch(), contextlib.ExitStack() as stack:
         if "torch._dynamo" in sys.modules:  # compiled code doesn't see new hooks
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(_without_inference_tensors(module))
+        stack.enter_context(standing_in(module, _is_inference, Tensor.clone))
         stack.enter_context(_without_checkpointing())
         modes = [(part, part.training) for part in module.modules()]
         buffers = [
@@ -123,8 +146,7 @@ def set_mode(module: nn.Module, *, training: bool) -> None:
             module.train(training)
 
 
-@contextlib.contextmanager
-def _without_checkpointing() -> Iterator[None]:
+def _without_checkpointing() -> contextlib.AbstractContextManager[Any]:
     """Run checkpointed blocks plainly. Hooks would miss their gradient, or their second run."""
 
     def plainly(function: Callable[..., Any], _keeps_rng: bool, *args: Any) -> Any:
@@ -134,31 +156,13 @@ def _without_checkpointing() -> Iterator[None]:
         yield
 
     checkpoint = torch.utils.checkpoint
-    with contextlib.ExitStack() as stack:
-        for name, value in list(vars(checkpoint).items()):
-            if name == "CheckpointFunction" or name.startswith("_checkpoint_without_reentrant_gen"):
-                stack.callback(setattr, checkpoint, name, value)
-                is_class = isinstance(value, type)
-                setattr(
-                    checkpoint, name, SimpleNamespace(apply=plainly) if is_class else no_recomputing
-                )
-        yield
+    generators = [x for x in dir(checkpoint) if x.startswith("_checkpoint_without_reentrant_gen")]
+    changes: dict[str, Any] = dict.fromkeys(generators, no_recomputing)
+    return mock.patch.multiple(
+        checkpoint, CheckpointFunction=SimpleNamespace(apply=plainly), **changes
+    )
 
 
-@contextlib.contextmanager
-def _without_inference_tensors(module: nn.Module) -> Iterator[None]:
-    """Autograd refuses weights that were made under `inference_mode`, so copies stand in."""
-    tables: list[Any] = [t for part in module.modules() for t in (part._parameters, part._buffers)]
-    found = [
-        (table, name, tensor)
-        for table in tables
-        for name, tensor in table.items()
-        if tensor is not None and not nn.parameter.is_lazy(tensor) and tensor.is_inference()
-    ]
-    try:
-        for table, name, tensor in found:
-            table[name] = tensor.detach().clone()
-        yield
-    finally:
-        for table, name, tensor in found:
-            table[name] = tensor
+def _is_inference(tensor: Tensor) -> bool:
+    """Autograd refuses weights that were made under `inference_mode`."""
+    return not nn.parameter.is_lazy(tensor) and tensor.is_inference()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn
 
 import torch
@@ -15,6 +15,7 @@ from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.images.photo_set import PhotoSet
 from featviz.network.layer import Layer
+from featviz.network.measuring import Measurements
 from featviz.network.naming.names import Names
 from featviz.network.network import Network, check_network
 from featviz.network.probing.probe import Probe
@@ -80,19 +81,27 @@ class _Ensemble(Network):
     """It has its first member's layers, and their names."""
 
     def __init__(self, members: list[Network]) -> None:
-        vars(self).update(vars(members[0]))
-        self.members, self.module = members, _MeanOutput(x.module for x in members).eval()
-        self.weights_name = f"the mean of {', '.join(x.variant or x.name for x in members)}"
-        self.facts = {topic: x for topic, x in self.facts.items() if topic != facts.REMOVED}
-        self.facts[facts.WEIGHTS] = facts.Fact(self.weights_name, facts.GIVEN)
-        self._accepted, self.removed = {}, ()
+        first, self.members = members[0], members
+        super().__init__(
+            _MeanOutput(x.module for x in members).eval(),
+            first.shape,
+            device=first.device,
+            precision=first.precision,
+            labels=first.labels,
+            layouts=first.layouts,
+        )
+        self.normalize, self.preparation = first.normalize, first.preparation
+        self.label_numbers, self.say = first.label_numbers, first.say
+        weights = f"the mean of {', '.join(x.variant or x.name for x in members)}"
+        self.pedigree = replace(first.pedigree, weights_name=weights)
+        self.facts = {topic: x for topic, x in first.facts.items() if topic != facts.REMOVED}
+        self.facts[facts.WEIGHTS] = facts.Fact(weights, facts.GIVEN)
 
     @contextlib.contextmanager
     def borrow(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for member in self.members:
                 stack.enter_context(member.borrow())
-            self.measured = self.members[0].measured
             yield
 
     def check_input(self, photos: PhotoSet | None = None) -> None:
@@ -105,13 +114,22 @@ class _Ensemble(Network):
         return replace(self.members[0].probe, gate_after={}, norm_after={})
 
     @property
+    def has_own_forward(self) -> bool:
+        return self.members[0].has_own_forward
+
+    @property
+    def measured(self) -> Measurements:
+        return self.members[0].measured
+
+    @property
     def names(self) -> Names:
         return self.members[0].names
 
     @property
     def reader(self) -> Reader:
-        readers = [replace(x.reader, accepted=self._accepted) for x in self.members]
-        return _MeanReader(**vars(readers[0]), readers=readers)
+        readers = [replace(x.reader, accepted=self._learned.accepted) for x in self.members]
+        first = {part.name: getattr(readers[0], part.name) for part in fields(Reader)}
+        return _MeanReader(**first, readers=readers)
 
     def settings(self) -> dict[str, Any]:
         each = [member.settings() for member in self.members]

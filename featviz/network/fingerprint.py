@@ -9,7 +9,6 @@ from torch import Tensor
 
 from featviz.network.layer import Layer
 from featviz.network.network import Network
-from featviz.network.probing.probe import probe_pictures
 
 # Another device, or TF32, moves a float32 reading by about a thousandth of its size.
 _ROUNDING, _REDUCED_ROUNDING = 0.01, 0.05
@@ -32,9 +31,8 @@ def take_fingerprint(net: Network) -> dict[str, Tensor]:
         ]
         return torch.cat([*means, values.square().mean().sqrt()[None]]).nan_to_num(0, 0, 0).cpu()
 
-    inputs = net.reader.filled(net.normalize(probe_pictures(net.shape)[:1]))
     layers = [layer for layer in net.probe.layers.values() if layer.mark]
-    return net.reader.outputs(inputs, layers, profile, required=False)
+    return net.reader.outputs(net.reader.probe_inputs(), layers, profile, required=False)
 
 
 def has_fingerprint(net: Network, live: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> bool:

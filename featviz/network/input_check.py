@@ -7,34 +7,33 @@ the input. Photos in class folders give a second measure, the accuracy, which ne
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from featviz.images.class_names import numbers_of
-from featviz.images.photo_set import PhotoSet, Sample
+from featviz.images.photo_set import PhotoSample, PhotoSet
 from featviz.images.resampling import resize
-from featviz.images.synthetic import dead_leaves
+from featviz.images.synthetic import trial_pictures
 from featviz.network import questions
 from featviz.network.inputs import Normalization
 from featviz.network.layer import Layer
 from featviz.network.layout import at_position
+from featviz.network.naming.catalog import Catalog
 from featviz.network.outputs import INPUT
 from featviz.network.probing.probe import probe_pictures
-from featviz.records.facts import ASSUMED, LABELS, PHOTOS, SCALE, SHAPE
-
-if TYPE_CHECKING:
-    from featviz.network.network import Network
+from featviz.network.reader import Reader
+from featviz.records.facts import ASSUMED, LABELS, PHOTOS, SCALE, SHAPE, Fact
 
 Feed = Callable[[Tensor], Tensor]  # from pictures in 0..1 to the model's inputs
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _OTHER_SIZES = (32, 64, 128, 224, 384)
 _REORDERINGS = {"permute", "transpose", "movedim", "moveaxis", "view", "reshape", "flatten"}
 _MOST_COLOURS = 4
-_TRIAL_PICTURES, _FILTERS_MEASURED = 8, 16
+_FILTERS_MEASURED = 16
 _FEWEST_PHOTOS = 4  # fewer can differ from the training data by chance
 # Distances from a norm's statistics: past the first a better scale is asked about, past the second
 # any. For ResNet-18 on 48 flowers, the right scale gives 0.2 and a wrong usual one 0.7 or more.
@@ -44,29 +43,40 @@ _FEWEST_MISTAKES, _CHANCE = 8, 0.005
 
 
 @torch.no_grad()
-def check_input(net: Network, source: PhotoSet | None) -> None:
-    """Ask about whatever is refuted. The photos are read only where they can tell."""
-    _check_channels_come_first(net)
-    assumed = {topic for topic, fact in net.facts.items() if fact.basis == ASSUMED} - {PHOTOS}
-    norm = _FirstNorm.of(net) if SCALE in assumed else None
+def check_input(
+    reader: Reader,
+    catalog: Catalog,
+    facts: dict[str, Fact],
+    label_numbers: Sequence[int] | None,
+    source: PhotoSet | None,
+) -> None:
+    """Ask about whatever is refuted. What isn't gets its evidence in `facts`."""
+    _check_channels_come_first(reader, catalog.names.model)
+    assumed = {topic for topic, fact in facts.items() if fact.basis == ASSUMED} - {PHOTOS}
+    norm = _FirstNorm.of(reader, catalog.names.model) if SCALE in assumed else None
     photos = source.sample() if source and (norm or (assumed and source.classes)) else None
-    doubt = norm and photos and len(photos.pictures) >= _FEWEST_PHOTOS and norm.misfit(photos)
-    if doubt := doubt or (norm and norm.impossibility()):
-        questions.ask(*doubt, _to_confirm(net))
+    doubt = []
+    if norm and photos and len(photos.pictures) >= _FEWEST_PHOTOS:
+        doubt = norm.misfit(photos, facts)
+    if norm and not doubt:
+        doubt = norm.impossibility()
+    if doubt:
+        questions.ask(*doubt, _to_confirm(reader))
+        assumed.remove(SCALE)
     if photos is not None:
-        _check_accuracy(net, photos, assumed - ({SCALE} if doubt else set()))
+        _check_accuracy(reader, catalog, facts, label_numbers or (), photos, assumed)
 
 
-def _check_channels_come_first(net: Network) -> None:
-    width, (first, *rest) = net.probe.first_width, net.shape
+def _check_channels_come_first(reader: Reader, model: str) -> None:
+    width, (first, *rest) = reader.probe.first_width, reader.shape
     if width is None:
         is_last = first > _MOST_COLOURS and len(rest) > 1 and rest[-1] in (1, 3)
     else:
         is_colour = width <= _MOST_COLOURS and width in rest
         is_last = width != first and (is_colour or (width == rest[-1] and first > _MOST_COLOURS))
-    if is_last and net.probe.functions & _REORDERINGS:
+    if is_last and reader.probe.functions & _REORDERINGS:
         questions.ask(
-            f"{net.name} takes {width or rest[-1]} channels, but its shape starts with {first}.",
+            f"{model} takes {width or rest[-1]} channels, but its shape starts with {first}.",
             "Give the shape with the channels first. If the model takes them last, add this:",
             f"input.shape={_typed([rest[-1], first, *rest[:-1]])} forward=channels_last",
             "For another order, write a function for forward= that moves the axes.",
@@ -77,16 +87,17 @@ def _check_channels_come_first(net: Network) -> None:
 class _FirstNorm:
     """What goes into the model's first batch norm, and what that remembers of it."""
 
-    net: Network
+    reader: Reader
+    model: str
     layer: Layer
     mean: Tensor
     variance: Tensor
 
     @classmethod
-    def of(cls, net: Network) -> _FirstNorm | None:
+    def of(cls, reader: Reader, model: str) -> _FirstNorm | None:
         """None if there is none, or its statistics weren't learned from data."""
-        parts = dict(net.module.named_modules())
-        for layer in net.probe.layers.values():
+        parts = dict(reader.module.named_modules())
+        for layer in reader.probe.layers.values():
             buffers = parts[layer.place[0]]._buffers if layer.layout else {}
             stats = buffers.get("running_mean"), buffers.get("running_var")
             if stats[0] is not None and stats[1] is not None and layer.channels == len(stats[1]):
@@ -103,21 +114,19 @@ class _FirstNorm:
         start = (1 - momentum) ** batches
         if start < 1 and (variance >= start * 0.999).all():
             mean, variance = mean / (1 - start), (variance - start).clamp(min=0) / (1 - start)
-        norm = cls(net, replace(layer, place=(*layer.place[:2], INPUT)), mean, variance)
+        norm = cls(reader, model, replace(layer, place=(*layer.place[:2], INPUT)), mean, variance)
         return norm if batches or norm._follows_the_filters() else None
 
     def _follows_the_filters(self) -> bool:
         """Without a count of batches: whether the strong filters have the large variances."""
         if len(self.mean) < _FILTERS_MEASURED:
             return False
-        pictures = torch.stack(
-            [dead_leaves(self.net.shape, index) for index in range(_TRIAL_PICTURES)]
-        )
-        both = torch.stack([self._moments(self.net.normalize, pictures)[1], self.variance])
+        pictures = trial_pictures(self.reader.shape)
+        both = torch.stack([self._moments(self.reader.normalize, pictures)[1], self.variance])
         return bool(both.sqrt().corrcoef()[0, 1] > 0.8)
 
     def _read(self, inputs: Tensor) -> Tensor:
-        return _one_by_one(self.net, self.layer, inputs)
+        return _one_by_one(self.reader, self.layer, inputs)
 
     def _moments(self, feed: Feed, pictures: Tensor) -> Tensor:
         """Each channel's mean and variance, `(2, channels)`."""
@@ -134,23 +143,25 @@ class _FirstNorm:
         shift = ((mean - self.mean).square().sum() / self.variance.sum()).sqrt()
         return math.hypot(shift, (variance.sum() / self.variance.sum()).log() / 2)
 
-    def misfit(self, photos: Sample) -> list[str]:
+    def misfit(self, photos: PhotoSample, facts: dict[str, Fact]) -> list[str]:
         """Why the photos, as they are fed, aren't what the model was trained on."""
-        net, name = self.net, self.layer.name
-        own = self._distance(net.normalize, photos.pictures)
+        reader, name = self.reader, self.layer.name
+        own = self._distance(reader.normalize, photos.pictures)
         if own > _DOUBTFUL + 1 / len(photos.pictures):  # a few photos stray further by chance
-            others = {x: self._distance(feed, photos.pictures) for x, feed in _scales(net, photos)}
+            others = {
+                x: self._distance(feed, photos.pictures) for x, feed in _scales(reader, photos)
+            }
             best = min(others, key=others.__getitem__)
             has_better = others[best] < min(own / 2, _DOUBTFUL)
             if has_better or own > _FAR:
                 return [
-                    f"the photos are far from what {net.name}'s '{name}' saw in training, if "
-                    f"{net.normalize.summary()}.",
+                    f"the photos are far from what {self.model}'s '{name}' saw in training, if "
+                    f"{reader.normalize.summary()}.",
                     "Give the normalization that it was trained with"
                     + (f". This one fits: {best}" if has_better else ", as input.mean and .std."),
                 ]
         evidence = f"{len(photos.pictures)} photos lie {own:.2f} from the statistics of {name}"
-        net.facts[SCALE] = replace(net.facts[SCALE], evidence=evidence)
+        facts[SCALE] = replace(facts[SCALE], evidence=evidence)
         return []
 
     def impossibility(self) -> list[str]:
@@ -159,16 +170,19 @@ class _FirstNorm:
         The means then tell the mean picture, and each variance a least variance of the pixels.
         Values in 0..1 with a mean of m vary by m(1 - m) at most (Bhatia and Davis 2000).
         """
-        net, colours = self.net, self.net.shape[0]
+        reader, colours = self.reader, self.reader.shape[0]
         if len(self.mean) < 2 * colours:
             return []
-        ends = probe_pictures(net.shape)
-        one, other, between = self._read(net.normalize(torch.cat([ends, ends.mean(0)[None]]))).cpu()
+        ends = probe_pictures(reader.shape)
+        pictures = torch.cat([ends, ends.mean(0)[None]])
+        one, other, between = self._read(reader.normalize(pictures)).cpu()
         tolerance = max(1e-3, 8 * torch.finfo(one.dtype).eps)
         if (one + other - 2 * between).norm() > tolerance * (one - other).norm():
             return []
-        flat = torch.eye(colours + 1)[:, 1:].view(-1, colours, *[1] * len(net.shape[1:]))
-        black, *pure = (self._moments(net.normalize, x.expand(net.shape)[None])[0] for x in flat)
+        flat = torch.eye(colours + 1)[:, 1:].view(-1, colours, *[1] * len(reader.shape[1:]))
+        black, *pure = (
+            self._moments(reader.normalize, x.expand(reader.shape)[None])[0] for x in flat
+        )
         gains, wanted = (torch.stack(pure) - black).T, self.mean - black
         # Only the brightness is judged, since filters often tell the colours apart poorly.
         inverse = torch.linalg.pinv(gains, rtol=1e-3)
@@ -176,23 +190,22 @@ class _FirstNorm:
         noise = (gains @ inverse @ wanted - wanted).norm() / math.sqrt(len(wanted) - colours)
         margin = _RANGE_MARGIN + 3 * float(noise * inverse.mean(0).norm())
         is_blind = gains.sum(1).norm() < 1e-3 * one.std()  # as when it standardizes its input
-        if is_blind or self._least_deviation() ** 2 <= (brightness + margin) * (
-            1 + margin - brightness
-        ):
+        most_variance = (brightness + margin) * (1 + margin - brightness)
+        if is_blind or self._least_deviation() ** 2 <= most_variance:
             return []
         return [
-            f"{net.name}'s '{self.layer.name}' was trained on values that no pictures give, if "
-            f"{net.normalize.summary()}.",
+            f"{self.model}'s '{self.layer.name}' was trained on values that no pictures give, if "
+            f"{reader.normalize.summary()}.",
             "Give the normalization that it was trained with. The usual ones are:",
-            *(f"  {text}" for text, _ in _scales(net, None)),
+            *(f"  {text}" for text, _ in _scales(reader, None)),
         ]
 
     def _least_deviation(self) -> float:
         """Of the pixels: a filter's output varies at most by that times its absolute sum."""
         chosen = self.variance.argsort(descending=True)[:_FILTERS_MEASURED]
-        pictures = torch.full((len(chosen), *self.net.shape), 0.5, requires_grad=True)
+        pictures = torch.full((len(chosen), *self.reader.shape), 0.5, requires_grad=True)
         with torch.enable_grad():
-            centres = at_position(self._read(self.net.normalize(pictures))).cpu()
+            centres = at_position(self._read(self.reader.normalize(pictures))).cpu()
             if not centres.requires_grad:
                 return 0.0
             (filters,) = torch.autograd.grad(centres.gather(1, chosen[:, None]).sum(), pictures)
@@ -200,30 +213,37 @@ class _FirstNorm:
         return float(ratios.nan_to_num(0, 0, 0).max())
 
 
-def _check_accuracy(net: Network, photos: Sample, assumed: set[str]) -> None:
+def _check_accuracy(
+    reader: Reader,
+    catalog: Catalog,
+    facts: dict[str, Fact],
+    label_numbers: Sequence[int],
+    photos: PhotoSample,
+    assumed: set[str],
+) -> None:
     """Ask if another scale, size or order of the labels gets far more of the photos right."""
-    logits = net.catalog.only_logits()
+    logits = catalog.only_logits()
     if logits is None or logits.spatial or None in photos.folders:
         return
     count, folders = max(logits.channels or 0, 2), [str(name) for name in photos.folders]
-    numbers = [str(number) for number in net.label_numbers or ()]
-    named = (numbers, net.labels or (), net.own_labels or (), photos.classes)
-    classes = next(
-        (x for x in named if len(x) == count and None not in numbers_of(folders, x)), None
-    )
+    numbers = [str(number) for number in label_numbers]
+    named = (numbers, catalog.labels or (), catalog.own_labels or (), photos.classes)
+    fitting = (x for x in named if len(x) == count and None not in numbers_of(folders, x))
+    classes = next(fitting, None)
     if classes is None or len(folders) < _FEWEST_MISTAKES:
         return
 
     def predict(feed: Feed, pictures: Tensor) -> Tensor:
-        return predictions(net, logits, feed(pictures))
+        return predictions(reader, logits, feed(pictures))
 
     truth = torch.tensor(numbers_of(folders, classes))
-    predicted = predict(net.normalize, photos.pictures[::3])  # which for most models is enough
+    predicted = predict(reader.normalize, photos.pictures[::3])  # which for most models is enough
     right = predicted == truth[::3]
     if not right.all():
-        predicted = predict(net.normalize, photos.pictures)
+        predicted = predict(reader.normalize, photos.pictures)
         right = predicted == truth
-    lost = f"{net.name} gets only {int(right.sum())} of {len(right)} of these photos right"
+    tally = f"{int(right.sum())} of {len(right)}"
+    lost = f"{catalog.names.model} gets only {tally} of these photos right"
     if classes is numbers and LABELS in assumed and not right.all():
         as_text = predicted == torch.tensor([sorted(numbers).index(name) for name in folders])
         if is_better(as_text, right):
@@ -232,8 +252,8 @@ def _check_accuracy(net: Network, photos: Sample, assumed: set[str]) -> None:
                 "ImageFolder sorts 10 before 2. Add label_order=text, or else label_order=numbers.",
             )
     wrong, better = (~right).nonzero()[:, 0], {}
-    sizes = _sizes(net, logits) if SHAPE in assumed else ()
-    for text, feed in [*(_scales(net, photos) if SCALE in assumed else ()), *sizes]:
+    sizes = _sizes(reader, logits) if SHAPE in assumed else ()
+    for text, feed in [*(_scales(reader, photos) if SCALE in assumed else ()), *sizes]:
         trial = wrong[:: len(wrong) // _FEWEST_MISTAKES or 1]  # most are dismissed on these alone
         if len(wrong) < _FEWEST_MISTAKES:
             break
@@ -242,24 +262,25 @@ def _check_accuracy(net: Network, photos: Sample, assumed: set[str]) -> None:
             better[text] = int(other.sum())
     if better:
         best = max(better, key=better.__getitem__)
+        shape = f" input.shape={_typed(reader.shape)}" if SHAPE in assumed else ""
         return questions.ask(
             f"{lost}, so it may have been trained with another normalization or shape.",
             f"Give those of its training. This gets {better[best]} right: {best}",
-            _to_confirm(net) + f" input.shape={_typed(net.shape)}" * (SHAPE in assumed),
+            _to_confirm(reader) + shape,
         )
     for topic in assumed & {SCALE, SHAPE}:
-        evidence = f"{int(right.sum())} of {len(right)} labelled photos are classified rightly"
-        net.facts[topic] = replace(net.facts[topic], evidence=evidence)
+        evidence = f"{tally} labelled photos are classified rightly"
+        facts[topic] = replace(facts[topic], evidence=evidence)
 
 
-def predictions(net: Network, logits: Layer, inputs: Tensor) -> Tensor:
-    scores = _one_by_one(net, logits, inputs).flatten(1).cpu()
+def predictions(reader: Reader, logits: Layer, inputs: Tensor) -> Tensor:
+    scores = _one_by_one(reader, logits, inputs).flatten(1).cpu()
     return scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0).long()
 
 
-def _one_by_one(net: Network, layer: Layer, inputs: Tensor) -> Tensor:
+def _one_by_one(reader: Reader, layer: Layer, inputs: Tensor) -> Tensor:
     """The check comes before any batch size is known to fit."""
-    return torch.cat([net.reader.activations(x, [layer])[layer.name] for x in inputs.split(1)])
+    return torch.cat([reader.activations(x, [layer])[layer.name] for x in inputs.split(1)])
 
 
 def is_better(new: Tensor, old: Tensor) -> bool:
@@ -269,32 +290,32 @@ def is_better(new: Tensor, old: Tensor) -> bool:
     return by_chance < _CHANCE
 
 
-def _scales(net: Network, photos: Sample | None) -> Iterator[tuple[str, Feed]]:
+def _scales(reader: Reader, photos: PhotoSample | None) -> Iterator[tuple[str, Feed]]:
     """The usual normalizations other than the model's present one, as they are typed."""
-    usual: list[tuple[list[int], object, object]] = [([0, 1], *_IMAGENET)] * (net.shape[0] == 3)
+    usual: list[Any] = [([0, 1], *_IMAGENET)] if reader.shape[0] == 3 else []
     usual += [([0, 1], 0.5, 0.5), ([0, 1], 0, 1), ([0, 255], 0, 1)]
     if photos is not None:
         std, mean = torch.std_mean(photos.pictures.transpose(0, 1).flatten(1), 1)
         own = ([round(x, 3) for x in values.tolist()] for values in (mean, std.clamp(min=0.01)))
-        usual += [([1, 0], 0, 1), ([0, 1], *own)]  # type: ignore[list-item]
+        usual += [([1, 0], 0, 1), ([0, 1], *own)]
     for ends, means, stds in usual:
-        feed = Normalization.of(net.shape, ends, means, stds)  # type: ignore[arg-type]
-        if feed.summary() != net.normalize.summary():
+        feed = Normalization.of(reader.shape, ends, means, stds)
+        if feed.summary() != reader.normalize.summary():
             text = f"input.mean={_typed(means)} input.std={_typed(stds)}"
-            yield f"input.range={_typed(ends)} " * (ends != [0, 1]) + text, feed
+            yield text if ends == [0, 1] else f"input.range={_typed(ends)} {text}", feed
 
 
-def _sizes(net: Network, logits: Layer) -> Iterator[tuple[str, Feed]]:
-    for side in _OTHER_SIZES if len(net.shape) == 3 else ():
-        if net.reader.space_for([logits], (side, side)) != net.shape[1:]:
+def _sizes(reader: Reader, logits: Layer) -> Iterator[tuple[str, Feed]]:
+    for side in _OTHER_SIZES if len(reader.shape) == 3 else ():
+        if reader.space_for([logits], (side, side)) != reader.shape[1:]:
             yield (
-                f"input.shape={_typed([net.shape[0], side, side])}",
-                lambda x, side=side: net.normalize(resize(x, (side, side))),  # type: ignore[misc]
+                f"input.shape={_typed([reader.shape[0], side, side])}",
+                lambda x, side=side: reader.normalize(resize(x, (side, side))),  # type: ignore[misc]
             )
 
 
-def _to_confirm(net: Network) -> str:
-    gain, offset = (x.flatten(1).mean(1) for x in (net.normalize.gain, net.normalize.offset))
+def _to_confirm(reader: Reader) -> str:
+    gain, offset = (x.flatten(1).mean(1) for x in (reader.normalize.gain, reader.normalize.offset))
     mean, std = (
         [float(f"{x + 0:.6g}") for x in values.tolist()] for values in (-offset / gain, 1 / gain)
     )

@@ -39,7 +39,8 @@ class Normalization:
             ", ".join(f"{value:.3g}" for value in end.reshape(len(end), -1).mean(1)[:4].tolist())
             for end in (self.offset, self.gain + self.offset)
         )
-        return f"black is ({black}) and white ({white})" + ", then BGR" * self.reversed_channels
+        order = ", then BGR" if self.reversed_channels else ""
+        return f"black is ({black}) and white ({white}){order}"
 
     @classmethod
     def of(
@@ -48,10 +49,8 @@ class Normalization:
         if isinstance(span, str) or not isinstance(span, Sequence) or len(span) != 2:
             raise FeatvizError(f"input.range must be two numbers, such as [0,255], not {span!r}.")
         low, high = (checked("input.range", end, Real) for end in span)
-        means, deviations = (
-            _per_input("input.mean", mean, shape),
-            _per_input("input.std", std, shape),
-        )
+        means = _per_input("input.mean", mean, shape)
+        deviations = _per_input("input.std", std, shape)
         if low == high or not deviations.all():
             raise FeatvizError("the ends of input.range must differ, and input.std can't be 0.")
         return cls((high - low) / deviations, (low - means) / deviations)

@@ -70,11 +70,9 @@ class Layer:
 
     @property
     def batched(self) -> bool:
-        return (
-            self.layout is not None
-            and self.batch_axis is not None
-            and self.layout.batch == self.batch_axis
-        )
+        if self.layout is None or self.batch_axis is None:
+            return False
+        return self.layout.batch == self.batch_axis
 
     @property
     def spatial(self) -> bool:

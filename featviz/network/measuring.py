@@ -9,7 +9,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -22,11 +22,8 @@ from featviz.network.layout import at_position
 from featviz.network.places import Places
 from featviz.network.probing.attention import Attention, AttentionTracer, find_attention
 from featviz.network.probing.centres import CentreTracer, as_shares, common_place
-from featviz.network.probing.probe import layout_of, probe_pictures
+from featviz.network.probing.probe import Probe, layout_of, probe_pictures
 from featviz.network.reader import Reader
-
-if TYPE_CHECKING:
-    from featviz.network.network import Network
 
 Space = tuple[int, ...]
 # Without any of these, a model can't have moved a map's positions about.
@@ -35,10 +32,22 @@ _TRIED_PLACES = 0.2, 0.8  # how far down and across the grid they are
 _MOST_ASTRAY = 0.15  # a share of the picture, beyond the spread of a position's gradient
 
 
+class Measurable(Protocol):
+    """What the measurements need of a `Network`."""
+
+    shape: tuple[int, ...]
+
+    @property
+    def probe(self) -> Probe: ...
+    @property
+    def reader(self) -> Reader: ...
+    def borrow(self) -> contextlib.AbstractContextManager[None]: ...
+
+
 class Measurements:
     """They are taken on the user's own model, and its faster copies share them."""
 
-    def __init__(self, net: Network) -> None:
+    def __init__(self, net: Measurable) -> None:
         self._net = net
         self._places: dict[object, Places | None] = {}
         self._refuted: dict[object, bool] = {}
@@ -92,8 +101,7 @@ class Measurements:
     def attention(self) -> list[Attention]:
         if self._attention is None:
             with self._reading() as reader:
-                inputs = _inputs(reader, reader.shape[1:], 1)
-                self._attention = find_attention(reader.module, reader.call, inputs)
+                self._attention = find_attention(reader.module, reader.call, reader.probe_inputs())
         return self._attention
 
     def heads(self, layer: Layer) -> Layer:
@@ -118,7 +126,7 @@ class Measurements:
         keys = {layer.name: (layer.place, layer.layout, space) for layer in layers}
         if new := [layer for layer in layers if keys[layer.name] not in self._places]:
             with self._reading() as reader:
-                tracer = CentreTracer(inputs := _inputs(reader, space, 1))
+                tracer = CentreTracer(inputs := reader.probe_inputs(1, space))
                 with tracer:
                     shadows = reader.outputs(inputs, new, lambda _, x: tracer.shadows_of(x))
             self._places |= {keys[x.name]: _places(x, shadows[x.name], len(inputs)) for x in new}
@@ -129,13 +137,6 @@ class Measurements:
         # A model that samples must go on as if nothing had been measured.
         with self._net.borrow(), torch.random.fork_rng([]), suspended(), torch.no_grad():
             yield replace(self._net.reader, taps=[])
-
-
-def _inputs(reader: Reader, space: Space, count: int) -> Tensor:
-    """So many probe pictures, each as often as the model needs to take it."""
-    pictures = probe_pictures((reader.shape[0], *space))[:count]
-    inputs = reader.normalize(pictures.repeat_interleave(reader.probe.smallest_batch, 0))
-    return inputs.to(reader.weight)
 
 
 def _places(layer: Layer, shadows: list[Tensor], count: int) -> Places | None:
@@ -192,9 +193,9 @@ def _view_of_heads(reader: Reader, layer: Layer, attention: Attention) -> Layer 
     if is_interleaved and attention.heads != channels.view(-1, count).T.tolist():
         return None
     view = replace(layer, name=layer.name + HEADS, place=attention.place, heads=count)
-    one = two = reader.outputs(_inputs(reader, reader.shape[1:], 1), [view])[view.name]
+    one = two = reader.outputs(reader.probe_inputs(), [view])[view.name]
     if any(x.batched for x in reader.probe.layers.values() if x.place[:2] == layer.place[:2]):
-        two = reader.outputs(_inputs(reader, reader.shape[1:], 2), [view])[view.name]
+        two = reader.outputs(reader.probe_inputs(2), [view])[view.name]
     shape, smallest = list(one.shape), reader.probe.smallest_batch
     doubled = next((axis for axis, n in enumerate(shape) if two.shape[axis] == 2 * n), None)
     batch = doubled
@@ -221,7 +222,7 @@ def _is_removed_alone(reader: Reader, view: Layer, attention: Attention) -> bool
         return True
     readings = []
     for removed in ({}, attention.last_head):
-        inputs = _inputs(reader, reader.shape[1:], 1)
+        inputs = reader.probe_inputs()
         with torch.random.fork_rng([]), AttentionTracer(inputs, [], removed):
             values = reader.outputs(inputs, [view])[view.name]
         readings.append(values.movedim(attention.axis, 0).flatten(1).float().cpu())

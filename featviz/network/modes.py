@@ -50,20 +50,30 @@ class NoDropout(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-class GateListener(TorchFunctionMode):
-    """Treats each call of a gate as a call of a module that is named `GATE`."""
+class Watching(TorchFunctionMode):
+    """Calls `see(name, args, kwargs, result)` after each call of one of torch's functions."""
 
-    def __init__(self, listener: Callable[[str, int, Any, Any], Any]) -> None:
+    def __init__(self, see: Callable[[str, Any, Any, Any], object]) -> None:
         super().__init__()
-        self.listener, self._calls = listener, itertools.count()
+        self.see = see
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "").strip("_") in GATES:
-            self.listener(GATE, next(self._calls), args, result.float())
+        self.see(getattr(func, "__name__", ""), args, kwargs or {}, result)
         return result
+
+
+def listening_to_gates(listener: Callable[[str, int, Any, Any], Any]) -> Watching:
+    """Treats each call of a gate as a call of a module that is named `GATE`."""
+    calls = itertools.count()
+
+    def see(name: str, args: Any, _kwargs: Any, result: Any) -> None:
+        if name.strip("_") in GATES:
+            listener(GATE, next(calls), args, result.float())
+
+    return Watching(see)
 
 
 class BeforeWeight(TorchFunctionMode):
@@ -114,21 +124,11 @@ class RecurrentWithoutCudnn(TorchFunctionMode):
             torch.backends.cudnn.enabled = enabled
 
 
-class PlainNormGradient(TorchFunctionMode):
+def plain_norm_gradient(name: str, _args: Any, _kwargs: Any, result: Any) -> None:
     """Hands each batch norm the gradient of a single image in the plain order of memory.
 
     After a transpose it lies channels last. For a batch of one, PyTorch 2.14 on a CPU reads that
     as if it didn't, and gives a scrambled gradient without an error, as in TinyViT and XCiT.
     """
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if (
-            getattr(func, "__name__", "") == "batch_norm"
-            and result.requires_grad
-            and len(result) == 1
-        ):
-            result.register_hook(Tensor.contiguous)
-        return result
+    if name == "batch_norm" and result.requires_grad and len(result) == 1:
+        result.register_hook(Tensor.contiguous)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import html
 import inspect
 import itertools
@@ -15,31 +16,30 @@ import torch
 from torch import Tensor, nn
 
 from featviz.digest import digest
-from featviz.errors import FeatvizError, Notices, brief, closest, culprit_of, out_of_memory, running
+from featviz.errors import FeatvizError, Notices, brief, closest, running
 from featviz.images.folders import Skip
 from featviz.images.photo_set import Photos, PhotoSet
 from featviz.images.preparation import Preparation
 from featviz.network import questions
 from featviz.network.borrow import borrowed, plain_torch, unwrap
 from featviz.network.copies import copy_module, own_tensor
-from featviz.network.devices.choice import PRECISIONS, choose_device, current
+from featviz.network.devices.choice import PRECISIONS, choose_device
 from featviz.network.devices.placement import move, placed
 from featviz.network.edits import Edit, Restart, install
 from featviz.network.input_check import check_input
 from featviz.network.input_shape import find_shape
 from featviz.network.inputs import Normalization, PerInput, check_shape
+from featviz.network.learned import Learned, check_probe, structure_of
 from featviz.network.measuring import Measurements
 from featviz.network.naming.catalog import Catalog
 from featviz.network.naming.names import LayerTable, Names
+from featviz.network.pedigree import Pedigree
 from featviz.network.probing.probe import Probe, probe, probe_pictures
 from featviz.network.reader import Reader, Tap
-from featviz.network.state import Forgetting
 from featviz.records import facts
 from featviz.records.facts import ASSUMED, GIVEN, STATED, Fact
 from featviz.records.privacy import publishable
 from featviz.schema import choice
-
-_CHANNELS_LAST = "channels_last"
 
 
 class Network:
@@ -68,6 +68,8 @@ class Network:
             told by running the model.
     """
 
+    members: Sequence[Network] = ()  # only an ensemble has any
+
     def __init__(
         self,
         module: nn.Module,
@@ -88,37 +90,28 @@ class Network:
         self.device = choose_device(device)
         self.precision = choice("precision", precision, ["auto", *PRECISIONS])
         self.labels = None if labels is None else [str(label) for label in labels]
-        self.own_labels: Sequence[str] | None = None  # a hub's, used if they fit the logits
-        self.layouts = dict(layouts or {})
-        self.name, self.spec = type(self.module).__name__, ""
-        self.source = ""  # a digest of the code and arguments that built the module
-        self.weights_name = ""  # of the checkpoint, if it is not the model's own
-        self.facts: dict[str, Fact] = {}
         self.label_numbers: Sequence[int] | None = None  # each class's, in the file of labels
         self.training_photos: PhotoSet | None = None  # from a folder of classes
-        self.code: list[Path] = []  # the user's files that built it
-        if forward == _CHANNELS_LAST:
+        self.layouts = dict(layouts or {})
+        self.pedigree = Pedigree(type(self.module).__name__)
+        self.facts: dict[str, Fact] = {}
+        self.removed: Sequence[Any] = ()  # the terms that are switched off
+        self.say = Notices()
+        if forward == "channels_last":
             forward = _channels_last
         if isinstance(forward, str) and not callable(getattr(self.module, forward, None)):
             raise FeatvizError(
                 f"{self.name} has no method '{forward}'.", closest(forward, dir(self.module))
             )
         self._forward = forward
-        self._probe: Probe | None = None
-        self._structure: list[object] = []
-        self._accepted: dict[object, bool] = {}
-        self.measured, self._forgetting = Measurements(self), Forgetting()
-        self._movable: bool | None = None
-        self.members: Sequence[Network] = ()  # of an ensemble
-        self.removed: Sequence[Any] = ()  # the terms that are switched off
+        self._learned = Learned([], Measurements(self))
         self._restart = Restart()
         self._taps: list[Tap] = []
-        self.say = Notices()
         self._borrowed = self._checked = False
         with plain_torch(), questions.gathering():
             basis, evidence, stated = GIVEN, "", dict[str, Any]()
             if shape is None:
-                with self.borrow():
+                with borrowed(self.module, self.device):  # where it lies: a move needs the shape
                     found = find_shape(self.module, lambda x: self._call(x.to(self.weight)))
                 shape, basis, evidence = found
                 stated = getattr(self.module, "pretrained_cfg", {})
@@ -165,37 +158,34 @@ class Network:
         if self._borrowed:
             yield
             return
-        structure = _structure_of(self.module)
-        if structure != self._structure:  # the user has changed the model since the last call
-            self._structure, self._probe, self._accepted = structure, None, {}
-            self._movable, self.measured, self._forgetting = None, Measurements(self), Forgetting()
+        structure = structure_of(self.module)
+        if structure != self._learned.structure:  # the user has changed the model since
+            self._learned = Learned(structure, Measurements(self))
         self._borrowed = True
         try:
-            with current(self.device), borrowed(self.module), contextlib.ExitStack() as stack:
+            with borrowed(self.module, self.device), contextlib.ExitStack() as stack:
                 if self.weight.device != self.device and self._can_move():
                     stack.enter_context(placed(self.module, self.device))
                 yield
-        except Exception as error:
-            if out_of_memory(error):
-                raise FeatvizError(
-                    f"out of memory on {self.device}, even for the smallest batch.",
-                    "Free some of it, or choose a smaller size, an earlier layer or the CPU.",
-                ) from error
-            if isinstance(error, FeatvizError) or not culprit_of(error):
-                raise
-            raise FeatvizError(
-                f"{culprit_of(error)} raised {brief(error)}",
-                "For the traceback on the command line, set HYDRA_FULL_ERROR=1.",
-            ) from error
         finally:
             self._borrowed = False
+
+    @property
+    def name(self) -> str:
+        return self.pedigree.name
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        """The user's labels, or else the hub's, which needn't fit the logits."""
+        return self.labels or self.pedigree.labels or ()
 
     @property
     def variant(self) -> str:
         """What tells it from other models of its name: whose weights it has, and what it lacks."""
         weights, removed = self.facts.get(facts.WEIGHTS), self.facts.get(facts.REMOVED)
         usual = "pretrained" if weights and weights.basis == STATED else ""
-        own = "random weights" if self.weights_name == "none" else self.weights_name or usual
+        file = self.pedigree.weights_name
+        own = "random weights" if file == "none" else file or usual
         return ", ".join(filter(None, [own, f"without {removed.value}" if removed else ""]))
 
     @property
@@ -210,7 +200,8 @@ class Network:
         """Call this before pictures are passed through the model. It raises if one is in doubt."""
         if photos is not None or not self._checked:
             with self.borrow(), questions.gathering():
-                check_input(self, photos or self.training_photos)
+                source = photos or self.training_photos
+                check_input(self.reader, self.catalog, self.facts, self.label_numbers, source)
             self._checked = True
 
     def all_facts(self) -> dict[str, Fact]:
@@ -225,14 +216,14 @@ class Network:
     def has_in_code(self, text: str) -> bool:
         """Whether the code of the model's classes has this very string in it."""
         owners = {inspect.getmodule(type(part)) for part in self.module.modules()}
-        files = {*self.code, *(getattr(owner, "__file__", None) for owner in owners)}
+        files = {*self.pedigree.code, *(getattr(owner, "__file__", None) for owner in owners)}
         sources = (Path(file).read_bytes() for file in files if file and Path(file).is_file())
         return any(f"{mark}{text}{mark}".encode() in code for code in sources for mark in "'\"")
 
     def settle(self) -> None:
         """Move a module that featviz built to the chosen device for good, if it runs there."""
         with self.borrow():
-            is_movable = self._movable
+            is_movable = self._learned.is_movable
         if is_movable:
             move(self.module, self.device)
 
@@ -256,13 +247,14 @@ class Network:
             undo=self.normalize.undo if normalized else None,
             labels=self.labels,
             label_numbers=self.label_numbers,
-            own_labels=self.own_labels,
+            own_labels=self.pedigree.labels,
             first=first,
         )
 
     def _can_move(self) -> bool:
         """Whether a module that lies on another device runs on the chosen one."""
-        if self._movable is None and hasattr(self, "normalize"):  # not while finding the shape
+        learned = self._learned
+        if learned.is_movable is None:
             inputs = self.normalize(probe_pictures(self.shape)[:1]).to(self.weight)
             faults = []
             for device in (inputs.device, self.device):  # the first makes lazy weights
@@ -271,41 +263,43 @@ class Network:
                         self._call(inputs.to(device, copy=True))
                 except Exception as error:
                     faults.append(brief(error))
-            self._movable = len(faults) != 1  # what fails on both is for the probe to explain
-            if not self._movable:
+            learned.is_movable = len(faults) != 1  # what fails on both is for the probe to explain
+            if not learned.is_movable:
                 self.say(
                     f"{self.name} fails on {self.device} ({faults[0]}), so it runs on "
                     f"{inputs.device}. Make its own tensors on the device of its input.",
                     warning=True,
                 )
-        return bool(self._movable)
+        return bool(learned.is_movable)
 
     @property
     def probe(self) -> Probe:
-        if self._probe is None:
+        if self._learned.probe is None:
             with self.borrow():
                 inputs = self.normalize(probe_pictures(self.shape)).to(self.weight)
                 found = probe(self.module, self._call, inputs)
-                _check_batch_is_kept(found, self.shape)
-            self._probe = found
-            for doubt in _doubts(found):
-                self.say(f"{self.name} {doubt}", warning=True)
-        return self._probe
+            check_probe(found, self.name, self.shape, self.say)
+            self._learned.probe = found
+        return self._learned.probe
+
+    @property
+    def measured(self) -> Measurements:
+        return self._learned.measured
 
     @property
     def names(self) -> Names:
-        return Names(self.name, self.spec, self.module, self.probe)
+        return Names(self.name, self.pedigree.spec, self.module, self.probe)
 
     @property
     def catalog(self) -> Catalog:
         return Catalog(
-            self.names, self.layouts, self.labels, self.own_labels, self.say, self.measured
+            self.names, self.layouts, self.labels, self.pedigree.labels, self.say, self.measured
         )
 
     @property
     def reader(self) -> Reader:
         parts = self.module, self._call, self.probe, self.weight, self.shape, self.normalize
-        return Reader(*parts, self._accepted, self._taps, self.measured.places_to_arrange)
+        return Reader(*parts, self._learned.accepted, self._taps, self.measured.places_to_arrange)
 
     @property
     def weight(self) -> Tensor:
@@ -318,7 +312,7 @@ class Network:
         """All that changes what the module computes for a picture."""
         return {
             "weights": digest(self.module.state_dict(), length=16),
-            "source": digest(self.source or repr(self.module), self._forward),
+            "source": digest(self.pedigree.source or repr(self.module), self._forward),
             "shape": list(self.shape),
             "normalization": digest(self.normalize),
             "layouts": self.layouts,
@@ -327,9 +321,9 @@ class Network:
 
     def twin(self, module: nn.Module) -> Network:
         """This network over a private copy of the module, which needs no borrowing."""
-        twin = copy.copy(self)
-        twin.module, twin._probe, twin._borrowed = module, self.probe, True
-        twin._taps = []
+        found, twin = self.probe, copy.copy(self)
+        twin.module, twin._borrowed, twin._taps = module, True, []
+        twin._learned = dataclasses.replace(self._learned, structure=[], probe=found)
         return twin
 
     def edited(self, edits: Sequence[Edit], *, lasting: bool) -> Network:
@@ -337,7 +331,6 @@ class Network:
 
         A `lasting` one has weights of its own. Any other is a twin, for use within one `borrow`.
         """
-
         with plain_torch():
             twin = self.twin(copy_module(self.module, own_tensor if lasting else lambda x: x))
         if self._forward is not None and any(not edit.place[0] for edit in edits):
@@ -348,12 +341,12 @@ class Network:
         is_whole = self._forward is None
         twin._restart = install(twin.module, edits, self._restart, is_called_whole=is_whole)
         if lasting:
-            twin._borrowed, twin._structure, twin.facts = False, [], dict(self.facts)
+            twin._borrowed, twin.facts = False, dict(self.facts)
         return twin
 
     def _call(self, inputs: Tensor) -> Any:
         self._restart()
-        with running("the model"), self._forgetting.of(self.module):
+        with running("the model"), self._learned.forgetting.of(self.module):
             if callable(self._forward):
                 return self._forward(self.module, inputs)
             return (getattr(self.module, self._forward) if self._forward else self.module)(inputs)
@@ -370,42 +363,3 @@ def check_network(net: object) -> Network:
 
 def _channels_last(module: nn.Module, inputs: Tensor) -> Any:
     return module(inputs.movedim(1, -1).contiguous())
-
-
-def _structure_of(module: nn.Module) -> list[object]:
-    """What decides the path of a forward pass: its modules, their flags and code, and shapes."""
-    found: list[object] = [x.shape for x in module.parameters() if not nn.parameter.is_lazy(x)]
-    for part in module.modules():
-        own = (x for name, x in vars(part).items() if name != "training" and name[:1] != "_")
-        found += [id(part), type(part).forward]
-        found += [x for x in own if isinstance(x, bool | str) or inspect.isroutine(x)]
-    return found
-
-
-def _doubts(found: Probe) -> Iterator[str]:
-    """What the user should know of their model, each as the end of a sentence about it."""
-    if found.dropout:
-        yield (
-            "applies dropout in eval mode: F.dropout is called without "
-            "training=self.training. featviz switches it off."
-        )
-    if found.samples:
-        yield (
-            "gives different outputs for the same input, so it samples or keeps a state. "
-            "A unit must rise by more than that noise, and its scores won't repeat exactly."
-        )
-
-
-def _check_batch_is_kept(found: Probe, shape: tuple[int, ...]) -> None:
-    for layer in found.layers.values():
-        if (
-            layer.place == ("", 0, "")
-            and len(layer.shape) == 2
-            and layer.windows > 1
-            and not found.selects
-        ):
-            raise FeatvizError(
-                f"one image of the shape {list(shape)} gives {layer.windows} rows of output: "
-                "a view(-1, n) has mixed up the batch.",
-                "Set input.shape to the size that the model was trained on; size= is for pictures.",
-            )

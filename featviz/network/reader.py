@@ -15,23 +15,15 @@ from torch.autograd.graph import saved_tensors_hooks
 from featviz import limits
 from featviz.errors import FeatvizError, out_of_memory
 from featviz.images.resampling import resize
+from featviz.network import modes
 from featviz.network.edits import weight_at
 from featviz.network.hooks import Listener, Reached, listening
 from featviz.network.inputs import Normalization
 from featviz.network.layer import Layer, Place
-from featviz.network.modes import (
-    GATE,
-    RECURRENT,
-    TRANSPOSING,
-    BeforeWeight,
-    GateListener,
-    NoDropout,
-    PlainNormGradient,
-    RecurrentWithoutCudnn,
-)
+from featviz.network.modes import GATE, RECURRENT, TRANSPOSING
 from featviz.network.outputs import INPUT, UNPROJECTED, WHOLE, floats_in, with_tensor
 from featviz.network.places import Places
-from featviz.network.probing.probe import Probe
+from featviz.network.probing.probe import Probe, probe_pictures
 
 OVERWRITES = "overwrites"  # in `accepted`: the model changes tensors that its backward pass needs
 Tap = tuple[str, Listener]  # a module's name, and what listens to it
@@ -66,7 +58,6 @@ class Reader:
         """
         wanted = {layer.name: layer for layer in [*layers, *([cut] if cut else [])]}
         kept: dict[str, Any] = {}
-
         unprojected: dict[Place, Tensor] = {}
 
         def catch(place: Place, tensor: Tensor) -> Tensor:
@@ -76,13 +67,9 @@ class Reader:
         def pick(place: Place, args: Any, output: Any) -> Any:
             if place in unprojected:
                 return unprojected[place]
-            return (
-                output
-                if place[2] == WHOLE
-                else args[0]
-                if place[2] == INPUT
-                else floats_in(output)[place[2]]
-            )
+            if place[2] == INPUT:
+                return args[0]
+            return output if place[2] == WHOLE else floats_in(output)[place[2]]
 
         def listen(name: str, call: int, args: Any, output: Any) -> Any:
             for layer in wanted.values():
@@ -101,23 +88,23 @@ class Reader:
             return output
 
         names = {layer.place[0] for layer in wanted.values()}
-        with contextlib.ExitStack() as modes:
+        with contextlib.ExitStack() as stack:
             for name, tap in self.taps:  # anew for each pass, which counts its own calls
-                modes.enter_context(listening(self.module, [name], tap))
-            modes.enter_context(listening(self.module, names - {"", GATE}, listen))
+                stack.enter_context(listening(self.module, [name], tap))
+            stack.enter_context(listening(self.module, names - {"", GATE}, listen))
             for place in (x.place for x in layers if x.place[2].startswith(UNPROJECTED)):
                 weight = weight_at(self.module.get_submodule(place[0]), place)
-                modes.enter_context(BeforeWeight(weight, functools.partial(catch, place)))
+                stack.enter_context(modes.BeforeWeight(weight, functools.partial(catch, place)))
             if GATE in names:
-                modes.enter_context(GateListener(listen))
+                stack.enter_context(modes.listening_to_gates(listen))
             if self.accepted.get(OVERWRITES):
-                modes.enter_context(saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x))
+                stack.enter_context(saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x))
             if self.probe.dropout:
-                modes.enter_context(NoDropout())
+                stack.enter_context(modes.NoDropout())
             if self.probe.functions & RECURRENT:
-                modes.enter_context(RecurrentWithoutCudnn())
+                stack.enter_context(modes.RecurrentWithoutCudnn())
             if "batch_norm" in self.probe.functions and self.probe.functions & TRANSPOSING:
-                modes.enter_context(PlainNormGradient())
+                stack.enter_context(modes.Watching(modes.plain_norm_gradient))
             # The copy is for models that normalize their input in place.
             listen("", 0, (), self.call(inputs.to(self.weight).clone()))
         if required and (missed := wanted.keys() - kept.keys()):
@@ -175,6 +162,12 @@ class Reader:
     def filled(self, inputs: Tensor) -> Tensor:
         """One image twice, for a model that can't take it alone."""
         return torch.cat([inputs, inputs]) if len(inputs) < self.probe.smallest_batch else inputs
+
+    def probe_inputs(self, count: int = 1, space: tuple[int, ...] | None = None) -> Tensor:
+        """So many probe pictures as inputs, each as often as the model needs to take it."""
+        pictures = probe_pictures((self.shape[0], *(space or self.shape[1:])))[:count]
+        inputs = self.normalize(pictures.repeat_interleave(self.probe.smallest_batch, 0))
+        return inputs.to(self.weight)
 
     def space_for(self, layers: Sequence[Layer], space: tuple[int, ...]) -> tuple[int, ...]:
         """`space` if the path to these layers accepts it, else the model's own size."""

@@ -40,9 +40,8 @@ def read_dictionary(source: Path, k: int | None) -> Dictionary:
         content = content.get(key, content) if isinstance(content, Mapping) else {}
     state = {key: x.float() for key, x in content.items() if isinstance(x, Tensor)}
     known = _LENS if "W_enc" in state else _OVERCOMPLETE
-    if other := sorted(
-        state.keys() - (known if header is None else _PLAIN | {"activation.threshold"})
-    ):
+    allowed = known if header is None else _PLAIN | {"activation.threshold"}
+    if other := sorted(state.keys() - allowed):
         raise _unsupported(file, f"one with {', '.join(other[:3])}")
     try:
         if header is not None:
@@ -156,11 +155,8 @@ def _from_lens(state: State, config: _Config, file: Path, k: int | None) -> Dict
             f"{kind or activation} one of {stated[0]} features on {stated[1]} channels.",
             "Put the config that was saved with these weights beside them.",
         )
-    own = (
-        (config.k or (config.activation_fn_kwargs or config).k)
-        if "topk" in (activation, kind)
-        else 0
-    )
+    is_top_k = "topk" in (activation, kind)
+    own = (config.k or (config.activation_fn_kwargs or config).k) if is_top_k else 0
     if "b_gate" in state:  # the gate opens where the magnitude passes a fixed value
         scale = state["r_mag"].exp()
         encoder, floors = encoder * scale[:, None], bias - state["b_gate"] * scale
@@ -211,9 +207,8 @@ def _from_saev(state: State, header: dict[str, Any], file: Path, k: int | None) 
     if kind == "BatchTopK" and threshold is None:
         raise _unsupported(file, "a BatchTopK without a threshold, whose codes depend on the batch")
     encoder = state["W_enc"].T.contiguous()
-    own = _settled_k(
-        min(activation["params"]["top_k"], len(encoder)) if kind == "TopK" else 0, k, file
-    )
+    stated = min(activation["params"]["top_k"], len(encoder)) if kind == "TopK" else 0
+    own = _settled_k(stated, k, file)
     floors = None if threshold is None else threshold.expand(len(encoder))
     parts = encoder, state["b_enc"], state["W_dec"], state["b_dec"]
     found = Dictionary(*parts, None, own, floors, is_signed=kind == "TopK")
@@ -230,10 +225,8 @@ def _from_overcomplete(state: State, k: int | None) -> Dictionary:
     if k and jumps:
         raise FeatvizError("this is a JumpReLU dictionary, so k= means nothing.", "Leave it out.")
     scale = state.get("dictionary.multiplier", torch.zeros(())).exp()
-    decoder, centre = (
-        F.normalize(state["dictionary._weights"]) * scale,
-        torch.zeros(encoder.shape[1]),
-    )
+    decoder = F.normalize(state["dictionary._weights"]) * scale
+    centre = torch.zeros(encoder.shape[1])
     floors = state["thresholds"].exp() if jumps else None
     return Dictionary(encoder, state[f"{_ENCODER}.bias"], decoder, centre, None, k, floors)
 

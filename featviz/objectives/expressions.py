@@ -7,7 +7,7 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from torch import Tensor
 
@@ -29,6 +29,12 @@ class Finder(Protocol):
 _FACTOR = re.compile(
     r"\s*(?P<join>[-+*]?)\s*(?:(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)|(?P<kind>\w+)\((?P<inside>[^()]*)\))\s*"
 )
+_OF_CHANNELS: dict[str, Callable[[str, str], Objective]] = {
+    "channel": objective.channel,
+    "peak": functools.partial(objective.channel, pool="max"),
+    "token": functools.partial(objective.channel, token="cls"),
+    "head": head,
+}
 _FORMS = (
     "Join these and numbers with + - *: channel(LAYER,N), neuron(LAYER,N[,Y,X]), layer(LAYER), "
     "direction(LAYER,FILE[,ROW]), custom(LAYER,file.py:function), peak(LAYER,N), token(LAYER,N), "
@@ -71,16 +77,10 @@ def parse_list(text: str, find: Finder) -> list[Objective]:
 
 def _term(kind: str, inside: str, power: float, find: Finder) -> Objective:
     layer, *rest = (part.strip().strip("'\"") for part in inside.split(","))
-    if kind == "channel" and rest:
-        return objective.channel(layer, ",".join(rest))
+    if kind in _OF_CHANNELS and rest:
+        return _OF_CHANNELS[kind](layer, ",".join(rest))
     if kind == "neuron" and rest and all(part.isdecimal() for part in rest[1:]):
         return objective.neuron(layer, rest[0], [int(part) for part in rest[1:]] or None)
-    if kind in ("peak", "token", "head") and rest:
-        options: dict[str, Any] = {"pool": "max"} if kind == "peak" else {"token": "cls"}
-        chosen = ",".join(rest)
-        return (
-            head(layer, chosen) if kind == "head" else objective.channel(layer, chosen, **options)
-        )
     if kind == "text":
         return text_objective(inside.strip().strip("'\""))
     if kind == "feature" and len(rest) in (2, 3) and all(x.isdecimal() for x in rest[2:]):

@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from featviz import limits
 from featviz.digest import digest
 from featviz.errors import FeatvizError, running
-from featviz.images.synthetic import dead_leaves
+from featviz.images.synthetic import trial_pictures
 from featviz.network import Layer, Layers, Network
 from featviz.network.batching import Batching
 from featviz.network.devices.placement import StraysMoved
@@ -34,7 +34,7 @@ from featviz.records.privacy import publishable
 from featviz.schema import checked, choice
 
 Encoder = Callable[[Tensor], Tensor]
-_TRIAL_PICTURES, _TRIAL_ROWS = 8, 256
+_TRIAL_ROWS = 256
 _MOST_UNEXPLAINED = 1.0  # past this, the mean would be a better reconstruction
 
 
@@ -82,9 +82,8 @@ class Feature(Term):
             codes = sae.to(rows.device).codes(rows, indices)
         else:
             codes = _encoded(sae, rows)[:, indices]
-        return codes.unflatten(0, (len(activations), -1)).mT.reshape(
-            -1, len(terms), *activations.shape[2:]
-        )
+        by_image = codes.unflatten(0, (len(activations), -1)).mT
+        return by_image.reshape(-1, len(terms), *activations.shape[2:])
 
     @classmethod
     def switch(cls, terms: Sequence[Feature], site: Site) -> Switch | None:
@@ -151,8 +150,7 @@ def _count_features(net: Network, layer: Layer, sae: Dictionary | Encoder) -> in
             f"but '{layer.base}' has {layer.channels}.",
             "Name the layer that it was trained on.",
         )
-    inputs = net.normalize(torch.stack([dead_leaves(net.shape, x) for x in range(_TRIAL_PICTURES)]))
-
+    inputs = net.normalize(trial_pictures(net.shape))
     batching = Batching.on(net.device)
 
     def some_rows(own: Layer) -> Tensor:
@@ -202,7 +200,7 @@ def _check_hook(net: Network, layer: Layer, hook: str) -> None:
         return
     before, number = layer.base[: own.start()], int(stated[0]) - hook.endswith("resid_pre")
     is_block = hook.endswith(("resid_post", "resid_pre"))
-    meant = f"{before}{number}" + layer.base[own.end() :] * (not is_block)
+    meant = f"{before}{number}" if is_block else f"{before}{number}{layer.base[own.end() :]}"
     wanted = net.probe.layers.get(meant)
     is_same = wanted and wanted.mark and layer.mark and wanted.mark.values == layer.mark.values
     if meant != layer.base and not is_same:

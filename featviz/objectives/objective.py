@@ -72,9 +72,9 @@ class Objective:
     def _paired(
         self, other: Objective, join: Callable[[Unit, Unit], list[Unit]], multiplies: bool = False
     ) -> Objective:
-        terms = max(
-            self.terms + check_objective(other).terms, self.terms * other.terms * multiplies
-        )
+        terms = self.terms + check_objective(other).terms
+        if multiplies:
+            terms = max(terms, self.terms * other.terms)
 
         def units(net: Network) -> Iterator[Unit]:
             left, right = _plain(list(self.units(net))), _plain(list(other.units(net)))
@@ -248,12 +248,8 @@ def interpolate(start: Objective, end: Objective, frames: int = 5) -> Objective:
 
     def series(first: Unit, last: Unit) -> list[Unit]:
         shares = [position / (frames - 1) for position in range(frames)]
-        return [
-            Unit(
-                _scaled(first, 1 - share) + _scaled(last, share), Series("frame", position, frames)
-            )
-            for position, share in enumerate(shares)
-        ]
+        mixes = [_scaled(first, 1 - share) + _scaled(last, share) for share in shares]
+        return [Unit(mix, Series("frame", position, frames)) for position, mix in enumerate(mixes)]
 
     return check_objective(start)._paired(end, series)
 
@@ -275,7 +271,7 @@ def _per_channel(
         chosen = []
         for found in chosen_layers(net, patterns):
             labels = net.catalog.labels_of(found)
-            if labels is None and (net.labels or net.own_labels) and has_label(selection):
+            if labels is None and net.class_names and has_label(selection):
                 raise FeatvizError(
                     f"class labels belong to the logits, not to '{found.name}'.",
                     "Leave the layer out, or give a channel's number, 0-15, 0,3,9 or all.",
@@ -292,7 +288,7 @@ def _per_channel(
 
 
 def _refuse_the_negative_class(net: Network, labels: list[str] | None, selection: Channels) -> None:
-    both = net.labels or net.own_labels or ()
+    both = net.class_names
     is_binary = (len(labels or ()), len(both)) == (1, 2)
     if is_binary and has_label(selection) and str(selection).casefold() == both[0].casefold():
         raise FeatvizError(

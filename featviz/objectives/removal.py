@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from featviz.errors import FeatvizError
+from featviz.errors import FeatvizError, some_of
 from featviz.network import Layer, Network, check_network
 from featviz.network.edits import Change, Edit
 from featviz.network.hooks import calls_under_way, listening
@@ -51,7 +51,8 @@ def remove_terms(net: Network, terms: Sequence[Term]) -> Network:
         edits = _with_scopes(net, _edits(net, every, net.shape[1:]))
     edited = net.edited(edits, lasting=True)
     edited.removed = every
-    edited.facts[facts.REMOVED] = facts.Fact(_named(every), facts.GIVEN, "they now read zero")
+    named = some_of(list(dict.fromkeys(map(str, every))), _MOST_NAMED, " + ")
+    edited.facts[facts.REMOVED] = facts.Fact(named, facts.GIVEN, "they now read zero")
     _check(net, edited, edits, every[:: -(-len(every) // _MOST_CHECKED)])
     return edited
 
@@ -108,7 +109,7 @@ def _with_scopes(net: Network, edits: list[Edit]) -> list[Edit]:
     if not reused:
         return edits
     blocks: dict[str, list[str]] = {}
-    inputs = net.reader.filled(net.normalize(probe_pictures(net.shape)[:1])).to(net.weight)
+    inputs = net.reader.probe_inputs()
     with calls_under_way(net.module) as under_way:
 
         def note(name: str, *_: object) -> None:
@@ -184,9 +185,3 @@ def _read_stimulated(
                 break
         (new,), _ = _read(net.edited([push, *edits], lasting=False), [term])
     return old, new
-
-
-def _named(terms: Sequence[Term]) -> str:
-    names = list(dict.fromkeys(map(str, terms)))
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return " + ".join(names[:_MOST_NAMED]) + more

@@ -24,10 +24,6 @@ def layers_named(net: Network, names: Collection[str]) -> list[Layer]:
     return [net.catalog.layer(x) for x in sorted(names, key=lambda x: (order[base_name(x)], x))]
 
 
-def layers_of(net: Network, units: Sequence[Unit]) -> list[Layer]:
-    return [net.catalog.layer(name) for name in dict.fromkeys(unit.layer for unit in units)]
-
-
 @torch.no_grad()
 def means_on(net: Network, picture: Tensor, layer: str) -> Tensor:
     """Each channel's mean on one picture in 0..1, `(channels,)`."""

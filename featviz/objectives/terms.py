@@ -20,6 +20,7 @@ from featviz.objectives.switches import ProjectOut, Switch, ZeroChannels, ZeroPl
 
 # Activations `(batch, channels, *positions)` -> `(batch,)`.
 Reader = Callable[[Tensor], Tensor]
+_MAIN_CHANNELS = 8
 _SMALLEST_COSINE = 0.1  # lucid's floor, which keeps the sign of the dot product
 
 
@@ -126,16 +127,15 @@ class Channel(Term):
     @classmethod
     def maps(cls, terms: Sequence[Channel], activations: Tensor) -> Tensor | None:
         indices = [term.index for term in terms]
-        return (
-            activations if indices == list(range(activations.shape[1])) else activations[:, indices]
-        )
+        is_all = indices == list(range(activations.shape[1]))
+        return activations if is_all else activations[:, indices]
 
     @classmethod
     def switch(cls, terms: Sequence[Any], site: Site) -> Switch:
         return site.zeroing(term.index for term in terms)
 
     def __str__(self) -> str:
-        return f"channel({self.layer}, {self.index})"
+        return f"{self.kind}({self.layer}, {self.index})"
 
 
 @dataclass(frozen=True)
@@ -144,9 +144,6 @@ class Peak(Channel):
 
     kind = "peak"
     is_peak = True
-
-    def __str__(self) -> str:
-        return f"peak({self.layer}, {self.index})"
 
 
 @dataclass(frozen=True)
@@ -273,10 +270,10 @@ class PeakDirection(Direction):
     is_peak = True
 
 
-def main_channels(term: Term | None, most: int = 8) -> list[tuple[int, float]]:
+def main_channels(term: Term | None) -> list[tuple[int, float]]:
     """The channels that weigh most in a term's vector, if it has one."""
     vector = getattr(term, "vector", torch.zeros(0))
-    best = vector.topk(min(most, len(vector)))
+    best = vector.topk(min(_MAIN_CHANNELS, len(vector)))
     return [x for x in zip(best.indices.tolist(), best.values.tolist(), strict=True) if x[1] > 0]
 
 

@@ -108,11 +108,8 @@ def text(prompts: str | Sequence[str]) -> Objective:
         prompts: A prompt such as `"a banana"`, or a list of them. Each is a unit of its own.
     """
     listed = [prompts] if isinstance(prompts, str) else prompts
-    if (
-        not isinstance(listed, Sequence)
-        or not listed
-        or not all(isinstance(x, str) and x.strip() for x in listed)
-    ):
+    is_list = isinstance(listed, Sequence) and listed
+    if not (is_list and all(isinstance(x, str) and x.strip() for x in listed)):
         raise FeatvizError(f"text needs a prompt, or a list of them, not {prompts!r}.")
     limits.selection(len(listed))
 
@@ -124,8 +121,7 @@ def text(prompts: str | Sequence[str]) -> Objective:
                 f"{net.name} returns no image embedding of {vectors.shape[1]} numbers.",
                 "Load it with hf:REPO, or give a forward= that calls its image tower.",
             )
-        yield from (
-            Unit.of(Text(fitting[0].name, *pair)) for pair in zip(listed, vectors, strict=True)
-        )
+        for prompt, vector in zip(listed, vectors, strict=True):
+            yield Unit.of(Text(fitting[0].name, prompt, vector))
 
     return Objective(units)

@@ -106,10 +106,12 @@ class Unit:
         if type(self.only) is Channel:
             title = f"channel {self.channel}"
         else:
-            title = " + ".join(
-                "*".join([f"{weight:.3g}"] * (weight != 1) + [str(term) for term in product])
-                for weight, product in self.parts
-            ).replace("+ -", "- ")
+            title = " + ".join(map(_as_text, self.parts)).replace("+ -", "- ")
         if self.series:
             title += f", {self.series.kind} {self.series.position + 1} of {self.series.count}"
         return f"{title}, from {self.photo.name}" if self.photo else title
+
+
+def _as_text(part: Part) -> str:
+    weight, product = part[0], "*".join(map(str, part[1]))
+    return product if weight == 1 else f"{weight:.3g}*{product}"

@@ -45,9 +45,8 @@ def read_vectors(given: Vectors) -> Tensor:
 
 
 def _read_file(text: str) -> Any:
-    file, _, name = (
-        (text, "", "") if os.path.exists(text) or ":" not in text else text.rpartition(":")
-    )
+    is_whole = os.path.exists(text) or ":" not in text
+    file, name = (text, "") if is_whole else text.rsplit(":", 1)
     path = Path(file).expanduser()
     if not path.is_file():
         raise FeatvizError(f"directions: there is no file at '{file}'.")

@@ -27,9 +27,7 @@ class Classes:
         self.net, self.logits = net, logits
         self.is_binary, self.count = logits.channels == 1, max(logits.channels or 0, 2)
         named = net.catalog.labels_of(logits)
-        self.labels = (
-            named and list(net.labels or net.own_labels or ()) if self.is_binary else named
-        )
+        self.labels = named and list(net.class_names) if self.is_binary else named
 
     @classmethod
     def of(cls, net: Network) -> Classes | None:

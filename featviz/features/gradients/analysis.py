@@ -113,7 +113,7 @@ def top_unit(net: Network, picture: Tensor, layer: str) -> Unit:
     means = means_on(net, picture, layer)
     (top,) = channel(layer, int(means.argmax())).units(net)
     if top.label and top_signs(net, net.catalog.layer(layer), means[None]) < 0:
-        return dataclasses.replace(top, label=(net.labels or net.own_labels or [top.label])[0])
+        return dataclasses.replace(top, label=(net.class_names or [top.label])[0])
     return top
 
 
@@ -263,7 +263,7 @@ def top_signs(net: Network, read: Layer, means: Tensor) -> Tensor:
         return ones
     is_sigmoid = mark.squashed is not None and mark.squashed[0] == "sigmoid"
     negative = means[:, 0] < (0.5 if is_sigmoid else 0)
-    if is_sigmoid or len(net.labels or net.own_labels or ()) == 2:
+    if is_sigmoid or len(net.class_names) == 2:
         return ones.where(~negative, -1)
     if negative.any():
         raise FeatvizError(

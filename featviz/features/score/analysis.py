@@ -12,7 +12,8 @@ from featviz import limits
 from featviz.errors import FeatvizError
 from featviz.features.exemplars.analysis import ExemplarScan
 from featviz.images.photo_set import Photos
-from featviz.images.photos import looks_like_photo, report_skipped
+from featviz.images.photos import looks_like_photo
+from featviz.images.skipped import report_skipped
 from featviz.network import Network
 from featviz.objectives import Objective
 from featviz.objectives.scorer import read_layers, scores_of_all
@@ -67,7 +68,7 @@ def score(
             for found in scan.batching.map(read, [x for x in batch if isinstance(x, Tensor)]):
                 values.extend(found)
             advance(len(batch))
-    report_skipped(skipped, len(skipped), len(names))
+    report_skipped(skipped, len(names))
     scores = torch.frombuffer(values, dtype=torch.float64).float().view(len(names), -1)
     scores.photos = names  # type: ignore[attr-defined]
     return scores

@@ -18,14 +18,16 @@ from featviz.network.modes import argument
 
 
 @contextlib.contextmanager
-def placed(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """Copies on `device` stand in for the module's tensors, which are themselves not touched."""
-    found = _elsewhere(module, device)
+def standing_in(
+    module: nn.Module, is_unfit: Callable[[Tensor], bool], convert: Callable[[Tensor], Tensor]
+) -> Iterator[None]:
+    """Converted copies stand in for some of the module's tensors, which are not touched."""
+    found = [place for place in _tensors_of(module) if is_unfit(place[2])]
     copies: dict[int, Tensor] = {}  # tied weights stay tied
     try:
         for table, name, tensor in found:
             if id(tensor) not in copies:
-                copy = tensor.detach().to(device)
+                copy = convert(tensor.detach())
                 is_parameter = isinstance(tensor, nn.Parameter)
                 copies[id(tensor)] = nn.Parameter(copy, False) if is_parameter else copy
             table[name] = copies[id(tensor)]
@@ -35,23 +37,21 @@ def placed(module: nn.Module, device: torch.device) -> Iterator[None]:
             table[name] = tensor
 
 
+def placed(module: nn.Module, device: torch.device) -> contextlib.AbstractContextManager[None]:
+    return standing_in(module, lambda x: x.device != device, lambda x: x.to(device))
+
+
 def move(module: nn.Module, device: torch.device) -> None:
     """`module.to(device)`, and the tensors that it keeps as plain attributes too."""
-    for table, name, tensor in _elsewhere(module.to(device), device):
-        table[name] = tensor.to(device)
+    for table, name, tensor in _tensors_of(module.to(device)):
+        if tensor.device != device:
+            table[name] = tensor.to(device)
 
 
-def _elsewhere(module: nn.Module, device: torch.device) -> list[tuple[Any, str, Tensor]]:
-    tables: list[Any] = [
-        table
-        for part in module.modules()
-        for table in (part._parameters, part._buffers, vars(part))
-    ]
+def _tensors_of(module: nn.Module) -> list[tuple[Any, str, Tensor]]:
+    tables: Any = (x for p in module.modules() for x in (p._parameters, p._buffers, vars(p)))
     return [
-        (table, name, tensor)
-        for table in tables
-        for name, tensor in table.items()
-        if isinstance(tensor, Tensor) and tensor.device != device
+        (table, name, x) for table in tables for name, x in table.items() if isinstance(x, Tensor)
     ]
 
 

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 from featviz.errors import FeatvizError, Notices, plural
 from featviz.network.layer import CLASS_TOKEN, HEADS, Layer, base_name
 from featviz.network.layout import Layout
+from featviz.network.measuring import Measurements
 from featviz.network.naming.class_token import class_token
 from featviz.network.naming.logits import fits, labels_for, score_candidates
 from featviz.network.naming.names import LayerTable, Names
 
-if TYPE_CHECKING:
-    from featviz.network.measuring import Measurements
-
 Layers = str | Sequence[str]  # names, globs or "all"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Catalog:
     names: Names
     layouts: Mapping[str, str]
@@ -111,8 +109,7 @@ class Catalog:
         return None
 
     def _candidates(self) -> list[Layer]:
-        labels = self.labels or self.own_labels
-        return score_candidates(self.names.probe, len(labels) if labels else None)
+        return score_candidates(self.names.probe, len(self.labels or self.own_labels or ()) or None)
 
     def _with_layout(self, layer: Layer) -> Layer:
         for pattern, text in self.layouts.items():
@@ -120,10 +117,8 @@ class Catalog:
                 found = layer.layout
                 layout = Layout.parse(text, layer.shape)
                 if found and ":" not in text and found.positions == layout.positions:
-                    layout = dataclasses.replace(
-                        layout, skip=found.skip, rows=found.rows, amid=found.amid
-                    )
-                layer = dataclasses.replace(layer, layout=layout)
+                    layout = replace(layout, skip=found.skip, rows=found.rows, amid=found.amid)
+                layer = replace(layer, layout=layout)
                 if layer.width in layer.shape[1:] and layer.channels != layer.width:
                     self.say(
                         f"layout={text} gives '{layer.name}' {layer.channels} channels, but its "

@@ -197,7 +197,8 @@ class LayerTable(list[Layer]):
         rows = [("name", "type", "shape", "channels", "layout")]
         for layer in self:
             layout = str(layer.layout or ("unknown" if layer.mark else "constant"))
-            layout += f" ({layer.windows} windows in B)" * (layer.windows > 1)
+            if layer.windows > 1:
+                layout += f" ({layer.windows} windows in B)"
             shape = "×".join(map(str, layer.shape))
             rows.append((layer.name, layer.type, shape, str(layer.channels or "?"), layout))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
