@@ -116,7 +116,7 @@ def _floors(on: Subject, net: fv.Network, layer: str, channels: list[int]) -> li
         batches = Batches(
             Request.of(net, methods.load("pyramid")), next(fv.channel(layer).units(net))
         )
-        plan, tuned, batch = batches.plan, batches.tuned, channels[: batches.size]
+        plan, tuned, batch = batches.plan, batches.fast, channels[: batches.size]
         tuned.choose(batch)
         weight = tuned.net.weight
         plain = copy.deepcopy(on.model).requires_grad_(False)

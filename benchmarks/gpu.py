@@ -124,7 +124,7 @@ def _floor(net: fv.Network, layer: str, count: int, steps: int | None) -> float:
         request = Request.of(net, methods.load("pyramid"), steps=steps)
         batches = Batches(request, next(fv.channel(layer).units(net)))
         plan, count = batches.plan, min(count, batches.size)
-        batches.tuned.choose(range(count))
+        batches.fast.choose(range(count))
 
         def passes(inputs: torch.Tensor) -> None:
             values = plan.net.reader.activations(inputs, plan.layers)[plan.target.name]

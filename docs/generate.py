@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 import featviz as fv
 from featviz.cli.settings import KEYS, TASKS, Input, tasks_reading
 from featviz.gallery.terms import FLAGS, TERMS
-from featviz.methods import Recipe
+from featviz.methods.recipe import Recipe
 
 ROOT = Path(__file__).parent.parent
 HELP, REFERENCE = ROOT / "featviz/cli/help.txt", ROOT / "docs/reference.md"

@@ -98,7 +98,8 @@ class Result:
     def caption(self) -> str:
         flag = self.guard if self.status == "ok" else self.status
         place = f"{self.layer}, " if self.key.isdigit() else ""
-        return f"{self.label or place + self.title}{f' ({flag})' * bool(flag)}".replace("\n", " ")
+        name = (self.label or place + self.title).replace("\n", " ")
+        return f"{name} ({flag})" if flag else name
 
     @property
     def is_close_up(self) -> bool:

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from docs import generate
 from featviz.cli.settings import Input, Settings
-from featviz.methods import Recipe
+from featviz.methods.recipe import Recipe
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

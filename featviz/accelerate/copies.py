@@ -32,11 +32,6 @@ def is_plain(module: nn.Module) -> bool:
     return not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
-def exchange(model: nn.Module, name: str, new: nn.Module) -> None:
-    parent, _, child = name.rpartition(".")
-    model.get_submodule(parent)._modules[child] = new
-
-
 def fold_norms(model: nn.Module, pairs: dict[str, str], watched: Collection[str]) -> int:
     """Fold batch norms into their convolutions, except where that would change a watched output.
 
@@ -62,7 +57,7 @@ def fold_norms(model: nn.Module, pairs: dict[str, str], watched: Collection[str]
             norm.weight,
             norm.bias,
         )
-        exchange(model, norm_name, nn.Identity())
+        model.set_submodule(norm_name, nn.Identity())
         folded += 1
     return folded
 

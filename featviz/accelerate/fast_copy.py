@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from featviz.accelerate.convolutions import faster
-from featviz.accelerate.copies import Narrowed, exchange, fold_norms, frozen_copy, is_plain
+from featviz.accelerate.copies import Narrowed, fold_norms, frozen_copy, is_plain
 from featviz.accelerate.response import Response, measure_response
 from featviz.errors import brief, log
 from featviz.network import Layer, Network
@@ -25,7 +26,7 @@ _FULL_TOLERANCE, _REDUCED_TOLERANCE = (2e-3, 0.1), (0.1, 0.7)
 
 
 @dataclass(frozen=True)
-class Tuned:
+class FastCopy:
     net: Network
     narrowed: Narrowed | None = None
     paths: Sequence[str] = ()  # the fast paths that it takes, as docs/gpu.md names them
@@ -46,65 +47,52 @@ def allowed_paths() -> str:
     return choice(name, os.environ.get(name) or "tuned", ["none", "tuned", "graphs"])
 
 
-def tune(
+def fastest_copy(
     net: Network,
     responses: Sequence[Response],
     *,
     channels_only: bool,
     precision: str | None = None,
     plain_strides: bool = False,
-) -> Tuned:
+) -> FastCopy:
     """`responses` are the original's, for the layers that will be read.
 
     With `plain_strides`, strided convolutions stay calls that a backward rule can see.
     """
     wanted = choose_dtype(precision or net.precision, net.weight.device)
-    layers, tuned = [response.layer for response in responses], Tuned(net)
-    ladder = _ladder(wanted, channels_only and len(layers) == 1)
-    for dtype, rewrite, narrow in () if allowed_paths() == "none" or net.members else ladder:
-        tried = "narrowed" if narrow else "rewritten" if rewrite else "frozen"
+    layers, chosen = [response.layer for response in responses], FastCopy(net)
+    forms = ["rewritten", "frozen"]  # the fastest first
+    if channels_only and len(layers) == 1:
+        forms.insert(0, "narrowed")
+    if allowed_paths() == "none" or net.members:
+        forms = []
+    for dtype, form in itertools.product(dict.fromkeys([wanted, torch.float32]), forms):
         try:
-            copy = _build(
-                net, layers, dtype, rewrite=rewrite, narrow=narrow, plain_strides=plain_strides
-            )
+            copy = _build(net, layers, dtype, form, plain_strides=plain_strides)
             if all(_agrees(copy, response, net.weight.dtype) for response in responses):
-                tuned = copy
+                chosen = copy
                 break
             reason = "its values or gradient differ from the model's"
         except Exception as error:
             reason = brief(error)
-        log.debug(f"dropped the {tried} copy in {PRECISION_NAMES[dtype]}: {reason}")
-    paths = ", ".join(tuned.paths) or "none"
-    log.debug(f"fast paths for {layers[-1].name}, in {tuned.precision}: {paths}")
-    if not net.members and (precision or net.precision) not in ("auto", tuned.precision):
+        log.debug(f"dropped the {form} copy in {PRECISION_NAMES[dtype]}: {reason}")
+    paths = ", ".join(chosen.paths) or "none"
+    log.debug(f"fast paths for {layers[-1].name}, in {chosen.precision}: {paths}")
+    if not net.members and (precision or net.precision) not in ("auto", chosen.precision):
         net.say(
-            f"{net.name} gives other results in {net.precision}, so it runs in {tuned.precision}.",
+            f"{net.name} gives other results in {net.precision}, so it runs in {chosen.precision}.",
             warning=True,
         )
-    return tuned
-
-
-def _ladder(wanted: torch.dtype, narrow: bool) -> Iterator[tuple[torch.dtype, bool, bool]]:
-    for dtype in dict.fromkeys([wanted, torch.float32]):
-        if narrow:
-            yield dtype, True, True
-        yield dtype, True, False
-        yield dtype, False, False
+    return chosen
 
 
 def _build(
-    net: Network,
-    layers: Sequence[Layer],
-    dtype: torch.dtype,
-    *,
-    rewrite: bool,
-    narrow: bool,
-    plain_strides: bool,
-) -> Tuned:
+    net: Network, layers: Sequence[Layer], dtype: torch.dtype, form: str, *, plain_strides: bool
+) -> FastCopy:
     device, paths = net.weight.device, ["frozen"]
-    if not rewrite:
+    if form == "frozen":
         model = frozen_copy(net.module, device, dtype, channels_last=False)
-        return Tuned(net.twin(model), paths=paths)
+        return FastCopy(net.twin(model), paths=paths)
     order = [layer.place[0] for layer in net.probe.layers.values()]
     path = order[: list(net.probe.layers).index(layers[-1].base) + 1]
     model = frozen_copy(net.module, device, torch.float32, channels_last=False)
@@ -116,39 +104,39 @@ def _build(
     parts: dict[str, Any] = {name: model.get_submodule(name) for name in path if name}
     parts = {name: part for name, part in parts.items() if type(part) in (nn.Conv2d, nn.Linear)}
     narrowed = None
-    if narrow:
+    if form == "narrowed":
         name, last = parts.popitem()
         whole = getattr(last, "groups", 1) == 1 and len(last.weight) == layers[0].channels
         if not (whole and is_plain(last)):
             raise ValueError("the last layer doesn't make the target's channels")
-        exchange(model, name, narrowed := Narrowed(last))
+        model.set_submodule(name, narrowed := Narrowed(last))
         paths.append("narrowed")
     for name, part in parts.items():
         if plain_strides and max(getattr(part, "stride", [1])) > 1:
             continue
         if is_host(device) and is_plain(part) and (fast := faster(part)) is not part:
-            exchange(model, name, fast)
+            model.set_submodule(name, fast)
             paths.append("cpu_kernels")
-    return Tuned(net.twin(model), narrowed, list(dict.fromkeys(paths)))
+    return FastCopy(net.twin(model), narrowed, list(dict.fromkeys(paths)))
 
 
-def _agrees(tuned: Tuned, original: Response, own: torch.dtype) -> bool:
-    reduced = min(own.itemsize, tuned.net.weight.dtype.itemsize) < 4
+def _agrees(copy: FastCopy, original: Response, own: torch.dtype) -> bool:
+    reduced = min(own.itemsize, copy.net.weight.dtype.itemsize) < 4
     value_limit, gradient_limit = _REDUCED_TOLERANCE if reduced else _FULL_TOLERANCE
     layer = original.layer
-    if tuned.narrowed is not None:
+    if copy.narrowed is not None:
         # No channel may need another: half of them, and then the rest, must come out alone.
         order = torch.randperm(original.values.shape[1], generator=torch.Generator().manual_seed(0))
-        inputs = tuned.net.normalize(probe_pictures(tuned.net.shape)[:1])
+        inputs = copy.net.normalize(probe_pictures(copy.net.shape)[:1])
         for half in order.chunk(2):
-            tuned.choose(half.tolist())
+            copy.choose(half.tolist())
             with torch.no_grad():
-                values = tuned.net.reader.activations(inputs, [layer])[layer.name].cpu().double()
+                values = copy.net.reader.activations(inputs, [layer])[layer.name].cpu().double()
             wanted = original.values[:1, half]
             if not wanted.any() or not _close(values[:, half], wanted, value_limit):
                 return False
-        tuned.choose(order.tolist())
-    fast = measure_response(tuned.net, layer)
+        copy.choose(order.tolist())
+    fast = measure_response(copy.net, layer)
     # A large constant would hide an error in the part that depends on the picture.
     varying = [values[0] - values[1] for values in (fast.values, original.values)]
     return (

@@ -30,7 +30,6 @@ _given_up: weakref.WeakSet[Network] = weakref.WeakSet()
 class Capturable(Protocol):
     def __call__(self) -> None: ...
     def state(self) -> list[Tensor]: ...
-    def snapshot(self) -> Callable[[], None]: ...
 
 
 def plainly(step: Callable[[], None]) -> Repeat:
@@ -54,11 +53,10 @@ class Graphs:
     def used(self) -> bool:
         return bool(self._captured) and self.net not in _given_up
 
-    def repeater(self, step: Capturable) -> Repeat:
-        """A way to repeat this step: by a graph if one does what it does. No step is taken."""
+    def repeater(self, step: Capturable, restore: Callable[[], None]) -> Repeat:
+        """A way to repeat this step: by a graph if one agrees. `restore` takes the trials back."""
         if self.net in _given_up:
             return plainly(step)
-        restore = step.snapshot()
         try:
             key, own = _traced(step)
             if key not in self._captured:

@@ -1,24 +1,17 @@
-"""Ascent under a budget of contrast: the canvas, its optimizer, and the mask."""
+"""Ascent under a budget of contrast: the canvas, and its optimizer."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
-from PIL.Image import DecompressionBombError
 from torch import Tensor
 
-from featviz.errors import FeatvizError, brief
 from featviz.methods.canvas import Canvas
 
-Mask = Tensor | np.ndarray | str | os.PathLike[str]
 _START = 0.02  # the length of the starting noise, as a share of the first step's reach
 _ROUNDS = 8  # each finds more of the values that the range holds back
 _TINY = 1e-30
@@ -50,9 +43,6 @@ class Budget(Canvas):
         noise = noise.to(self.device) * self.mask
         return noise / noise.norm() * _START * self._limits.max().clamp(max=self.norm or torch.inf)
 
-    def leaf(self, field: Tensor) -> Tensor:
-        return field
-
     def field(self, leaf: Tensor) -> Tensor:
         """The values stay, and their gradient is weighed by the mask."""
         return leaf.detach() + self.mask * (leaf - leaf.detach())
@@ -78,7 +68,7 @@ class Budget(Canvas):
         leaf.mul_(scale).clamp_(-limits, limits)
 
 
-class Ascent(torch.optim.Optimizer):
+class FixedLengthSteps(torch.optim.Optimizer):
     """Steps of a set length along the gradient. Adam would rescale each pixel."""
 
     def __init__(self, leaf: Tensor, momentum: float, reach: Callable[[Tensor], Tensor]) -> None:
@@ -91,52 +81,6 @@ class Ascent(torch.optim.Optimizer):
         heading = self.state[leaf].setdefault("heading", torch.zeros_like(leaf))
         heading.mul_(self.momentum).add_(gradient / _lengths(gradient))
         leaf -= heading * (self.param_groups[0]["lr"] * self.reach(leaf) / _lengths(heading))
-
-
-def read_mask(mask: Mask, space: tuple[int, ...]) -> Tensor:
-    """An array, a `.npy` file or a gray image, with a weight in 0..1 for each place."""
-    try:
-        values = torch.as_tensor(_numbers(mask, space)).detach().to("cpu", torch.float32, copy=True)
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        RuntimeError,
-        EOFError,
-        DecompressionBombError,
-    ) as error:
-        raise FeatvizError(
-            f"the mask can't be read ({brief(error)}).", "Give an array, a .npy file or an image."
-        ) from error
-    if not (values.min() >= 0 and 0 < values.max() <= 1):
-        raise FeatvizError(
-            "the mask's values must lie in 0..1, and some must be above 0.",
-            "1 lets a pixel change, and 0 keeps it gray.",
-        )
-    return values
-
-
-def _numbers(mask: Mask, space: tuple[int, ...]) -> Tensor | np.ndarray:
-    """A file is read only if its header has the right shape."""
-    if not isinstance(mask, str | os.PathLike):
-        _check_shape(np.shape(mask), space)
-        return mask
-    path = Path(mask).expanduser()
-    if path.suffix.lower() == ".npy":
-        mapped = np.load(path, mmap_mode="r")
-        _check_shape(np.shape(mapped), space)
-        return np.array(mapped)
-    with Image.open(path) as image:
-        _check_shape((image.height, image.width), space)
-        return np.array(image.convert("L")) / 255
-
-
-def _check_shape(shape: Sequence[int], space: tuple[int, ...]) -> None:
-    if tuple(shape) != space:
-        raise FeatvizError(
-            f"the mask has the shape {list(shape)}, but the picture's is {list(space)}.",
-            "Give one value for each pixel, as (height, width), without channels.",
-        )
 
 
 def _lengths(batch: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ unbounded, and is resampled as the picture grows.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,11 +34,11 @@ class Canvas(ABC):
     def noise(self, generator: torch.Generator) -> Tensor:
         """A starting field for one picture, `(1, channels, *space)`."""
 
-    @abstractmethod
-    def leaf(self, field: Tensor) -> Tensor: ...
+    def leaf(self, field: Tensor) -> Tensor:
+        return field
 
-    @abstractmethod
-    def field(self, leaf: Tensor) -> Tensor: ...
+    def field(self, leaf: Tensor) -> Tensor:
+        return leaf
 
     @abstractmethod
     def picture(self, field: Tensor) -> Tensor: ...
@@ -47,10 +46,6 @@ class Canvas(ABC):
     @abstractmethod
     def from_picture(self, picture: Tensor) -> Tensor:
         """The field that shows this picture."""
-
-    def carried(self, field: Tensor, resample: Callable[[Tensor], Tensor]) -> Tensor:
-        """This canvas's field, from that of a smaller one of its kind."""
-        return resample(field)
 
     def limit(self, leaf: Tensor, field: Tensor) -> None:  # noqa: B027 (most have no limit)
         """Before a step, lower in place the contrast of a leaf whose `field` has too much."""
@@ -72,12 +67,6 @@ class Pixels(Canvas):
         low, high = self.start
         uniform = torch.rand(1, self.channels, *self.space, generator=generator)
         return self.from_picture(((low + (high - low) * uniform) / 255).to(self.device))
-
-    def leaf(self, field: Tensor) -> Tensor:
-        return field
-
-    def field(self, leaf: Tensor) -> Tensor:
-        return leaf
 
     def picture(self, field: Tensor) -> Tensor:
         return (field - self.offset) / self.gain

@@ -6,7 +6,7 @@ Its size and its activation are those of Mordvintsev et al. 2018.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,15 +47,6 @@ class Cppn(Canvas):
         layers[-1] *= 0 if self.starts_gray else _FAINT
         return torch.cat([layer.flatten() for layer in layers])[None].to(self.device)
 
-    def leaf(self, field: Tensor) -> Tensor:
-        return field
-
-    def field(self, leaf: Tensor) -> Tensor:
-        return leaf
-
-    def carried(self, field: Tensor, resample: Callable[[Tensor], Tensor]) -> Tensor:
-        return field
-
     def picture(self, field: Tensor) -> Tensor:
         parts = field.split([math.prod(shape) for shape in self._shapes], 1)
         layers = [x.unflatten(1, shape) for x, shape in zip(parts, self._shapes, strict=True)]
@@ -64,6 +55,12 @@ class Cppn(Canvas):
 
     def from_picture(self, picture: Tensor) -> Tensor:
         raise FeatvizError("a CPPN can't start from a photo.", "Choose another method.canvas.")
+
+
+def at_most(space: Sequence[int], side: int | None, of: Sequence[int] = ()) -> tuple[int, ...]:
+    """The lengths, shrunk as much as it takes for those `of` a picture to fit this side."""
+    scale = min(side / max(of or space), 1) if side else 1
+    return tuple(max(round(length * scale), 1) for length in space)
 
 
 def _colours(layers: list[Tensor], places: Tensor) -> Tensor:

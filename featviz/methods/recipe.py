@@ -250,12 +250,6 @@ class Recipe(Distortions):
         return None
 
     @property
-    def true_gradient(self) -> bool:
-        held = *self.hold_gates, *self.hold_norm, *self.hold_attention
-        is_soft = any(self.soft_gates) or self.soft_bends or set(self.branches) != {1}
-        return not (is_soft or any(held) or self.soft_pools or self.no_grid)
-
-    @property
     def own_size(self) -> int | None:
         """The longer side of this method's pictures, if it isn't the model's."""
         if self.size is None and self.start_size is not None:
@@ -266,10 +260,6 @@ class Recipe(Distortions):
         """The picture's lengths when no size is given. They may be past the limit."""
         scale = (self.own_size or max(model)) / max(model)
         return tuple(max(1, round(length * scale)) for length in model)
-
-    def space(self, size: limits.Size | None, model: tuple[int, ...]) -> tuple[int, ...]:
-        """The finished picture's lengths, for a model whose input has the lengths `model`."""
-        return limits.lengths("size", self.usual_space(model) if size is None else size, len(model))
 
     def schedule(self, space: tuple[int, ...], total: int | None) -> list[Stage]:
         """The stages. A `total` is shared out in the method's own proportions."""

@@ -77,6 +77,9 @@ class Views:
 
     def __call__(self, pictures: Tensor, step: Tensor) -> Tensor:
         """`(batch * views, channels, *space)` for the step whose index is in `step`, `(1,)`."""
+        zooms = self.distortions.crop or self.distortions.zoom > 1
+        if math.prod(pictures.shape[2:]) > math.prod(self.space) and not zooms:
+            pictures = resize(pictures, self.space)  # as the final measurement shrinks them
         drawn = {name: table.index_select(0, step)[0] for name, table in self._tables.items()}
         if self._photos is not None:
             layers = self._warp(torch.cat([pictures, torch.ones_like(pictures[:, :1])], 1), drawn)

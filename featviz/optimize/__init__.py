@@ -1,1 +1,1 @@
-"""The one optimization loop, with its planning and batching. Methods reach it as data."""
+"""Draw units. Read loop.py and step.py first: the other files prepare, wrap or judge those."""

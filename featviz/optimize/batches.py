@@ -8,23 +8,25 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from featviz.accelerate import machine
-from featviz.accelerate.fast_copy import allowed_paths, tune
+from featviz.accelerate.fast_copy import allowed_paths, fastest_copy
 from featviz.accelerate.graphs import Graphs
 from featviz.errors import FeatvizError, brief, culprit_of, log, out_of_memory
-from featviz.network.backward.soft_gradient import Anatomy
 from featviz.network.devices.choice import has_graphs
 from featviz.objectives import Unit
-from featviz.objectives.terms import Channel, Neuron, Term
-from featviz.optimize.loop import Outcome, optimize
+from featviz.objectives.terms import Channel, Neuron
+from featviz.optimize.loop import optimize
+from featviz.optimize.outcome import Outcome
 from featviz.optimize.plan import Plan, make_plan
 from featviz.optimize.request import Group, Request
+from featviz.optimize.tied_to_places import tied_to_places
 from featviz.optimize.verdict import failure, judge
-from featviz.optimize.warp_fit import tied_to_places
 from featviz.progress import Advance
 from featviz.result import Result
 
 _ENOUGH = 0.7  # of the rise without warps
 _WITHOUT_WARPS = "method=pyramid, with no warps of your own, draws such a unit without them"
+
+Replacements = Iterator[tuple[int, Result]]  # rows of a batch, each with a better result
 
 
 def draw(request: Request, groups: Iterable[Group], advance: Advance) -> Iterator[Result]:
@@ -61,20 +63,18 @@ class Batches:
 
     def __init__(self, request: Request, first: Unit, precision: str | None = None) -> None:
         plan = make_plan(request, first)
-        narrow = isinstance(first.only, Channel) and first.together == 1 and not request.guides
-        narrow = narrow and not plan.has_rivals
+        narrow = isinstance(first.only, Channel) and first.together == 1
+        narrow = narrow and not plan.has_rivals and not plan.held
         if plan.is_stimulus and request.net.precision == "auto":
             precision = "fp32"  # a faint stimulus would be lost in the rounding of mid-gray
-        self.tuned = tune(
+        self.fast = fastest_copy(
             request.net,
             plan.responses,
             channels_only=narrow,
             precision=precision,
             plain_strides=plan.recipe.no_grid,
         )
-        if not plan.recipe.true_gradient:
-            plan = replace(plan, anatomy=Anatomy.of(request.net, plan.layers))
-        self.request, self.plan = request, replace(plan, net=self.tuned.net)
+        self.request, self.plan = request, replace(plan, net=self.fast.net)
         replays = allowed_paths() == "graphs" and has_graphs(self.plan.device)
         self.graphs = Graphs(request.net) if replays else None
         self._feeding: Batches | None = None
@@ -98,34 +98,37 @@ class Batches:
             advance(share * len(units))
 
         try:
-            self.tuned.choose([unit.channel or 0 for unit in units])
-            results = self._widened(units, self._draw(self.plan, units, count))
-            results = self._fed(units, self._retried(units, self._unwarped(units, results)))
+            self.fast.choose([unit.channel or 0 for unit in units])
+            results = self._draw(self.plan, units, count)
+            for second_try in (self._widened, self._unwarped, self._retried, self._fed):
+                for row, better in second_try(units, results):
+                    results[row] = better
         except Exception as error:
             advance(-done)
             if out_of_memory(error) and len(units) > together:
                 return None
             if out_of_memory(error) or isinstance(error, FeatvizError) or not culprit_of(error):
                 raise
-            reason = (
-                f"{culprit_of(error)} raised {brief(error)}, {done / len(units):.0%} of the way"
-            )
+            share = done / len(units)
+            reason = f"{culprit_of(error)} raised {brief(error)}, {share:.0%} of the way"
         else:
             advance(len(units) - done)
             return results
         if len(units) == together:
             advance(together)
-            return [failure(self.plan, unit, reason, self.tuned.precision) for unit in units]
+            return [failure(self.plan, unit, reason, self.fast.precision) for unit in units]
         # One unit may have broken the whole batch; alone, the others finish.
         alone = (units[start : start + together] for start in range(0, len(units), together))
         return [result for group in alone for result in self.attempt(group, advance) or []]
 
-    def _draw(self, plan: Plan, units: Group, advance: Advance) -> list[Result]:
+    def _draw(self, plan: Plan, units: Group, advance: Advance = lambda _: None) -> list[Result]:
         return self._judged(plan, units, optimize(plan, units, advance, self.graphs))
 
     def _judged(self, plan: Plan, units: Group, outcome: Outcome) -> list[Result]:
-        results = judge(self.request.net, plan, units, outcome, self.tuned.precision)
-        paths = [*self.tuned.paths, *(["graphs"] if self.graphs and self.graphs.used else [])]
+        results = judge(plan, units, outcome, self.fast.precision)
+        paths = list(self.fast.paths)
+        if self.graphs and self.graphs.used:
+            paths.append("graphs")
         return [replace(result, fast_paths=paths) for result in results]
 
     def _plan_for(self, case: str) -> Plan:
@@ -134,71 +137,59 @@ class Batches:
         stages = recipe.schedule(request.space, request.steps)
         return replace(self.plan, recipe=recipe, stages=stages)
 
-    def _widened(self, units: Group, results: list[Result]) -> list[Result]:
+    def _widened(self, units: Group, results: list[Result]) -> Replacements:
         """What failed in float16 may only have overflowed, so it is drawn again in float32."""
-        failed = {
-            unit.family for unit, x in zip(units, results, strict=True) if x.status == "failed"
-        }
-        if not failed or self.tuned.precision != "fp16":
-            return results
+        failed = {units[row].family for row, x in enumerate(results) if x.status == "failed"}
+        if not failed or self.fast.precision != "fp16":
+            return
         rows = [row for row, unit in enumerate(units) if unit.family in failed]
         own = [units[row] for row in rows]
         wide = self._in_float32 = self._in_float32 or Batches(self.request, own[0], "fp32")
-        wide.tuned.choose([unit.channel or 0 for unit in own])
-        second = dict(zip(rows, wide._draw(wide.plan, own, lambda _: None), strict=True))
-        return [second.get(row, result) for row, result in enumerate(results)]
+        wide.fast.choose([unit.channel or 0 for unit in own])
+        yield from zip(rows, wide._draw(wide.plan, own), strict=True)
 
-    def _unwarped(self, units: Group, results: list[Result]) -> list[Result]:
+    def _unwarped(self, units: Group, results: list[Result]) -> Replacements:
         """A unit that is tied to places in its input is drawn without warps too.
 
         If the first picture falls far short of that one, it gives way. Where the method or the
         user insists on warps, it stays, and says so.
         """
         plan, request = self.plan, self.request
-        if (
-            not (plan.steps and plan.recipe.moves)
-            or units[0].photo
-            or units[0].series
-            or plan.guides
-        ):
-            return results
+        if not (plan.steps and plan.recipe.moves) or units[0].photo or units[0].series or plan.held:
+            return
         tied = tied_to_places(plan, units)
         rows = [row for row, x in enumerate(results) if tied[row] and x.status != "failed"]
         if not rows:
-            return results
+            return
         plain = self._plan_for("fixed")
         if insists := plain.recipe.moves:
             plain = replace(plan, recipe=plan.recipe.unmoved())
-        results, second = list(results), self._draw(plain, [units[x] for x in rows], lambda _: None)
-        for row, new in zip(rows, second, strict=True):
+        for row, new in zip(rows, self._draw(plain, [units[x] for x in rows]), strict=True):
             old, start = results[row], new.baseline or 0
             if new.status != "ok":
                 continue
             share = max(((old.activation or 0) - start) / ((new.activation or 0) - start), 0)
             if share < _ENOUGH and not insists:
                 said = f"it is drawn without warps, which left it {share:.0%} of this rise"
-                results[row] = replace(new, reason=said)
+                yield row, replace(new, reason=said)
             elif share < _ENOUGH and old.status == "ok":
                 said = f"the warps leave it {share:.0%} of its rise. {_WITHOUT_WARPS}"
-                results[row] = replace(old, reason=said)
+                yield row, replace(old, reason=said)
                 request.net.say(f"the warps weaken some of these units. {_WITHOUT_WARPS}.")
-        return results
 
-    def _retried(self, units: Group, results: list[Result]) -> list[Result]:
+    def _retried(self, units: Group, results: list[Result]) -> Replacements:
         """A unit that moved but didn't rise gets the method's gentler settings before it is dead.
 
         Bold steps and warps can defeat a network that isn't smooth, or isn't shift-invariant.
         """
-        request = self.request
         moved = [len({r.baseline, r.activation, *r.curve}) > 1 for r in results]
         rows = [row for row, r in enumerate(results) if r.status == "dead" and moved[row]]
-        if not rows or "retry" not in request.method.when or units[0].together > 1:
-            return results
-        second = self._draw(self._plan_for("retry"), [units[row] for row in rows], lambda _: None)
-        risen = {row: r for row, r in zip(rows, second, strict=True) if r.status == "ok"}
-        return [risen.get(row, result) for row, result in enumerate(results)]
+        if not rows or "retry" not in self.request.method.when or units[0].together > 1:
+            return
+        second = self._draw(self._plan_for("retry"), [units[row] for row in rows])
+        yield from ((row, new) for row, new in zip(rows, second, strict=True) if new.status == "ok")
 
-    def _fed(self, units: Group, results: list[Result]) -> list[Result]:
+    def _fed(self, units: Group, results: list[Result]) -> Replacements:
         """A channel that stays silent, or under zero, is drawn again by what goes into its gate.
 
         That is the same channel of the last weighted layer before it, so it works for a gate of
@@ -214,24 +205,20 @@ class Batches:
         wanted = rows and plan.steps and not plan.recipe.minimize
         feeder = self.request.net.names.feeder(plan.target) if wanted else None
         if feeder is None or feeder.layout is None:
-            return results
+            return
         own = [units[row] for row in rows]
-        inputs = [
-            replace(unit, parts=((1.0, (_moved(unit.terms[0], feeder.name),)),)) for unit in own
-        ]
+        inputs = [_moved(unit, feeder.name) for unit in own]
         feeding = self._feeding = self._feeding or Batches(self.request, inputs[0])
-        feeding.tuned.choose([unit.channel or 0 for unit in own])
+        feeding.fast.choose([unit.channel or 0 for unit in own])
         second = self._judged(plan, own, optimize(feeding.plan, inputs, lambda _: None))
-        better = {
-            row: result
-            for row, result in zip(rows, second, strict=True)
-            if result.status == "ok"
-            and (results[row].status == "dead" or (result.activation or 0) > 0)
-        }
-        return [better.get(row, result) for row, result in enumerate(results)]
+        for row, new in zip(rows, second, strict=True):
+            if new.status == "ok" and (results[row].status == "dead" or (new.activation or 0) > 0):
+                yield row, new
 
 
-def _moved(term: Term, layer: str) -> Term:
+def _moved(unit: Unit, layer: str) -> Unit:
     """The same channel in another layer, whose positions may be others."""
-    moved = replace(term, layer=layer)
-    return replace(moved, at=None) if isinstance(moved, Neuron) else moved
+    term = replace(unit.terms[0], layer=layer)
+    if isinstance(term, Neuron):
+        term = replace(term, at=None)
+    return replace(unit, parts=((1.0, (term,)),))

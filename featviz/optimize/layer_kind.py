@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from featviz.accelerate.response import Response, response_under
 from featviz.network import Network
 from featviz.network.backward.held_factors import PRODUCTS, Factor, HeldFactors
+from featviz.network.backward.receptive_field import moments
 from featviz.network.backward.soft_gradient import Anatomy
 from featviz.network.borrow import frozen
 
 # The reach of a layer, as a share of the picture, from which it counts as middle or deep.
 _MIDDLE_REACH, _DEEP_REACH = 0.035, 0.15
 
+AnatomyOf = Callable[[tuple[str, ...]], Anatomy]  # from the names of some layers
 
-def kind_of(net: Network, response: Response) -> str:
+
+def kind_of(net: Network, response: Response, anatomy_of: AnatomyOf) -> str:
     """One of `linear`, `patches`, `shallow`, `middle` and `deep`."""
     values, gradient = response.values, response.gradient
     if gradient.any() and (gradient[0] - gradient[1]).norm() <= 1e-5 * gradient[0].norm():
@@ -25,16 +30,16 @@ def kind_of(net: Network, response: Response) -> str:
     if values.ndim == 2:
         return "deep"
     share = reach(gradient)
-    if share >= _DEEP_REACH and reach(_without_gates(net, response)) >= _DEEP_REACH:
+    if share >= _DEEP_REACH and reach(_without_gates(net, response, anatomy_of)) >= _DEEP_REACH:
         return "deep"
     return "shallow" if share < _MIDDLE_REACH else "middle"
 
 
-def _without_gates(net: Network, response: Response) -> Tensor:
+def _without_gates(net: Network, response: Response, anatomy_of: AnatomyOf) -> Tensor:
     """Its gradient with the gates held. One that pools the whole picture would seem to see it."""
     if not net.probe.functions & PRODUCTS:
         return response.gradient
-    factors = Anatomy.of(net, [response.layer]).factors
+    factors = anatomy_of((response.layer.name,)).factors
     if not any(isinstance(x, Factor) and x.kind == "gate" for x in factors):
         return response.gradient
     held = HeldFactors(factors, {"gate": torch.zeros((), device=net.weight.device)})
@@ -47,9 +52,5 @@ def reach(gradient: Tensor) -> float:
     weight = gradient.abs().nan_to_num(0, 0, 0).sum((0, 1))
     if not weight.any():
         return 0.0
-    spreads = []
-    for axis, length in enumerate(weight.shape):
-        along = weight.movedim(axis, 0).reshape(length, -1).sum(1) / weight.sum()
-        places = torch.arange(length) / length
-        spreads.append(float((along * (places - (along * places).sum()) ** 2).sum().sqrt()))
-    return sum(spreads) / len(spreads)
+    axes = zip(moments(weight), weight.shape, strict=True)
+    return sum(deviation / length for (_, deviation), length in axes) / weight.ndim

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,30 +13,27 @@ from featviz.accelerate.response import Response, measure_response
 from featviz.digest import digest
 from featviz.errors import FeatvizError, brief, out_of_memory
 from featviz.images.resampling import middle, resize
-from featviz.methods import Recipe, Stage
-from featviz.methods.budget import Budget
-from featviz.methods.canvas import Canvas, Phase, Pixels, Spectrum
-from featviz.methods.cppn import Cppn
+from featviz.methods.cppn import at_most
+from featviz.methods.recipe import Recipe, Stage
 from featviz.methods.views import Backgrounds
 from featviz.network import Layer, Network
 from featviz.network.backward.soft_gradient import Anatomy
 from featviz.network.naming.blocks import levels_under
 from featviz.objectives import Unit
-from featviz.objectives.priors import Diversity, Preserve, Prior, Rivals
+from featviz.objectives.priors import Diversity, Preserve, Prior
 from featviz.objectives.scorer import Activations, Scorer, layers_named
 from featviz.objectives.terms import Channel, Match, Neuron
-from featviz.optimize.guides import Guides
-from featviz.optimize.layer_kind import kind_of
+from featviz.optimize.layer_kind import AnatomyOf, kind_of
 from featviz.optimize.request import Request
 
 _HELD = 4
 _SMALL = 96  # the longest side up to which a method's `small` settings apply
-_IMAGENET_GAIN = 4.425  # from black to white, under the usual normalization
 
 
 @dataclass(frozen=True)
 class Plan:
-    net: Network
+    request: Request
+    net: Network  # the request's, or a faster copy of it
     responses: list[Response]  # of each layer that is read, in call order
     target: Layer  # the last one that the objective reads
     priors: list[Prior]
@@ -43,14 +41,19 @@ class Plan:
     cases: list[str]  # the sections of the method that apply
     recipe: Recipe
     stages: list[Stage]
-    seed: int
-    animate: bool
-    anatomy: Anatomy = field(default_factory=Anatomy)  # empty if the gradient is the true one
-    guides: Guides | None = None
-    held: Sequence[Layer] = ()  # the layers that are held to the guides' statistics
+    anatomy_of: AnatomyOf  # it measures when it is first asked, and only once
+    held: Sequence[Layer]  # the layers that `lifelike` holds to the statistics of photos
+    is_class: bool  # its units are single classes, among several
     backgrounds: Backgrounds | None = None  # if the picture is a patch
-    mask: Tensor | None = None
-    is_class: bool = False  # its units are single classes, among several
+
+    @property
+    def anatomy(self) -> Anatomy:
+        return self.anatomy_of(tuple(layer.name for layer in self.layers))
+
+    @property
+    def channels(self) -> int:
+        """Those of the canvas."""
+        return 1 if self.recipe.gray else self.net.shape[0]
 
     @property
     def layers(self) -> list[Layer]:
@@ -75,53 +78,15 @@ class Plan:
 
     def generators(self, units: Sequence[Unit], purpose: str) -> list[torch.Generator]:
         """One for each unit, so that no picture depends on its batch, its shard or a resume."""
-        seeds = (int(digest(self.seed, unit.layer, unit.stream, purpose), 16) for unit in units)
+        seeds = (int(digest(self.request.seed, x.layer, x.stream, purpose), 16) for x in units)
         return [torch.Generator().manual_seed(seed) for seed in seeds]
-
-    def canvas(self, space: tuple[int, ...], *, in_steps: bool = False) -> Canvas:
-        recipe = self.recipe
-        channels = 1 if recipe.gray else self.net.shape[0]
-        if recipe.canvas == "cppn":
-            most = recipe.detail if in_steps else None
-            # Variants that all start as the same gray have no gradient that could part them.
-            must_part = any(isinstance(x, Diversity) and x.weight > 0 for x in self.priors)
-            return Cppn(channels, _at_most(space, most), self.device, starts_gray=not must_part)
-        if self.is_stimulus:
-            gain = self.net.normalize.gain_at(space)
-            gain = gain.norm(dim=0, keepdim=True) if recipe.gray else gain
-            mask = torch.ones(space) if self.mask is None else resize(self.mask[None, None], space)
-            parts = gain.to(self.device), mask.view(space).to(self.device)
-            return Budget(channels, space, self.device, *parts, recipe.norm)
-        shared = (
-            channels,
-            space,
-            self.device,
-            recipe.decay,
-            recipe.chroma,
-            recipe.knee,
-            recipe.rolloff,
-        )
-        if recipe.canvas == "spectrum":
-            return Spectrum(*shared, recipe.burnt)
-        if recipe.canvas == "phase":
-            return Phase(*shared, recipe.contrast)
-        gain, offset = (
-            part.reshape(channels, -1).mean(1).view(-1, *[1] * len(space)).float().to(self.device)
-            for part in (self.net.normalize.gain, self.net.normalize.offset)
-        )
-        if recipe.canvas == "pixels":
-            gain, offset = torch.ones_like(gain), torch.zeros_like(offset)
-        else:  # so that a rate means the same for an input of any scale
-            factor = _IMAGENET_GAIN / gain.abs().mean()
-            gain, offset = gain * factor, offset * factor
-        return Pixels(channels, space, self.device, gain, offset, recipe.start, recipe.clip)
 
     def view_space(self, space: tuple[int, ...]) -> tuple[int, ...]:
         """The size at which the model sees a canvas of this size."""
         if self.recipe.crop or self.backgrounds:
             return self.net.shape[1:]
         if self.recipe.canvas == "cppn":
-            space = _at_most(space, max(self.net.shape[1:]), self.stages[-1].space)
+            space = at_most(space, max(self.net.shape[1:]), self.stages[-1].space)
         scale = self.recipe.padding / self.closeup
         return self.net.reader.space_for(self.layers, tuple(round(n * scale) for n in space))
 
@@ -153,17 +118,17 @@ class Plan:
         if self.recipe.crop:
             pictures = resize(middle(pictures, self.recipe.usual_crop), self.net.shape[1:])
         elif self.recipe.canvas == "cppn":
-            pictures = resize(pictures, _at_most(pictures.shape[2:], max(self.net.shape[1:])))
+            pictures = resize(pictures, at_most(pictures.shape[2:], max(self.net.shape[1:])))
         return self.net.reader.inputs_for(self.layers, self.in_colour(pictures))
 
     @property
     def has_rivals(self) -> bool:
         return self.is_class and self.recipe.rivals > 0 and not self.recipe.minimize
 
-    def rivals(self, units: Sequence[Unit], shares: Tensor) -> Prior:
-        channels = torch.tensor([unit.channel for unit in units])
-        own = channels[:, None] == torch.arange(self.target.channels or 0)
-        return Rivals((self.target.name,), self.recipe.rivals, own.to(self.device), shares)
+    def scores(self, units: Sequence[Unit], found: Activations, on_photos: Activations) -> Tensor:
+        """Each unit's score on its own finished picture, from what was `read` there."""
+        scorer = Scorer(units, 1, self.grids, self.device)
+        return scorer.combine(scorer.terms(found, on_photos))
 
     def compared(self, unit: Unit) -> list[Layer]:
         """The layers in which a picture is compared with its photo."""
@@ -183,7 +148,8 @@ def make_plan(request: Request, unit: Unit) -> Plan:
     net = request.net
     scored = layers_named(net, {term.layer for term in unit.terms})
     measured = {layer.name: measure_response(net, layer) for layer in scored}
-    cases = [kind_of(net, measured[scored[-1].name])]
+    anatomy_of = functools.cache(lambda names: Anatomy.of(net, layers_named(net, names)))
+    cases = [kind_of(net, measured[scored[-1].name], anatomy_of)]
     if cases != ["linear"] and measured[scored[-1].name].values.ndim == 2:
         cases.append("pooled" if cases == ["patches"] else "flat")
     if cases != ["linear"] and max(net.shape[1:]) <= _SMALL:
@@ -197,7 +163,7 @@ def make_plan(request: Request, unit: Unit) -> Plan:
             "Leave out size=.",
         )
     priors = _priors(net, unit, recipe)
-    held = _held_layers(net, scored[0]) if request.guides else []
+    held = _held_layers(net, scored[0]) if request.lifelike_photos else []
     layers = layers_named(
         net,
         {*measured, *(x.name for x in held), *(name for prior in priors for name in prior.layers)},
@@ -210,6 +176,7 @@ def make_plan(request: Request, unit: Unit) -> Plan:
             warning=True,
         )
     return Plan(
+        request,
         net,
         responses,
         scored[-1],
@@ -218,24 +185,15 @@ def make_plan(request: Request, unit: Unit) -> Plan:
         cases,
         recipe,
         recipe.schedule(request.space, request.steps),
-        request.seed,
-        request.animate,
-        guides=request.guides,
-        held=held,
-        mask=request.mask,
-        is_class=_is_class(net, unit, scored[-1]),
+        anatomy_of,
+        held,
+        _is_class(net, unit, scored[-1]),
     )
 
 
 def _is_class(net: Network, unit: Unit, layer: Layer) -> bool:
     is_one_of_several = type(unit.only) is Channel and not layer.spatial and layer.channels != 1
     return is_one_of_several and layer == net.catalog.only_logits()
-
-
-def _at_most(space: Sequence[int], side: int | None, of: Sequence[int] = ()) -> tuple[int, ...]:
-    """The lengths, shrunk as much as it takes for those `of` a picture to fit this side."""
-    scale = min(side / max(of or space), 1) if side else 1
-    return tuple(max(round(length * scale), 1) for length in space)
 
 
 def _held_layers(net: Network, scored: Layer) -> list[Layer]:

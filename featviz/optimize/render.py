@@ -7,7 +7,7 @@ from dataclasses import replace
 from featviz import limits, methods
 from featviz.accelerate.machine import keeping_memory
 from featviz.images.photo_set import Photos
-from featviz.methods.budget import Mask
+from featviz.methods.mask import Mask
 from featviz.network import Network
 from featviz.objectives import Objective
 from featviz.objectives.objective import Selection

@@ -16,11 +16,11 @@ from featviz.errors import FeatvizError
 from featviz.images.photo_set import Photos, PhotoSet
 from featviz.images.photos import Photo, looks_like_photo
 from featviz.methods import Method
-from featviz.methods.budget import Mask, read_mask
+from featviz.methods.mask import Mask, read_mask
 from featviz.network import Network, check_network
 from featviz.objectives import Unit
 from featviz.objectives.terms import Caricature, Match
-from featviz.optimize.guides import Guides
+from featviz.optimize.lifelike_photos import LifelikePhotos
 from featviz.result import Origin
 from featviz.scan.photo_scan import PhotoScan
 from featviz.schema import OR_AUTO, Flag, checked, unusual
@@ -42,7 +42,7 @@ class Request:
     photos: list[Photo]
     batch_size: int | str
     animate: bool
-    guides: Guides | None = None
+    lifelike_photos: LifelikePhotos | None = None
     mask: Tensor | None = None
 
     @classmethod
@@ -81,10 +81,10 @@ class Request:
         )
         if mask is not None and method.settings.get("canvas") != "budget":
             raise FeatvizError(f"method={method.name} would ignore the mask.", "Choose method=mei.")
-        guides = None
+        lifelike_photos = None
         if method.photo == "guide" and images is not None:
-            guides = Guides(PhotoScan.of(net, images, None, batch_size, "auto", normalized))
-            images = None
+            scan = PhotoScan.of(net, images, None, batch_size, "auto", normalized)
+            lifelike_photos, images = LifelikePhotos(scan), None
         elif checked("normalized", normalized, Flag):
             raise FeatvizError(
                 "only method=lifelike takes normalized photos.", "Give pictures in 0..1."
@@ -98,7 +98,7 @@ class Request:
             batch_size=checked("batch_size", batch_size, Annotated[limits.BatchSize, OR_AUTO]),
             animate=checked("animate", animate, Flag),
             photos=[] if images is None else _read(images, net, (net.shape[0], *space)),
-            guides=guides,
+            lifelike_photos=lifelike_photos,
             mask=None if mask is None else read_mask(mask, space),
         )
         if isinstance(images, str | os.PathLike):
@@ -108,14 +108,15 @@ class Request:
 
     def settings(self) -> dict[str, object]:
         """All that changes its pictures, apart from the model and the units."""
+        guiding = self.lifelike_photos
         return self.method.resolved() | {
             "recipe_version": methods.RECIPE_VERSION,
             "size": self.space,
             "steps": self.steps,
             "seed": self.seed,
             "precision": self.net.precision,
-            "photos": asdict(self.net.preparation) if self.photos or self.guides else None,
-            "guides": self.guides and self.guides.scan.photos.contents,
+            "photos": asdict(self.net.preparation) if self.photos or guiding else None,
+            "guides": guiding and guiding.scan.photos.contents,
             "mask": None if self.mask is None else digest(self.mask, length=6),
         }
 
@@ -129,7 +130,8 @@ class Request:
         usual = methods.load(method.name) if method.name in methods.names() else method
         size = self.space, _usual_space(self.net, usual, is_checked=False)
         own = unusual(steps=(self.steps, None), seed=(self.seed, 0), size=size)
-        own |= {"images": self.guides.scan.photos.title} if self.guides else {}
+        if self.lifelike_photos:
+            own["images"] = self.lifelike_photos.scan.photos.title
         return method.differences(usual) | own | unusual(precision=(self.net.precision, "auto"))
 
     def groups(self, selection: Iterable[Unit]) -> Iterator[Group]:
@@ -137,8 +139,8 @@ class Request:
         units = iter(selection)
         if self.photos:
             limits.selection(len(self.photos) * sum(1 for _ in selection))
-        if self.guides:
-            self.guides.expect(selection)
+        if self.lifelike_photos:
+            self.lifelike_photos.expect(selection)
         for first in units:
             group = [first, *itertools.islice(units, first.together - 1)]
             if kind := _WHOLE_LAYER_TERMS.get(self.method.photo):
@@ -157,7 +159,9 @@ class Request:
 def _usual_space(net: Network, method: Method, *, is_checked: bool = True) -> tuple[int, ...]:
     """The picture's lengths when no size is given."""
     recipe, own = method.choose_recipe("deep"), net.shape[1:]
-    space = recipe.space(None, own) if is_checked else recipe.usual_space(own)
+    space = recipe.usual_space(own)
+    if is_checked:
+        limits.lengths("size", space, len(own))
     scale = min((recipe.smallest_size or 0) / max(space), _MOST_ENLARGED)
     if scale <= 1 or len(own) != 2:
         return space

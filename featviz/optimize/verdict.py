@@ -13,15 +13,14 @@ from featviz.errors import plural
 from featviz.images.pictures import as_saved
 from featviz.methods.recipe import REFERENCE_SIZE, Distortions
 from featviz.methods.views import Views
-from featviz.network import Network
 from featviz.network.modes import GATES
 from featviz.network.probing.probe import probe_pictures
 from featviz.objectives import Unit
-from featviz.objectives.scorer import Activations, Scorer, field_of
+from featviz.objectives.scorer import Activations, field_of
 from featviz.objectives.terms import Channel, Direction, Match
-from featviz.optimize.causes import why_broken, why_still
-from featviz.optimize.guidance import guarded
-from featviz.optimize.loop import Outcome
+from featviz.optimize.failure_causes import why_broken, why_still
+from featviz.optimize.lifelike import guarded
+from featviz.optimize.outcome import Outcome
 from featviz.optimize.plan import Plan
 from featviz.result import Result
 
@@ -38,9 +37,8 @@ _ROUNDING = 16 * torch.finfo(torch.float32).eps
 
 
 @torch.no_grad()
-def judge(
-    original: Network, plan: Plan, units: Sequence[Unit], outcome: Outcome, precision: str
-) -> list[Result]:
+def judge(plan: Plan, units: Sequence[Unit], outcome: Outcome, precision: str) -> list[Result]:
+    original = plan.request.net
     own = replace(plan, net=original)
     pictures, starts = (
         as_saved(x, rounded=not plan.is_stimulus) for x in (outcome.pictures, outcome.starts)
@@ -60,22 +58,23 @@ def judge(
     inputs = own.inputs(pictures).to(original.weight.dtype)
     gray = own.inputs(torch.full_like(pictures[:1], 0.5))[0].cpu()
     pictures, inputs, curves = pictures.cpu(), inputs.cpu(), outcome.curves.cpu()
-    ranks, guided = _ranks(plan, units, activations), outcome.guided.tolist()
+    ranks, reached = _ranks(plan, units, activations), outcome.had_gradient.tolist()
 
     results = []
     for row, unit in enumerate(units):
         value, baseline = values[row], baselines[row]
         noise = rounding * max(abs(value), abs(baseline), abs(sizes[row]))
         rose = plan.sign * (value - baseline) > max(noise, _SPREADS_TO_BEAT * spreads[row])
-        is_held_down = plan.guides and abs(value - baseline) > noise  # which the guard flags
-        status, reason = _status(curves[row], value, baseline)
+        is_held_down = plan.held and abs(value - baseline) > noise  # which the guard flags
+        status, reason = "ok", _where_broken(curves[row], value, baseline)
         if reason:
+            status = "failed"
             reason += why_broken(own, unit, torch.stack([starts[row].cpu(), pictures[row]]))
-        elif plan.steps and not ((rose or is_held_down) and guided[row]):
+        elif plan.steps and not ((rose or is_held_down) and reached[row]):
             tried = torch.cat([pictures[row, None], probe_pictures(tuple(pictures.shape[1:]))])
             status = "dead"
             reason = why_still(own, unit, tried) or _why_dead(
-                plan, guided[row], spreads[row] > noise
+                plan, reached[row], spreads[row] > noise
             )
         if status != "failed" and type(unit.only) is Match and -value > _MOST_UNMATCHED:
             status = "failed"
@@ -142,28 +141,23 @@ def failure(plan: Plan, unit: Unit, reason: str, precision: str) -> Result:
 
 
 def _scoring(plan: Plan, units: Sequence[Unit]) -> Callable[[Activations], list[float]]:
-    scorer, photos = Scorer(units, 1, plan.grids, plan.device), plan.photos(units)
-    compared = plan.compared(units[0])
-    wanted = plan.read(photos, compared) if photos is not None and compared else {}
-    return lambda activations: scorer.combine(scorer.terms(activations, wanted)).tolist()
+    photos, compared = plan.photos(units), plan.compared(units[0])
+    on_photos = plan.read(photos, compared) if photos is not None and compared else {}
+    return lambda activations: plan.scores(units, activations, on_photos).tolist()
 
 
-def _status(curve: Tensor, value: float, baseline: float) -> tuple[str, str | None]:
-    broken = curve.isnan().nonzero()
-    if len(broken):
-        return (
-            "failed",
-            f"the activation or its gradient was NaN or infinite at step {int(broken[0]) + 1}",
-        )
+def _where_broken(curve: Tensor, value: float, baseline: float) -> str | None:
+    if len(broken := curve.isnan().nonzero()):
+        return f"the activation or its gradient was NaN or infinite at step {int(broken[0]) + 1}"
     if not math.isfinite(value) or not math.isfinite(baseline):
-        return "failed", f"the activation was NaN or infinite after step {len(curve)}"
-    return "ok", None
+        return f"the activation was NaN or infinite after step {len(curve)}"
+    return None
 
 
-def _why_dead(plan: Plan, guided: bool, noisy: bool) -> str:
+def _why_dead(plan: Plan, reached: bool, noisy: bool) -> str:
     """What was tried, and no more than that."""
     steps = plural(plan.steps, "step")
-    if not guided:
+    if not reached:
         return f"no gradient reached its picture in {steps}, even with the rescue"
     usual = sum(stage.steps for stage in plan.recipe.schedule(plan.stages[-1].space, None))
     advice = f". The method takes {usual}, so try more steps" if plan.steps < usual else ""
@@ -210,17 +204,15 @@ def _fires(plan: Plan, units: Sequence[Unit], pictures: Tensor) -> list[bool | N
 
 def _under_warps(plan: Plan, units: Sequence[Unit], pictures: Tensor) -> list[float]:
     """The mean score over warps that the optimizer never saw."""
-    scorer, photos = Scorer(units, 1, plan.grids, plan.device), plan.photos(units)
-    generators, compared = plan.generators(units, "verdict"), plan.compared(units[0])
-    views = Views(
-        UNSEEN_WARPS, generators, torch.zeros(_WARP_COUNT), pictures.shape[1:], plan.device
-    )
+    photos, compared = plan.photos(units), plan.compared(units[0])
+    generators, shape = plan.generators(units, "verdict"), pictures.shape[1:]
+    views = Views(UNSEEN_WARPS, generators, torch.zeros(_WARP_COUNT), shape, plan.device)
     pictures, scores = pictures.to(plan.device), []
     for index in torch.arange(_WARP_COUNT, device=plan.device).split(1):
-        wanted = (
-            plan.read(views(photos, index), compared) if photos is not None and compared else {}
-        )
-        scores.append(scorer.combine(scorer.terms(plan.read(views(pictures, index)), wanted)))
+        on_photos = {}
+        if photos is not None and compared:
+            on_photos = plan.read(views(photos, index), compared)
+        scores.append(plan.scores(units, plan.read(views(pictures, index)), on_photos))
     return torch.stack(scores).mean(0).tolist()
 
 

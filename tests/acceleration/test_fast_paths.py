@@ -7,14 +7,15 @@ from torch import nn
 import featviz as fv
 from featviz.accelerate import machine
 from featviz.accelerate.convolutions import faster
-from featviz.accelerate.fast_copy import tune
+from featviz.accelerate.fast_copy import fastest_copy
 from featviz.accelerate.response import measure_response
 from tests.nets import Made, Small, colours, draw, wrap
 
 
 def tuned(net, layer):
     with net.borrow():
-        return tune(net, [measure_response(net, net.catalog.layer(layer))], channels_only=True)
+        response = measure_response(net, net.catalog.layer(layer))
+        return fastest_copy(net, [response], channels_only=True)
 
 
 @pytest.mark.parametrize("size", [(8, 8), (7, 14), (13, 10), (3, 3)])

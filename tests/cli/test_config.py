@@ -170,7 +170,7 @@ def test_the_console_is_quiet_unless_verbose(cli):
 
 
 def test_a_fault_of_featvizs_own_is_not_blamed_on_the_model(small, monkeypatch):
-    monkeypatch.setattr(step, "_capped", lambda *_: 1 / 0)
+    monkeypatch.setattr(step, "shaped", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fv.render(small, fv.channel("fc"), steps=1)
 

@@ -27,13 +27,13 @@ def test_the_quick_check_passes_and_reports_every_path(monkeypatch, tmp_path):
 
 @pytest.mark.lengthy
 def test_a_weak_fast_path_fails_the_check(monkeypatch, tmp_path):
-    def crippled(net, *args, tune=batches.tune, **options):
+    def crippled(net, *args, tune=batches.fastest_copy, **options):
         tuned = tune(net, *args, **options)
         if tuned.paths:
             tuned.net.module.conv1.register_forward_hook(lambda _, __, output: -output)
         return tuned
 
-    monkeypatch.setattr(batches, "tune", crippled)
+    monkeypatch.setattr(batches, "fastest_copy", crippled)
     monkeypatch.setattr(gpu, "try_to_load_from_cache", lambda *_: None)
     code, report = check(monkeypatch, tmp_path)
     assert code

@@ -9,7 +9,7 @@ from torch import nn
 
 import featviz as fv
 from featviz.objectives.priors import Lifelike
-from featviz.optimize import guidance
+from featviz.optimize import lifelike
 from tests.conftest import SMALL, records
 from tests.nets import Made, colours, output_of, wrap
 
@@ -73,8 +73,8 @@ def test_another_units_photos_are_flagged():
 def test_a_near_copy_is_flagged(monkeypatch):
     photos = F.interpolate(torch.rand(9, 3, 4, 4), 64, mode="bilinear")
     near = 0.1 + 0.8 * photos[4] + torch.randn(3, 64, 64) / 10
-    assert guidance.likeness(near, photos) > 0.9 > 0.6 > guidance.likeness(near.flip(1), photos)
-    monkeypatch.setattr(guidance, "likeness", lambda *_: 0.91)
+    assert lifelike.likeness(near, photos) > 0.9 > 0.6 > lifelike.likeness(near.flip(1), photos)
+    monkeypatch.setattr(lifelike, "likeness", lambda *_: 0.91)
     (result,) = fv.render(
         reds(), fv.channel(None, 0), images=tinted(0.6, 0.2, 0.5), steps=30, **OWN_SIZE
     )

@@ -12,17 +12,17 @@ from torch import nn
 import featviz as fv
 from featviz import methods
 from featviz.images.preparation import Preparation, prepare
-from featviz.images.resampling import grow
-from featviz.methods import Recipe, Stage
 from featviz.methods.canvas import COLOUR_BASIS, Phase, Spectrum, frequencies
 from featviz.methods.cppn import Cppn
+from featviz.methods.recipe import Recipe, Stage
 from featviz.optimize.plan import Plan
+from featviz.optimize.upsample_and_blur import grow
 from tests.nets import Small, colours, draw, output_of, wrap
 
 
 def test_classic_follows_the_blogs_schedule():
     recipe = methods.load("classic").choose_recipe()
-    stages = recipe.schedule(recipe.space(None, (224, 224)), None)
+    stages = recipe.schedule(recipe.usual_space((224, 224)), None)
     assert (len(stages), stages[0], stages[-1].space) == (12, Stage((56, 56), 20, 0.1), (416, 416))
     assert recipe.schedule((208, 208), None)[0].space == (28, 28)
 

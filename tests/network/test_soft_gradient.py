@@ -16,7 +16,7 @@ from featviz.accelerate.response import measure_response
 from featviz.network.backward.rules import BackwardRules
 from featviz.network.backward.soft_gradient import Anatomy
 from featviz.network.backward.soft_sampling import SoftPooling
-from featviz.optimize.backward import Backward
+from featviz.optimize.backward_rules import StageRules
 from featviz.optimize.batches import Batches
 from featviz.optimize.layer_kind import kind_of, reach
 from featviz.optimize.request import Request
@@ -57,7 +57,7 @@ def followed(part, inputs, arriving, **settings):
     with net.borrow():
         request = Request.of(net, methods.load(PLAIN | settings))
         plan = Batches(request, next(fv.layer("out").units(net))).plan
-        with Backward(plan, torch.zeros(1)).at(torch.zeros(1).long(), []):
+        with StageRules(plan, torch.zeros(1)).at(torch.zeros(1).long(), []):
             values = plan.net.reader.activations(leaf, plan.layers)["out"]
         assert torch.allclose(values, part(inputs.clone()), atol=1e-5)
     return torch.autograd.grad(values, leaf, arriving)[0]
@@ -313,4 +313,4 @@ def test_a_gate_that_pools_the_picture_makes_no_early_layer_deep():
     with net.borrow():
         response = measure_response(net, net.names.output)
         assert reach(response.gradient) > 0.15
-        assert kind_of(net, response) == "middle"
+        assert kind_of(net, response, lambda _: Anatomy.of(net, [response.layer])) == "middle"

@@ -69,7 +69,10 @@ def test_the_verdict_is_the_plain_models_and_no_picture_depends_on_its_batch(sma
 def test_methods_that_copy_a_source_keep_the_true_gradient(method):
     loaded = fv.methods.load(method)
     recipes = [loaded.choose_recipe(case) for case in ("shallow", "middle", "deep", "patches")]
-    assert all(x.true_gradient and not x.centre for x in recipes)
+    rules = "soft_gates soft_bends soft_pools no_grid centre hold_gates hold_norm hold_attention"
+    for key in rules.split():
+        assert {getattr(x, key) for x in recipes} <= {0, (0,)}
+    assert {x.branches for x in recipes} == {(1,)}
 
 
 def test_centre_weighs_positions_by_a_gaussian():

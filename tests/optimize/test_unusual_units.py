@@ -55,7 +55,7 @@ def test_an_ordinary_unit_is_drawn_once(monkeypatch):
     for objective in (fv.channel(None, "all"), fv.neuron("conv3", "0-7")):
         fv.render(glyphs, objective, steps=6)
     assert "fixed" not in cases
-    monkeypatch.setattr("featviz.optimize.warp_fit.probe_pictures", pytest.fail)
+    monkeypatch.setattr("featviz.optimize.tied_to_places.probe_pictures", pytest.fail)
     assert draw(glyphs, "conv3").reason is None
 
 

@@ -17,11 +17,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from featviz.network.backward.rules import Call, Rule, is_live
+from featviz.network.backward.rules import Call, Rule, hooked, is_live
 from featviz.network.backward.soft_bends import Bend, fitted_bend
 from featviz.network.probing.products import as_product
 
-Kind = Literal["gate", "norm", "attention"]
 PRODUCTS = {"mul", "imul", "multiply"}
 _QUOTIENTS = {"div", "truediv", "itruediv", "divide", "true_divide"}
 _MATRIX_PRODUCTS = {"matmul", "bmm", "einsum"}
@@ -32,13 +31,13 @@ SCALING_CALLS = frozenset(PRODUCTS | _QUOTIENTS | _MATRIX_PRODUCTS | _NORMS | _A
 
 @dataclass(frozen=True)
 class Factor:
-    kind: Kind
+    kind: Literal["gate", "norm", "attention"]
     side: int = 0  # which operand it is, unless one function makes it and applies it
 
 
 def scales_a_signal(call: Call) -> bool:
     """Whether it may have a factor that depends on the picture."""
-    return call.name in _NORMS | _ATTENTIONS or len(_signals(call)) == 2
+    return call.name in _NORMS or call.name in _ATTENTIONS or len(_signals(call)) == 2
 
 
 def factor_in(call: Call) -> Factor | Bend | None:
@@ -81,7 +80,7 @@ class HeldFactors(Rule):
     def __init__(
         self,
         factors: Sequence[Factor | Bend | None],
-        passed: Mapping[Kind, Tensor],
+        passed: Mapping[str, Tensor],
         bend_width: float = 0,
     ) -> None:
         self._factors, self._passed, self._bend_width = itertools.cycle(factors), passed, bend_width
@@ -96,7 +95,7 @@ class HeldFactors(Rule):
         if call.name in _NORMS:
             return _with_held_deviation(call, share)
         if call.name in _ATTENTIONS:
-            queries, keys = (_damped(x, share) for x in call.args[:2])
+            queries, keys = (hooked(x, share.mul) for x in call.args[:2])
             return call.function(queries, keys, *call.args[2:], **call.kwargs)
         _signals(call)[factor.side].register_hook(share.mul)
         return call.run()
@@ -133,15 +132,6 @@ def _attention_weights(call: Call) -> Factor | None:
         if axes and _is_share(weights) and (weights.sum(axes) - 1).abs().max() < 0.02:
             return Factor("attention", side)
     return None
-
-
-def _damped(values: Tensor, share: Tensor) -> Tensor:
-    """The same values under another name, since one tensor may be queries, keys and values."""
-    if not is_live(values):
-        return values
-    own = values.view_as(values)
-    own.register_hook(share.mul)
-    return own
 
 
 def _with_held_deviation(call: Call, share: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from featviz.network.layer import Layer
 from featviz.network.network import Network
 from featviz.network.outputs import tensors_in
 from featviz.network.probing.probe import probe_pictures
+from featviz.network.probing.products import name_of
 from featviz.network.reader import OVERWRITES
 
 T = TypeVar("T")
@@ -68,8 +69,7 @@ class _Losses(TorchFunctionMode):
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         given = [tensor for _, tensor in tensors_in((args, kwargs))]
-        is_property = func.__name__ == "__get__"
-        name = getattr(func, "__self__", func).__name__ if is_property else func.__name__.strip("_")
+        name = name_of(func)
         cause = next((self.causes[x] for x in given if x in self.causes), None)
         is_live = any(x in self.live for x in given)
         if name in ("numpy", "tolist", "array") and cause:

@@ -55,7 +55,7 @@ def receptive_field(
     if weights is None:
         return None
     rows, columns = _reached(weights)
-    spread = max(deviation for _, deviation in _moments(weights.sum((0, 1))))
+    spread = max(deviation for _, deviation in moments(weights.sum((0, 1))))
     core = min(max(_CORE * spread, 1), max(len(rows), len(columns)))
     centre = (rows[0] + rows[-1]) / 2, (columns[0] + columns[-1]) / 2
     return ReceptiveField(space, rows, columns, core, centre)
@@ -74,7 +74,7 @@ def field_of_score(
     # Each picture counts alike, however hard it drives the unit.
     energy = F.normalize(weights.flatten(1), eps=1e-300).view_as(weights).square().sum((0, 1))
     energy = F.avg_pool2d(F.pad(energy[None], [_AROUND // 2] * 4), _AROUND, 1)[0]
-    (row, high), (column, wide) = _moments((energy - _FLOOR * energy.max()).relu())
+    (row, high), (column, wide) = moments((energy - _FLOOR * energy.max()).relu())
     # Squared and cut at the floor, a Gaussian keeps half of its deviation.
     deviation = 2 * max(high, wide)
     rows, columns = (
@@ -118,11 +118,12 @@ def _within(span: range, middle: float, reach: float) -> range:
     return range(max(span.start, first), min(span.stop, last + 1))
 
 
-def _moments(weights: Tensor) -> list[tuple[float, float]]:
-    """The mean and the deviation of a map's rows, and those of its columns."""
+def moments(weights: Tensor) -> list[tuple[float, float]]:
+    """The mean and the deviation of the places along each axis of a map."""
     found = []
-    for along in (weights.sum(1), weights.sum(0)):
-        places, shares = torch.arange(len(along)), along / along.sum()
+    for axis, length in enumerate(weights.shape):
+        along = weights.movedim(axis, 0).reshape(length, -1).sum(1)
+        places, shares = torch.arange(length), along / along.sum()
         mean = (shares * places).sum()
         found.append((float(mean), float((shares * (places - mean) ** 2).sum().sqrt())))
     return found

@@ -182,6 +182,15 @@ def with_gradient(
     return _Ruled.apply(inputs, function, gradient)
 
 
+def hooked(values: Tensor, gradient: Gradient) -> Tensor:
+    """A view whose gradient is changed. Other uses of the same tensor keep their own."""
+    if not is_live(values):
+        return values
+    own = values.view_as(values)
+    own.register_hook(gradient)
+    return own
+
+
 class _Ruled(torch.autograd.Function):
     @staticmethod
     def forward(

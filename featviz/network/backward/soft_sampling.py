@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from featviz.network.backward.rules import Call, Rule
+from featviz.network.backward.rules import Call, Rule, hooked
 
 _FAINT = 1e-12  # so that a window in which nothing fires shares its gradient evenly
 
@@ -58,8 +58,7 @@ class NoGrid(Rule):
         lengths = zip(inputs.shape[-axes:], strides, strict=True)
         if max(strides) == 1 or inputs.ndim != axes + 2 or any(n < 4 * x for n, x in lengths):
             return call.run()
-        own = inputs.view_as(inputs)
-        own.register_hook(lambda gradient: _without_grid(gradient, strides))
+        own = hooked(inputs, lambda gradient: _without_grid(gradient, strides))
         return call.function(own, *call.args[1:], **call.kwargs)
 
 

@@ -14,8 +14,9 @@ from featviz.errors import BACKWARD, running
 from featviz.images.resampling import resize
 from featviz.objectives import Unit
 from featviz.objectives.priors import Lifelike
-from featviz.objectives.scorer import Scorer, scores_of
+from featviz.objectives.scorer import scores_of
 from featviz.objectives.terms import widened
+from featviz.optimize.lifelike_photos import LifelikePhotos
 from featviz.optimize.plan import Plan
 from featviz.result import Result
 
@@ -27,20 +28,21 @@ _AMONG_THE_BEST = 0.1  # of a layer's channels, if they are no classes
 _COPY, _COPY_SIDE = 0.9, 32  # the correlation of two small pictures from which one is a copy
 
 
-class Guidance:
+class LifelikeGoals:
     """For one batch of units. Each has to beat its best photo, and its own `starts` too."""
 
-    def __init__(self, plan: Plan, units: Sequence[Unit], starts: Tensor) -> None:
-        assert plan.guides is not None
-        photos = [_best_photos(plan, unit) for unit in units]
-        self.plan, each = plan, [_curves(plan, *pair) for pair in zip(units, photos, strict=True)]
-        self.trust = torch.tensor([trust_in(len(x)) for x in photos]).to(plan.device)
+    def __init__(
+        self, plan: Plan, photos: LifelikePhotos, units: Sequence[Unit], starts: Tensor
+    ) -> None:
+        chosen = [photos.best(unit, plan.recipe.guides, plan.sign) for unit in units]
+        each = [_curves(plan, photos, *pair) for pair in zip(units, chosen, strict=True)]
+        self.plan = plan
+        self.trust = torch.tensor([trust_in(len(x)) for x in chosen]).to(plan.device)
         self._curves = {x.name: torch.stack([one[x.name] for one in each]) for x in plan.held}
-        scores = [plan.sign * plan.guides.scores(unit)[1] for unit in units]
+        scores = [plan.sign * photos.scores(unit)[1] for unit in units]
         best, usual = (torch.stack([ask(x) for x in scores]) for ask in (torch.max, torch.mean))
         with torch.no_grad():
-            scorer = Scorer(units, 1, plan.grids, plan.device)
-            first = scorer.combine(scorer.terms(plan.read(starts), {})).float().cpu()
+            first = plan.scores(units, plan.read(starts), {}).float().cpu()
         best = best.fmax(plan.sign * first)
         ranges = (best - usual).where(best > usual, best.abs().clamp(min=1e-12))
         goals = best + plan.recipe.lead * ranges
@@ -51,12 +53,10 @@ class Guidance:
         """For views of this size."""
         with torch.no_grad():
             found = self.plan.read_views(torch.full((1, 1, *space), 0.5), self.plan.held)
-        curves = {
-            name: F.interpolate(x, found[name].shape[2:].numel(), mode="linear").to(
-                self.plan.device
-            )
-            for name, x in self._curves.items()
-        }
+        curves = {}
+        for name, curve in self._curves.items():
+            places = found[name].shape[2:].numel()
+            curves[name] = F.interpolate(curve, places, mode="linear").to(self.plan.device)
         weight, (goals, floors, ranges) = self.plan.recipe.lifelike, self._ends
         return Lifelike(tuple(curves), weight, curves, goals, floors, ranges, self.trust)
 
@@ -66,17 +66,11 @@ def trust_in(count: int) -> float:
     return min(max((count - _TOO_FEW) / (_ENOUGH - _TOO_FEW), 0), 1)
 
 
-def _best_photos(plan: Plan, unit: Unit) -> Tensor:
-    assert plan.guides is not None
-    return plan.guides.best(unit, plan.recipe.guides, plan.sign)
-
-
-def _curves(plan: Plan, unit: Unit, photos: Tensor) -> dict[str, Tensor]:
+def _curves(plan: Plan, photos: LifelikePhotos, unit: Unit, best: Tensor) -> dict[str, Tensor]:
     """Each channel's sorted values, `(channels, points)`, as a mean over the unit's best photos.
 
     A place counts as much as its pixels move the unit, so the rest of a photo is cropped away.
     """
-    assert plan.guides is not None
 
     def read(batch: Tensor) -> dict[str, Tensor]:
         leaf = batch.to(plan.device, copy=True).requires_grad_()
@@ -90,7 +84,7 @@ def _curves(plan: Plan, unit: Unit, photos: Tensor) -> dict[str, Tensor]:
         weights = (effects / peaks).nan_to_num(1) ** plan.recipe.focus
         return {x.name: _sorted(widened(found[x.name].detach()).cpu(), weights) for x in plan.held}
 
-    found = plan.guides.scan.batching.map(read, photos)
+    found = photos.scan.batching.map(read, best)
     return {x.name: torch.cat([batch[x.name] for batch in found]).mean(0) for x in plan.held}
 
 
@@ -108,24 +102,23 @@ def _sorted(values: Tensor, weights: Tensor) -> Tensor:
 
 def guarded(plan: Plan, unit: Unit, result: Result) -> Result:
     """The result with its place among the photos, and a flag if it may show only those."""
-    if plan.guides is None or result.activation is None or result.status != "ok":
+    photos = plan.request.lifelike_photos
+    if photos is None or result.activation is None or result.status != "ok":
         return result
-    scores = plan.guides.scores(unit)[1]
+    scores = photos.scores(unit)[1]
     percentile = float((plan.sign * scores < plan.sign * result.activation).double().mean())
-    is_class = plan.target == plan.guides.scan.net.catalog.only_logits()
+    is_class = plan.target == photos.scan.net.catalog.only_logits()
     worst_rank = 1 if is_class else max(_AMONG_THE_BEST * (plan.target.channels or 0), 1)
     flag = reason = None
     if percentile < _PREFERRED:
-        flag, reason = (
-            "weak",
-            f"the unit prefers {1 - percentile:.0%} of the photos to this picture",
-        )
+        flag = "weak"
+        reason = f"the unit prefers {1 - percentile:.0%} of the photos to this picture"
     elif result.steps and result.robustness is None:
         flag, reason = "weak", "the unit did not rise"
     elif (result.selectivity or 1) > worst_rank:
         flag = "astray"
         reason = f"{(result.selectivity or 1) - 1} other units of its layer respond to it more"
-    elif likeness(result.image, _best_photos(plan, unit)) >= _COPY:
+    elif likeness(result.image, photos.best(unit, plan.recipe.guides, plan.sign)) >= _COPY:
         flag, reason = "copy", "it nearly copies one of the photos"
     reason = f"{reason}, so it may show the photos and not the unit" if flag else result.reason
     return replace(

@@ -16,7 +16,6 @@ from featviz.network.modes import GATES
 from featviz.network.outputs import tensors_in
 from featviz.network.probing.products import name_of
 from featviz.objectives import Unit
-from featviz.objectives.scorer import Scorer
 from featviz.objectives.terms import Channel, Direction, WholeLayer
 from featviz.optimize.plan import Plan
 
@@ -82,11 +81,8 @@ def why_still(plan: Plan, unit: Unit, pictures: Tensor) -> str:
 
 
 def _score(plan: Plan, unit: Unit, pictures: Tensor) -> Tensor:
-    scorer, activations = (
-        Scorer([unit] * len(pictures), 1, plan.grids, plan.device),
-        plan.read(pictures),
-    )
-    return scorer.combine(scorer.terms(activations, activations))
+    activations = plan.read(pictures)
+    return plan.scores([unit] * len(pictures), activations, activations)
 
 
 def _are_finite(values: Any) -> bool:

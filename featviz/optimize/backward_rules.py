@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from featviz.network import Layer
-from featviz.network.backward.held_factors import HeldFactors, Kind
+from featviz.network.backward.held_factors import HeldFactors
 from featviz.network.backward.rules import BackwardRules, Rule, StraightThrough
 from featviz.network.backward.soft_bends import SoftBends
-from featviz.network.backward.soft_gradient import QuietBranches, SoftGates
+from featviz.network.backward.soft_gradient import Anatomy, QuietBranches, SoftGates
 from featviz.network.backward.soft_sampling import NoGrid, SoftPooling
 from featviz.network.borrow import frozen
 from featviz.optimize.plan import Plan
@@ -23,22 +23,26 @@ _HARDEST = 1e-4
 _FEW_BLOCKS, _MOST_POWER = 8, 3
 
 
-class Backward:
+class StageRules:
     """`progress` is `(steps,)`: how far through the whole run each step lies, in 0..1."""
 
     def __init__(self, plan: Plan, progress: Tensor) -> None:
-        recipe = plan.recipe
-        self.plan, self.anatomy = plan, plan.anatomy
-        power = min(max(self.anatomy.depth / _FEW_BLOCKS, 1), _MOST_POWER)
-        ramps = {
-            "softness": _ramp(recipe.soft_gates, progress).clamp(min=_HARDEST),
-            "branch": _ramp(recipe.branches, progress) ** power,
-            "gate": 1 - _ramp(recipe.hold_gates, progress),
-            "norm": 1 - _ramp(recipe.hold_norm, progress),
-            "attention": 1 - _ramp(recipe.hold_attention, progress),
+        self.plan, recipe = plan, plan.recipe
+        holds = {
+            "gate": recipe.hold_gates,
+            "norm": recipe.hold_norm,
+            "attention": recipe.hold_attention,
         }
-        self._names, self._table = list(ramps), torch.stack([*ramps.values()], 1).to(plan.device)
-        self._spreads = torch.tensor(self.anatomy.spreads).to(plan.device)
+        ramps = {kind: 1 - _ramp(ends, progress) for kind, ends in holds.items() if any(ends)}
+        if any(recipe.soft_gates):
+            ramps["softness"] = _ramp(recipe.soft_gates, progress).clamp(min=_HARDEST)
+        if set(recipe.branches) != {1}:
+            power = min(max(plan.anatomy.depth / _FEW_BLOCKS, 1), _MOST_POWER)
+            ramps["branch"] = _ramp(recipe.branches, progress) ** power
+        self._names = list(ramps)
+        self._table = torch.stack([*ramps.values()], 1).to(plan.device) if ramps else None
+        self._anatomy = plan.anatomy if ramps or recipe.soft_bends else Anatomy()
+        self._spreads = torch.tensor(self._anatomy.spreads).to(plan.device)
         self._centred = _last_map(plan) if recipe.centre and not plan.net.members else None
         self._learning = [x for x in plan.net.module.parameters() if x.requires_grad]
         self._bells: dict[torch.Size, Tensor] = {}
@@ -46,36 +50,29 @@ class Backward:
     @contextlib.contextmanager
     def at(self, step: Tensor, others: Sequence[Rule]) -> Iterator[None]:
         """Wrap the forward pass of the step whose index is in `step`. `others` apply as well."""
-        rules: list[Rule] = []
-        if any(response.straight_through for response in self.plan.responses):
-            rules.append(StraightThrough())
-        if not self.plan.recipe.true_gradient:
-            row = self._table.index_select(0, step)[0]
-            rules += self._soft_rules(dict(zip(self._names, row.unbind(), strict=True)))
+        row = () if self._table is None else self._table.index_select(0, step)[0].unbind()
+        rules = [*self._rules(dict(zip(self._names, row, strict=True))), *others]
         with contextlib.ExitStack() as stack:
             if self._centred:
                 stack.enter_context(self.plan.net.reader.tapping(self._centred, self._centre))
-            if rules or others:
+            if rules:
                 stack.enter_context(frozen(self._learning))
-                stack.enter_context(BackwardRules(*rules, *others))
+                stack.enter_context(BackwardRules(*rules))
             yield
 
-    def _soft_rules(self, now: dict[str, Tensor]) -> Iterator[Rule]:
-        recipe, anatomy = self.plan.recipe, self.anatomy
-        if any(recipe.soft_gates) and anatomy.spreads:
+    def _rules(self, now: dict[str, Tensor]) -> Iterator[Rule]:
+        """`now` has this step's value of each ramp that is on."""
+        recipe, anatomy = self.plan.recipe, self._anatomy
+        if any(response.straight_through for response in self.plan.responses):
+            yield StraightThrough()
+        if "softness" in now and anatomy.spreads:
             yield SoftGates(anatomy, now["softness"], self._spreads)
-        if set(recipe.branches) != {1} and anatomy.branches:
+        if "branch" in now and anatomy.branches:
             yield QuietBranches(anatomy, now["branch"])
         if recipe.soft_bends and anatomy.bends:
             yield SoftBends(anatomy.bends, recipe.soft_bends)
-        held: dict[Kind, Sequence[float]] = {
-            "gate": recipe.hold_gates,
-            "norm": recipe.hold_norm,
-            "attention": recipe.hold_attention,
-        }
         if any(anatomy.factors):
-            passed = {kind: now[kind] for kind, shares in held.items() if any(shares)}
-            yield HeldFactors(anatomy.factors, passed, recipe.soft_bends)
+            yield HeldFactors(anatomy.factors, now, recipe.soft_bends)
         if recipe.soft_pools:
             yield SoftPooling()
         if recipe.no_grid:

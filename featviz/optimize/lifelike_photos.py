@@ -17,7 +17,7 @@ _MOST_AT_ONCE = 1024  # units in one pass over the photos
 _NEAR_THE_BEST = 0.6  # of the way from the mean score to the best
 
 
-class Guides:
+class LifelikePhotos:
     """The photos are scanned when the first picture needs them, for the units after it too."""
 
     def __init__(self, scan: PhotoScan) -> None:
