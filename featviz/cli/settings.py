@@ -38,7 +38,8 @@ TASKS = {task.name: task for _, task in _OF_FEATURES} | {
 
 def _with_features_keys(shared: type[S]) -> type[S]:
     """A type checker still sees the shared keys alone. `Settings.own` gives it a feature's."""
-    return create_model(shared.__name__, __base__=(shared, *_OWN_KEYS))  # type: ignore[return-value]
+    bases: tuple[type[Any], ...] = shared, *_OWN_KEYS
+    return create_model(shared.__name__, __base__=bases)
 
 
 def _names(name: str) -> BeforeValidator:
