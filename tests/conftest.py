@@ -9,18 +9,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from hydra._internal.hydra import Hydra
 from hypothesis import settings
 from PIL import Image
 from skimage import data
 
 from featviz.cli import main
 from tests import nets
+from tests.plain_commands import remember_configs
 
 ROOT = Path(__file__).parent.parent
 NETS = Path(nets.__file__)
 SMALL = [f"model={NETS}:Small", "weights=none", "input.shape=[3,16,16]", "precision=fp32"]
-GET_MODE = Hydra.get_mode
 LAUNCHERS = [
     pytest.param("launcher=joblib", id="joblib"),
     pytest.param("launcher=submitit_local", id="submitit"),
@@ -57,6 +56,14 @@ def away_from_home(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def without_waiting_for_the_disk():
+    """No test cuts the power, and the files of a killed process are whole without fsync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
 @pytest.fixture
 def small():
     return nets.wrap(nets.Small())
@@ -82,14 +89,14 @@ def cli(tmp_path, monkeypatch, capsys):
 
     def run(*arguments, ok=True):
         monkeypatch.setattr(sys, "argv", ["featviz", *map(str, arguments)])
-        # Hydra composes each config once more, only to see whether a file of it asks for a sweep.
-        has_files = re.search(r"launcher|hydra|config|(^| )[-+]", " ".join(sys.argv))
-        monkeypatch.setattr(Hydra, "get_mode", GET_MODE if has_files else lambda *_, **__: None)
         code = 0
-        try:
-            main()
-        except SystemExit as stop:
-            code = stop.code
+        with pytest.MonkeyPatch.context() as patch:
+            if not re.search(r"launcher|hydra|config|(^| )(--|-c|\+)", " ".join(sys.argv)):
+                remember_configs(patch)
+            try:
+                main()
+            except SystemExit as stop:
+                code = stop.code
         ran = Ran(code, "".join(capsys.readouterr()))
         assert ok in (None, code == 0), ran.text
         return ran

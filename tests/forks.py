@@ -12,7 +12,7 @@ from featviz.cli.settings import BUILDERS
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    [*BUILDERS.values(), "featviz.cli.hydra_job", "timm", "sklearn.manifold", "torch._dynamo"]
+    [*BUILDERS.values(), "featviz.cli.hydra_job", "sklearn.cluster", "torch._dynamo"]
 )
 
 

@@ -98,15 +98,20 @@ class PretendGpu(TorchDispatchMode):
         self.cost = self.outside
         self.lacks, self.tape, self.captures, self.replays = (), None, 0, 0
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # nothing is compiled here, and the guard would be paid at each operation
+
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         return self.run(op, args, kwargs or {})
 
     def run(self, op, args, kwargs):
-        name, target = op.overloadpacket.__name__, kwargs.get("device")
+        target = kwargs.get("device")
         tensors = _tensors([*args, *kwargs.values()])
         remote = [x for x in tensors if isinstance(x, Remote)]
         if not remote and target != DEVICE:
             return op(*args, **kwargs)
+        name = op.overloadpacket.__name__
         if name in self.lacks:
             raise NotImplementedError(f"{op} has no kernel on the pretend GPU")
         if name in self.rooms and len(args[0]) > self.rooms[name]:
@@ -195,7 +200,11 @@ def _computed(op, args, kwargs):
 
 def _tensors(values):
     found = []
-    _mapped(values, found.append)
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif type(value) in (list, tuple):
+            found += _tensors(value)
     return found
 
 

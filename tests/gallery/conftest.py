@@ -7,9 +7,9 @@ from playwright.sync_api import sync_playwright
 
 @pytest.fixture(scope="package")
 def browser():
-    found = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
+    # The headless shell opens a page in half the time.
+    names = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
+    found = next(filter(None, map(shutil.which, names)), None)
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     with sync_playwright() as playwright:
         if not found and not Path(playwright.chromium.executable_path).exists():
