@@ -60,6 +60,8 @@ def pictures():
 def workplace(cli, monkeypatch):
     """All the files that the manual's commands name."""
     monkeypatch.setattr(timm, "create_model", narrow(timm.create_model))
+    # It gets many photos wrong, so each command would try them at sizes of up to 384.
+    monkeypatch.setattr("featviz.network.input_check._OTHER_SIZES", (32, 48))
     for index, picture in enumerate(pictures()):
         (folder := Path("train", ("tulips", "roses")[index % 2])).mkdir(parents=True, exist_ok=True)
         to_image(picture).save(folder / f"{index}.jpg", quality=100, subsampling=0)

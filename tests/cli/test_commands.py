@@ -53,9 +53,8 @@ def test_without_a_network_or_a_cache_glyphs_works_and_is_offered(tmp_path):
     text = finish(spawn(tmp_path, env=env, python=("-c", OFFLINE)), code=1)
     assert "model=glyphs" in text and "Traceback" not in text
     assert not (tmp_path / "outputs").exists()
-    finish(
-        spawn(tmp_path, "model=glyphs", "layer=conv2", "channel=0", env=env, python=("-c", OFFLINE))
-    )
+    keys = "model=glyphs", "layer=conv2", "channel=0", "steps=8"
+    finish(spawn(tmp_path, *keys, env=env, python=("-c", OFFLINE)))
     assert records(tmp_path / "outputs")[0]["status"] == "ok"
 
 

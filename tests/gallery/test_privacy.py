@@ -15,8 +15,7 @@ import featviz as fv
 from featviz.cli.settings import TASKS
 from featviz.images.pictures import to_image
 from featviz.records.privacy import publishable
-from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records
-from tests.forks import Fork
+from tests.conftest import ROOT, SMALL, records
 from tests.models.test_hubs import save
 from tests.nets import Small, save_describer, stickered
 
@@ -151,12 +150,6 @@ def test_no_task_writes_anything_private(cli, marked, far, task):
     cli(*marked(f"{RUN} steps=1"))
     for command in COMMANDS[task]:
         cli(f"task={task}", *marked(command))
-    assert_unmarked(far / f"gallery_{MARK}")
-
-
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_no_launcher_writes_anything_private(marked, far, launcher):
-    finish(Fork(Path.cwd(), *marked(f"{RUN} steps=1"), *launcher.split()))
     assert_unmarked(far / f"gallery_{MARK}")
 
 

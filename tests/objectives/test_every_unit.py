@@ -208,9 +208,8 @@ def test_its_reading_equals_a_plain_hooks(case):
 
 
 @pytest.mark.filterwarnings("ignore:the dictionary's error")
-@pytest.mark.parametrize("mps", [False, True], ids=["cuda", "mps"])
 @pytest.mark.lengthy
-def test_a_gpu_reads_draws_and_removes_it_alike(case, mps):
+def test_a_gpu_reads_draws_and_removes_it_alike(case):
     def figures(device):
         net = wrap(case.net.module, case.net.shape, device=device, forward=case.net._forward)
         net.normalize = case.net.normalize
@@ -219,10 +218,11 @@ def test_a_gpu_reads_draws_and_removes_it_alike(case, mps):
         return [drawn.activation, *(scores(x, case.objective).mean().item() for x in (net, edited))]
 
     wanted = figures("cpu")
-    with pretending(mps=mps) as gpu:
-        assert figures("cuda") == pytest.approx(wanted, rel=1e-2, abs=1e-4)
-    assert gpu.steps
-    assert [wait for step in gpu.steps for wait in step.waits] == []
+    for mps in (False, True):
+        with pretending(mps=mps) as gpu:
+            assert figures("cuda") == pytest.approx(wanted, rel=1e-2, abs=1e-4)
+        assert gpu.steps
+        assert [wait for step in gpu.steps for wait in step.waits] == []
 
 
 def test_once_removed_it_reads_zero_and_the_rest_stays(case):

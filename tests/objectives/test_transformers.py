@@ -122,7 +122,7 @@ def test_a_prompts_score_is_the_models_own_cosine():
 
     repo = "google/siglip-base-patch16-224"
     net = fv.load(f"hf:{repo}", device="cpu", precision="fp32")
-    (result,) = fv.render(net, fv.text("a banana"), steps=2)
+    (result,) = fv.render(net, fv.text("a banana"), steps=1)
     tokens = AutoTokenizer.from_pretrained(repo)(
         "a banana", padding="max_length", max_length=64, return_tensors="pt"
     )

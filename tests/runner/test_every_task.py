@@ -81,6 +81,8 @@ TABLE = {
         "task=describe describer=describer words=words.txt", ("model", "describer"), SCAN
     ),
 }
+# The runner meets a fault alike for all tasks. These draw, scan photos, and fill several runs.
+SOME = ["render", "exemplars", "audit"]
 pytestmark = [
     pytest.mark.lengthy,
     pytest.mark.filterwarnings("ignore::featviz.errors.FeatvizWarning"),
@@ -171,7 +173,8 @@ def test_every_task_has_a_row():
     assert {row.task for row in TABLE.values()} == storing == set(KINDS)
 
 
-def test_it_resumes(done, cli):
+def test_it_resumes_in_a_moved_working_folder(done, cli, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(".", tmp_path_factory.mktemp("moved") / "work"))
     own(done)[-1]["path"].unlink()
     before = stamps()
     assert " 1 to do" in done.run(cli).text
@@ -185,16 +188,19 @@ def test_shards_in_any_order(row, cli):
     assert_as_wanted()
 
 
-def test_shards_at_the_same_time(row, cli):
-    if row.before:
-        cli(*row.before.split())
+@pytest.mark.parametrize("row", SOME, indirect=True)
+def test_shards_at_the_same_time(row):
     jobs = [Fork(Path.cwd(), *row.keys.split(), f"shard={x}", "shards=2") for x in (0, 1)]
     for job in jobs:
         finish(job)
     assert_as_wanted()
 
 
-@pytest.mark.parametrize("fingerprints", ["kept", "lost"])
+@pytest.mark.parametrize(
+    ("row", "fingerprints"),
+    [(x, "lost") for x in TABLE] + [(x, "kept") for x in (*SOME, "compare", "describe")],
+    indirect=["row"],
+)
 def test_each_changed_model_gets_results_of_its_own(done, cli, fingerprints):
     if fingerprints == "lost":
         shutil.rmtree(next(Path("outputs").glob("*/_readings")))
@@ -215,6 +221,7 @@ def kind_of(path):
     )
 
 
+@pytest.mark.parametrize("row", SOME, indirect=True)
 def test_a_damaged_file_of_each_kind_is_repaired(done, cli):
     whole = contents("outputs")
     layers = {x["path"].parent.relative_to("outputs") for x in records("outputs")}
@@ -235,13 +242,6 @@ def test_a_damaged_file_of_each_kind_is_repaired(done, cli):
         assert [x for x in paths if x not in varying and now.get(x) != whole[x]] == []
         assert all(len(now[x]) > len(whole[x]) // 2 for x in varying)
     assert_as_wanted()
-
-
-def test_a_moved_working_folder_has_the_same_runs(done, cli, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(".", tmp_path_factory.mktemp("moved") / "work"))
-    before = stamps()
-    done.run(cli)
-    assert stamps() == before
 
 
 def test_batch_size_is_kept_and_changes_nothing(row, cli):

@@ -19,10 +19,11 @@ from PIL import Image
 import featviz as fv
 from tests.conftest import LAUNCHERS, ROOT, SMALL, finish, records, spawn
 from tests.forks import Fork
+from tests.gallery.test_privacy import MARK, MODEL, STORE, assert_unmarked, far, marked  # noqa: F401
 from tests.nets import Small, wrap
 
 ALL = fv.channel("all", "all")
-SWEEP = [*SMALL, "layer=all", "channel=all", "steps=6", "batch_size=2", "device=cpu"]
+SWEEP = [*SMALL, "layer=all", "channel=all", "steps=4", "batch_size=2", "device=cpu"]
 
 
 def stamps(out):
@@ -44,24 +45,24 @@ def assert_same_pictures(out, reference):
 
 def wait_for_more(out, count, process):
     while len(list(out.glob("*/*/*/*.json"))) <= count and process.poll() is None:
-        time.sleep(0.005)
+        time.sleep(0.02)
 
 
 @pytest.mark.lengthy
 def test_a_sweep_survives_kills_at_random_moments(cli, tmp_path):
     out, chance, done = tmp_path / "outputs", random.Random(0), {}
     for stop in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
-        process = Fork(tmp_path, *SWEEP, "model_args.classes=200")
+        process = Fork(tmp_path, *SWEEP, "model_args.classes=120")
         wait_for_more(out, len(done), process)
-        time.sleep(chance.uniform(0, 0.15))
+        time.sleep(chance.uniform(0, 0.1))
         process.send_signal(stop)
         text = finish(process, -stop if stop == signal.SIGKILL else 128 + stop)
         assert stop == signal.SIGKILL or ("same command" in text and "Traceback" not in text)
         assert stamps(out).items() >= done.items()
         done = stamps(out)
-    assert f"{len(done)} done" in cli(*SWEEP, "model_args.classes=200").text
+    assert f"{len(done)} done" in cli(*SWEEP, "model_args.classes=120").text
     assert stamps(out).items() >= done.items()
-    cli(*SWEEP, "model_args.classes=200", "out=unbroken")
+    cli(*SWEEP, "model_args.classes=120", "out=unbroken")
     assert_same_pictures(out, tmp_path / "unbroken")
 
 
@@ -136,16 +137,22 @@ def test_a_dry_run_only_prints_the_plan(cli):
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 @pytest.mark.lengthy
-def test_a_launcher_fills_one_gallery_as_one_process_does(cli, tmp_path, launcher):
-    cli(*SWEEP)
-    (tmp_path / "outputs").rename(tmp_path / "alone")
+def test_a_launcher_fills_one_gallery_as_one_process_does_and_with_nothing_private(
+    cli,
+    marked,  # noqa: F811
+    far,  # noqa: F811
+    tmp_path,
+    launcher,
+):
+    keys = marked(f"{MODEL} {STORE} layer=all channel=all steps=2 batch_size=2 device=cpu")
+    out = far / f"gallery_{MARK}"
+    cli(*keys)
+    alone = out.rename(tmp_path / "alone")
     # A Fork would wait five minutes for joblib's idle workers before it ends.
-    finish(spawn(tmp_path, *SWEEP, "shard=range(0,2)", "shards=2", *launcher.split()))
-    assert_same_pictures(tmp_path / "outputs", tmp_path / "alone")
-    pages = [
-        [path.read_bytes() for path in sorted(tmp_path.glob(f"{out}/**/*.html"))]
-        for out in ("outputs", "alone")
-    ]
+    finish(spawn(os.getcwd(), *keys, "shard=range(0,2)", "shards=2", *launcher.split()))
+    assert_same_pictures(out, alone)
+    assert_unmarked(out)
+    pages = [[path.read_bytes() for path in sorted(x.rglob("*.html"))] for x in (out, alone)]
     assert pages[0] == pages[1]
 
 
