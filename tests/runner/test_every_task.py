@@ -134,7 +134,7 @@ def own(row, out="outputs"):
 
 def contents(out):
     files = (path for path in Path(out).rglob("*") if path.is_file() and path.name[0] != ".")
-    return {path.relative_to(out): path.tasks_readingtes() for path in files}
+    return {path.relative_to(out): path.read_bytes() for path in files}
 
 
 def stamps():
