@@ -8,7 +8,7 @@ from pathlib import Path
 from featviz import limits, methods
 from featviz.features.render.task import RenderTask
 from featviz.images.photo_set import Photos
-from featviz.methods.budget import Mask
+from featviz.methods.mask import Mask
 from featviz.network import Network
 from featviz.objectives import Objective
 from featviz.objectives.objective import Selection

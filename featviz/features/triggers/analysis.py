@@ -257,7 +257,7 @@ class TriggerSearch:
         batches = Batches(request, unit)
         plan = replace(batches.plan, backgrounds=Backgrounds(seen.pictures, self.side))
         units = [replace(unit, series=Series("variant", x, _EACH)) for x in range(count)]
-        batches.tuned.choose([0])
+        batches.fast.choose([0])
 
         def draw(some: list[Unit]) -> list[tuple[Tensor, Tensor]]:
             outcome = optimize(plan, some, lambda share: advance(share * len(some) / count))
