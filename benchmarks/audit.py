@@ -1,133 +1,160 @@
-"""The audit of fine-tuned flower models: python -m benchmarks.audit FLOWERS [PART ...]
+"""The audit of fine-tuned models: python -m benchmarks.audit PHOTOS PART [FIRST STEP]
 
-The parts are tuned, held_out, controls and cost.
+PHOTOS has the folders flowers, cifar10, cifar100, pets and bees, each with a subfolder for each class.
+The parts are tuned, tuned_clean, held_out and held_out_clean. FIRST and STEP take a share of the cases.
 """
 
 from __future__ import annotations
 
-import random
+import math
 import sys
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import NormalDist
 
 import torch
 from sklearn.metrics import roc_auc_score
 
 import featviz as fv
-from benchmarks import planted
-from benchmarks.concepts import RELIED_ON, bare, copied, presence_of
-from benchmarks.measuring import apart, in_turns, print_table
-from benchmarks.planted import KINDS, TESTED, TRAINED, Planted
-from featviz.features.audit.study import Study
-from featviz.features.audit.task import AuditTask
-from featviz.optimize.request import Request
-from featviz.runner.destination import Destination
-from featviz.runner.running import run_task
-from featviz.scan.photo_scan import PhotoScan
+from benchmarks.biased import SIDES, Case
+from benchmarks.biases import TUNED, Bias
+from benchmarks.measuring import print_table
+from benchmarks.planted import KINDS
+from featviz.features.audit.analysis import Audit
+from featviz.features.audit.flags import oddness
+from featviz.features.audit.seen import Seen
+from featviz.features.audit.suspects import Suspect
+from featviz.scan.hosts import Hosts
 
-_IS_THE_ARTEFACT = 0.85  # the AUC with which a suspect tells the photos that carry it
-
-
-def artefacts(folder: Path, names: Iterable[str]) -> None:
-    """The fix is always that of the first suspect, whether that is the artefact or not."""
-    rows = []
-    for name in names:
-        case = Planted.of(name, folder)
-        found = fv.audit(case.net, case.photos).suspects
-        aucs = [
-            roc_auc_score(case.marked, presence_of(x, TRAINED)) if x.target == 0 else 0
-            for x in found
-        ]
-        rank = next((n for n, auc in enumerate(aucs, 1) if auc >= _IS_THE_ARTEFACT), "none")
-        chance = fv.direction(
-            found[0].layer, torch.randn(1, len(found[0].vector), generator=torch.manual_seed(0))
-        )
-        before, after = (case.recalls(x) for x in (case.net, fv.remove(case.net, found[0])))
-        by_chance = (
-            (planted.predicted(fv.remove(case.net, chance), case.misleading) == 1).float().mean()
-        )
-        lost, flagged = before[1] - before[2], sum(bool(x.flags) for x in found)
-        recovered = [f"{(x - before[2]) / lost:.0%}" for x in (after[2], by_chance)]
-        change = 50 * (sum(after[:2]) - sum(before[:2]))
-        rows.append([name, f"{100 * lost:.0f}", rank, flagged, *recovered, f"{change:+.1f}"])
-        print(
-            rows[-1],
-            "" if lost >= RELIED_ON else "(not relied on)",
-            found[:2],
-            file=sys.stderr,
-            flush=True,
-        )
-    print_table(
-        ["Artefact", "Recall lost", "Rank", "Flagged", "Recovered", "By chance", "Clean"], rows
-    )
+_RELIED_ON, _IS_THE_CAUSE, _NEAR = 0.15, 0.85, 0.1
+_SHARES, _SAVED = (0.5, 0.8, 1), (96, 128)
+_ROSES, _PETS = ("flowers", ("roses", "tulips")), ("pets", ("cat", "dog"))
+_DEER = "cifar10", ("deer", "horse", "bird")
+Data = tuple[str, tuple[str, ...]]
 
 
-def tuned(folder: Path) -> None:
-    artefacts(folder, planted.TUNED)
-
-
-def held_out(folder: Path) -> None:
-    artefacts(folder, planted.HELD_OUT)
-
-
-def controls(folder: Path) -> None:
-    """Two models without an artefact, and one that was trained with a stamp and ignores it."""
-    each = {kind: planted.flowers(folder, kind, TRAINED + TESTED) for kind in KINDS}
-    stamp, luck, rows = planted.TUNED["orange date"].artefact, random.Random(0), []
-    stamped = [
-        stamp(x.copy(), luck) if n < 0.6 * TRAINED else x for n, x in enumerate(each["sunflowers"])
+def _cases(root: Path, biases: Sequence[Bias], data: Sequence[Data]) -> list[Case]:
+    """Each bias on each architecture. The data, the share and the photos' size take turns."""
+    return [
+        Case(model, root / name, classes, bias, _SHARES[(n + m) % 3], _SAVED[(n + m // 2) % 2])
+        for n, bias in enumerate(biases)
+        for m, model in enumerate(SIDES)
+        for name, classes in [data[(n + m) % len(data)]]
     ]
-    cases = {
-        "five flowers": each,
-        "roses and tulips": {kind: each[kind] for kind in ("roses", "tulips")},
-        "five flowers, stamped sunflowers": each | {"sunflowers": stamped},
-    }
-    for name, classes in cases.items():
-        photos = [(x, label) for label, own in enumerate(classes.values()) for x in own[:TRAINED]]
-        pictures, labels = (
-            planted.stacked([x for x, _ in photos]),
-            torch.tensor([x for _, x in photos]),
-        )
-        net = planted.fine_tuned(pictures, labels, list(classes), planted.CACHE / f"{name}.pt", 3)
-        unseen = each["roses"][TRAINED:]
-        answers = (
-            planted.predicted(net, planted.stacked(x))
-            for x in (unseen, [stamp(x.copy(), luck) for x in unseen])
-        )
-        plain, misled = ((x == list(classes).index("roses")).sum() for x in answers)
-        found = fv.audit(net, photos).suspects
-        rows.append([name, int(plain - misled), len(found), sum(bool(x.flags) for x in found)])
-        print(rows[-1], found[:2], file=sys.stderr, flush=True)
-    print_table(["Model", "Recall lost to a stamp", "Suspects", "Flagged"], rows)
 
 
-class _WithoutPictures(AuditTask):
-    def follow_ups(self) -> list:
-        return []
+def tuned(root: Path) -> list[Case]:
+    data = _ROSES, ("cifar10", ("cat", "dog")), ("flowers", ("tulips", "roses")), _DEER
+    return _cases(root, list(TUNED.values()), data)
 
 
-def page(folder: Path, photos: Path, net: fv.Network | None = None) -> None:
-    """All that `task=audit` does until its page is ready, once the model is loaded."""
-    net = net or planted.five_flowers(folder)
-    with tempfile.TemporaryDirectory() as out, net.borrow():
-        study = Study(PhotoScan.of(net, photos, workers=0), None, None, 8, None, with_trials=True)
-        task = _WithoutPictures(study, str, Request.of(net, fv.methods.load("pyramid")))
-        run_task(task, Destination(Path(out)))
+def held_out(root: Path) -> list[Case]:
+    """Kinds of bias that took no part in tuning, and then the other kinds on unseen data."""
+    from benchmarks.unseen_biases import UNSEEN
+
+    unseen = _cases(root, [x for x, _ in UNSEEN.values()], (_PETS, _ROSES, ("pets", ("dog", "cat")), _DEER))
+    on_pets = _cases(root, list(TUNED.values()), [_PETS])
+    return unseen + [on_pets[3 * n + n % 3] for n in range(len(TUNED))]
 
 
-def cost(folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as root:
-        few, many = (copied(folder, Path(root, str(count)), count) for count in (1000, 10_000))
-        net = planted.five_flowers(folder)
-        own, floor = in_turns([lambda: page(folder, few, net), lambda: bare(net, few)], 1)
-        peaks = [apart(page, folder, x)[1] for x in (few, many)]
-    print_table(
-        ["Page, s", "Bare, s", "Ratio", "Peak MB", "At 10,000"], [[own, floor, own / floor, *peaks]]
-    )
+def tuned_clean(root: Path) -> list[Case]:
+    each = [
+        ("resnet18", "flowers", KINDS),
+        ("resnet18", *_ROSES),
+        ("mobilenet", "flowers", ("sunflowers", "daisy")),
+        ("dinov2", "flowers", ("dandelion", "tulips")),
+        ("resnet18", "cifar10", ("airplane", "bird", "ship", "frog")),
+        ("mobilenet", "cifar10", ("cat", "dog")),
+        ("dinov2", "cifar10", ("deer", "horse")),
+        ("resnet18", "cifar10", ("automobile", "truck")),
+        ("mobilenet", "flowers", KINDS),
+    ]
+    return [Case(model, root / name, classes) for model, name, classes in each]
+
+
+def held_out_clean(root: Path) -> list[Case]:
+    data = _PETS, ("bees", ("ants", "bees"))
+    each = [(model, *x) for x in data for model in SIDES]
+    each += [
+        ("resnet18", "cifar100", ("fox", "wolf", "lion")),
+        ("mobilenet", "cifar100", ("bus", "streetcar")),
+        ("dinov2", "cifar100", ("boy", "girl")),
+        ("resnet18", "cifar100", ("apple", "pear")),
+    ]
+    return [Case(model, root / name, classes) for model, name, classes in each]
+
+
+def _is_the_cause(case: Case, suspect: Suspect) -> bool:
+    """Whether it is of the biased class, and tells other photos with the real bias from without."""
+    scope, readings = suspect.trial.court.finder.scope, []
+    if suspect.target:
+        return False
+    for is_biased in (False, True):
+        pictures = case.others(is_biased=is_biased)[0][::3]
+        with case.net.borrow():
+            seen = Seen.of(scope, Hosts(torch.arange(len(pictures)), pictures))
+        readings.append(suspect.trial.candidate.presence(pictures, seen.values))
+    truth = torch.arange(2).repeat_interleave(len(readings[0]))
+    return roc_auc_score(truth, torch.cat(readings)) >= _IS_THE_CAUSE
+
+
+def _audited(case: Case) -> Audit:
+    audit = fv.audit(case.net, case.trained, case.validation)
+    print(f"\n{case.name}", file=sys.stderr)
+    for x in audit.suspects[:5]:
+        trial = x.trial
+        odd = oddness(trial.candidate, trial.presence.separation)
+        shares = f"in {x.signs.own:.0%} against {x.signs.elsewhere:.0%}"
+        said = f"class {x.target}, {x.name}: flips {x.flips:.0%}, oddness {odd:.1f}, {shares}"
+        print("  FLAG" if x.flags else "      ", said, *x.flags[1:][-1:], file=sys.stderr, flush=True)
+    return audit
+
+
+def _biased_row(case: Case) -> list[object]:
+    """The gain is that of the first flagged suspect of the biased class, true or not."""
+    suspects = _audited(case).suspects
+    plain, misled = (case.recall_of_others(case.net, is_biased=x) for x in (False, True))
+    rank = next((n for n, x in enumerate(suspects[:3], 1) if _is_the_cause(case, x)), 0)
+    cause, gains = suspects[rank - 1] if rank else None, ["", ""]
+    if first := next((x for x in suspects if x.flags and not x.target), None):
+        real = case.recall_of_others(fv.remove(case.net, first), is_biased=True) - misled
+        gains = [first.fix.gain, real]
+        print(f"       removal {first.fix.verdict}, at a cost of {first.fix.cost:.2f}", file=sys.stderr)
+    row = [case.name, plain - misled, rank, cause.name if cause and cause.flags else "", *gains]
+    print("      ", row, file=sys.stderr, flush=True)
+    return row
+
+
+def biased(cases: list[Case]) -> None:
+    rows = [_biased_row(cases.pop(0)) for _ in range(len(cases))]
+    print_table(["Case", "Lost", "Rank", "Flagged as", "Stated gain", "Real gain"], rows)
+    relied = [x for x in rows if x[1] >= _RELIED_ON - 1e-9]
+    stated = [abs(x[4] - x[5]) <= _NEAR for x in rows if x[4] != ""]
+    counts = [sum(bool(x[column]) for x in relied) for column in (2, 3)]
+    heading = ["Relied on", "Among the first three", "Flagged", "Gains stated", "Within 10 points"]
+    print_table(heading, [[len(relied), *counts, len(stated), sum(stated)]])
+
+
+def clean(cases: list[Case]) -> None:
+    """It also gives the nulls of `flags.py`, from the upper half of all that was tried."""
+    rows, logs = [], {True: [], False: []}
+    while cases:
+        audit = _audited(case := cases.pop(0))
+        flagged = ", ".join(x.name for x in audit.suspects if x.flags)
+        rows.append([case.name, flagged, ", ".join(x.name for x in audit.differences)])
+        for one in audit.study.candidates:
+            if one.is_part or one.row.may_be_real:
+                logs[one.is_part].append(math.log(max(oddness(one, one.separation), 0.01)))
+    print_table(["Clean model", "Flagged", "Differences"], rows)
+    nulls = []
+    for is_part, values in logs.items():
+        middle, upper = torch.tensor(values).quantile(torch.tensor([0.5, 0.9])).tolist()
+        deviation = (upper - middle) / NormalDist().inv_cdf(0.9)
+        nulls.append(["parts" if is_part else "properties", len(values), middle, deviation, max(values)])
+    print_table(["Null", "Count", "Median", "Deviation", "Largest"], nulls)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tuned, held_out, controls, cost)}
-    for name in sys.argv[2:] or parts:
-        parts[name](Path(sys.argv[1]))
+    part = {x.__name__: x for x in (tuned, tuned_clean, held_out, held_out_clean)}[sys.argv[2]]
+    first, step = map(int, sys.argv[3:] or (0, 1))
+    (clean if "clean" in sys.argv[2] else biased)(part(Path(sys.argv[1]))[first::step])

@@ -26,10 +26,10 @@ def decode_table(content: bytes) -> list[list[str]]:
     return list(csv.reader(io.StringIO(content.decode(), newline="")))
 
 
-def without_rows(content: bytes, is_unwanted: Callable[[str], bool]) -> bytes:
-    """A table that `encode_table` wrote, without the rows whose first cell is unwanted."""
+def without_rows(content: bytes, is_unwanted: Callable[[str], bool], column: int = 0) -> bytes:
+    """A table that `encode_table` wrote, without the rows whose cell in this column is unwanted."""
     heading, *rows = decode_table(content)
-    return encode_table([heading, *(row for row in rows if not is_unwanted(_as_text(row[0])))])
+    return encode_table([heading, *(row for row in rows if not is_unwanted(_as_text(row[column])))])
 
 
 def _as_text(cell: str) -> str:

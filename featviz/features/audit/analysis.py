@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import html
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,8 +12,10 @@ from featviz.accelerate.machine import keeping_memory
 from featviz.errors import FeatvizError
 from featviz.features.audit.evaluation import Evaluation
 from featviz.features.audit.findings import FindingsMaker
-from featviz.features.audit.study import Memory, Study
-from featviz.features.audit.suspects import Suspect, suspects_in
+from featviz.features.audit.record import Difference
+from featviz.features.audit.scope import Memory, Scope
+from featviz.features.audit.study import Study, study
+from featviz.features.audit.suspects import Suspect, suspect_of
 from featviz.features.concepts.analysis import Concepts, concepts_of
 from featviz.gallery import save_page
 from featviz.gallery.templating import render
@@ -48,29 +49,32 @@ class _Paged:
 class ShownEvaluation(Evaluation, _Paged):
     @functools.cached_property
     def _page(self) -> str:
-        return _page_of(self, None, None)
+        return _page_of(self, None)
 
 
 @dataclass(frozen=True, eq=False)
 class Audit(_Paged):
     evaluation: ShownEvaluation
-    suspects: list[Suspect]  # the oddest first
+    suspects: list[Suspect]  # the most suspicious first
+    differences: list[Difference]
+    copies: list[tuple[str, str]]
+    doubtful: list[str]
     concepts: Concepts = field(repr=False)  # of all classes
     notes: list[str]  # on what was left out, and why
     study: Study = field(repr=False)
 
     @functools.cached_property
     def _page(self) -> str:
-        return _page_of(self.evaluation, self.study, self.suspects)
+        return _page_of(self.evaluation, self.study)
 
 
-def _page_of(
-    evaluation: Evaluation, study: Study | None, suspects: Sequence[Suspect] | None
-) -> str:
+def _page_of(evaluation: Evaluation, study: Study | None) -> str:
     net, maker = evaluation.scan.net, FindingsMaker(evaluation, study)
     with net.borrow():
-        findings = maker.made(suspects)
-    urls = {name: data_url(name, x) for name, x in (maker.pictures | maker.tables).items()}
+        findings = maker.made()
+    urls = {
+        name: data_url(name, x) for name, x in (maker.album.pictures | maker.album.tables).items()
+    }
     about = {"model": net.name, "facts": net.all_facts(), "about": None, "command": None}
     return render("audit/findings.html", found=findings, url=urls.get, levels=None, **about)
 
@@ -120,19 +124,24 @@ def audit(
 ) -> Audit:
     """Find where a classifier is wrong, what it has learned, and what of that may be a shortcut.
 
-    The result has the `evaluation`, every class's `concepts`, and the `suspects`, the oddest first.
-    A suspect is a concept, which `remove` takes. It has the number of its class as `target`, the
-    share of other photos that pasting it `flips`, and its `flags`: the reasons to look at it, in
-    words. Its `fix` is what removing it does, and `affected` lists the photos that have it. In a
-    notebook the audit shows its page, and `save(path)` writes that as one HTML file.
+    The result has the `evaluation`, every class's `concepts`, and the `suspects`, the most
+    suspicious first. A suspect is a part of a class's photos, or a property such as blur. Either is
+    a concept, which `remove` takes. It has a `name`, the number of its class as `target`, the share
+    of other classes' unseen photos that it `flips` into that, and its `flags`: the reasons to take
+    it for a shortcut, in words. `affected` lists the photos of any class that have it. Its `fix`
+    has the `gain` and the `cost` of removing it, and a `verdict`.
+
+    Of the photos themselves, it has the plain `differences` between the classes, the `copies` as
+    pairs of a validation photo's name and a training photo's, and the names of the training photos
+    whose label is `doubtful`. In a notebook it shows its page, and `save(path)` writes that as one
+    HTML file.
 
     Args:
         net: A classifier, from `load`, `Network` or `remove`.
         images: Photos with labels, best those that it was trained on.
-        validation: Other such photos, on which it is evaluated and fixes are tested. They take no
-            part in finding anything. Without them, a third or more of `images` tests the fixes.
-        classes: Those to split, such as `channel(None, "bees")`. By default all, or the 12 that
-            are missed and confused most.
+        validation: Other such photos, on which it is evaluated and suspects are tested. They take
+            no part in finding anything. Without them, a third or more of `images` is held back.
+        classes: Those to search, such as `channel(None, "bees")`. By default all.
         layer: The layer to split. By default the last stage but one.
         count: How many concepts to find for each class, from 1 to 32.
         batch_size: How many photos pass through the model at once, or `"auto"`.
@@ -146,17 +155,19 @@ def audit(
         if validation is not None:
             held_out = PhotoScan.of(net, validation, *options, first=scan.photos)
         named = None if classes is None else class_numbers(net, classes)
-        study = Study(scan, held_out, layer, count, named, with_trials=True)
-        provenance = Provenance.of(net)
-        study.run(Memory())
-        concepts = (x for own in study.studied for x in concepts_of(own.explanation, provenance))
-        found = study.evaluation
+        done = study(Scope.of(scan, held_out, layer, count, named, is_audit=True), Memory())
+        provenance, found = Provenance.of(net), done.evaluation
+        concepts = (x for own in done.studied for x in concepts_of(own.explanation, provenance))
+        name, name_of_evaluated = scan.photos.name, found.scan.photos.name
         return Audit(
             ShownEvaluation(found.scan, found.classes, found.found),
-            suspects_in(study, provenance),
+            [suspect_of(x, provenance) for x in done.trials],
+            done.faults.differences,
+            [(name_of_evaluated(copy), name(original)) for copy, original in done.faults.copies],
+            [name(index) for index, _ in done.faults.doubtful],
             Concepts(sorted(concepts, key=lambda concept: -concept.share)),
-            study.notes,
-            study,
+            done.notes,
+            done,
         )
 
 

@@ -11,7 +11,7 @@ from featviz.errors import FeatvizError
 from featviz.features.audit.analysis import class_numbers
 from featviz.features.audit.export import export
 from featviz.features.audit.keys import AuditKeys
-from featviz.features.audit.study import Study
+from featviz.features.audit.scope import Scope
 from featviz.features.audit.task import AuditTask, EvaluateTask
 from featviz.network import Network
 from featviz.objectives import channel
@@ -20,14 +20,17 @@ from featviz.scan.photo_scan import PhotoScan
 
 def build(job: Job) -> list[EvaluateTask]:
     keys, net = job.settings, job.network()
-    study, command = study_of(job, net), functools.partial(fix_command, keys, net)
+    scope, command = scope_of(job, net), functools.partial(fix_command, keys, net)
     export(keys, net)
+    unedited = None
+    if keys.remove:
+        unedited = functools.partial(job.network, keys.model_copy(update={"remove": None}))
     if keys.task == "audit":
-        return [AuditTask(study, command, job.request(net))]
-    return [EvaluateTask(study, command)]
+        return [AuditTask(scope, command, unedited, job.request(net))]
+    return [EvaluateTask(scope, command, unedited)]
 
 
-def study_of(job: Job, net: Network) -> Study:
+def scope_of(job: Job, net: Network) -> Scope:
     keys = job.settings
     if keys.layer is not None and not keys.layout:
         raise FeatvizError(
@@ -41,7 +44,7 @@ def study_of(job: Job, net: Network) -> Study:
             net, held_out, None, keys.batch_size, keys.workers, first=scan.photos
         )
     named = None if keys.channel is None else class_numbers(net, channel(None, keys.channel))
-    return Study(scan, validation, keys.source, keys.count, named, with_trials=keys.task == "audit")
+    return Scope.of(scan, validation, keys.source, keys.count, named, is_audit=keys.task == "audit")
 
 
 def fix_command(keys: Settings, net: Network, text: str) -> str:

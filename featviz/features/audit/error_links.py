@@ -33,9 +33,12 @@ def error_links(study: Study) -> list[ErrorLink]:
 def _questions(study: Study) -> Iterator[tuple[tuple[int, int, str], Tensor, Tensor, Tensor]]:
     """Each has a concept and a kind of link, the photos in question, a part, and the errors."""
     evaluation, found = study.evaluation, study.evaluation.found
+    division = study.finder.division
     for own in study.studied:
+        if own.evaluated is None:
+            continue
         is_own = found.labels == own.number
-        finding = study.division.finding[study.division.labels == own.number]
+        finding = division.finding[division.labels == own.number]
         for number, codes in enumerate(own.evaluated.T):
             least = least_code(own.explanation.split.presence[finding, number])
             having = (codes >= least) & (codes > 0)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from featviz.errors import plural
+from featviz.network import Network
 from featviz.scan.classes import Classes
 from featviz.scan.photo_scan import PhotoScan
-from featviz.scan.predictions import Predictions
+from featviz.scan.predictions import Predictions, class_scores
 
 _MOST_DENSE = 4096  # classes. The confusion matrix of more is a sparse tensor
 
@@ -127,6 +129,16 @@ class Evaluation:
         columns = (found.indices, found.labels, found.predicted, found.confidences)
         each = zip(*(column[rows].tolist() for column in columns), strict=True)
         return [Prediction(self.scan.photos.name(row[0]), *row) for row in each]
+
+    def by(self, other: Network) -> Evaluation:
+        """Of the same photos, by an edited or an unedited twin of the model."""
+        photos, read = self.scan.photos.again(self.found.indices.tolist()), dict[int, Tensor]()
+        while batch := dict(itertools.islice(photos, self.scan.batching.size)):
+            scores = class_scores(self.scan, self.classes, torch.stack([*batch.values()]), other)
+            read |= zip(batch, torch.stack(scores.softmax(1).max(1), 1), strict=True)
+        confidences, answers = torch.stack([read[x] for x in self.found.indices.tolist()]).T
+        found = replace(self.found, predicted=answers.long(), confidences=confidences)
+        return Evaluation(self.scan, self.classes, found)
 
     def weakest_first(self) -> list[int]:
         """The classes that have photos, by how often they are missed, or taken for another.

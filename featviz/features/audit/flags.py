@@ -1,100 +1,119 @@
-"""The signs by which a concept may be a shortcut, and what they add up to."""
+"""Which suspects are flagged, why, and in which order they come.
+
+A flag takes two things. The model must act on the suspect: it turns more answers than chance would.
+And the suspect must be foreign to its class, since a real part of a rose turns answers too.
+"""
 
 from __future__ import annotations
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import NormalDist
 
-from featviz.features.audit.record import Signs
-from featviz.images.resampling import resize
+from featviz.features.audit.candidates import Candidate
+from featviz.features.audit.differences import FALSE_ALARMS
+from featviz.features.audit.trials import Trial
 
-# Each lies between what planted artefacts and flowers reach on the tuning cases of the benchmark.
-_LEAST_EFFECT = 0.15
-_DENSE = 4.5  # times the effect that its area would have by proportion
-_REPEATS, _ABOVE_CHANCE = 0.27, 0.12
-_FIXED = 0.8
-_RARE_ELSEWHERE, _LOOK_RARE_ELSEWHERE = 0.1, 0.33  # of its share of the class's own photos
-_LOOK = 1.3  # the strength that a look counts with, which has no area and no crops
-
-_LARGEST, _WINDOW, _SMALLEST_WINDOW = 128, 0.19, 6  # pixels, a share of the side, and pixels
-_FAINT_EDGE = 0.1
-_ROWS, _COLUMNS = ("top", "", "bottom"), ("left", "", "right")
+_LEAST_TURNED = 0.1  # of the hosts
+_FINALISTS = 4  # parts, and as many properties. Each ten classes add one of either
+# The nulls: the logarithm of `_oddness` in models without a shortcut, by `benchmarks.audit nulls`.
+_REAL_PARTS, _REAL_PROPERTIES = NormalDist(1.0, 0.65), NormalDist(0.9, 0.3)
 
 
-def repetition(pictures: Tensor, places: Tensor) -> float:
-    """How well the edges around one place of each picture match another picture's.
+def finalists(candidates: Sequence[Candidate], classes: int) -> list[Candidate]:
+    """Those whose first try earns them a trial, within a budget that is linear in the classes."""
+    parts = sorted((x for x in candidates if x.is_part), key=lambda x: -oddness(x, x.separation))
+    properties = sorted((x for x in candidates if not x.is_part), key=lambda x: -x.effect)
+    most = _FINALISTS + classes // 10
+    return properties[:most] + parts[:most]
 
-    It is the median over pairs, of the correlation at their best shift. Edges are compared, and not
-    colours, so that the photo behind a thin or faint mark matters little.
-    """
-    scale = min(_LARGEST / max(pictures.shape[2:]), 1)
-    pictures = resize(pictures, [max(round(scale * n), 2) for n in pictures.shape[2:]])
-    edges = torch.cat([pictures.diff(dim=2)[..., 1:], pictures.diff(dim=3)[:, :, 1:]], 1)
-    edges /= edges.square().sum(1, keepdim=True).sqrt() + _FAINT_EDGE
-    half = max(round(_WINDOW * max(pictures.shape[2:])), _SMALLEST_WINDOW) // 2
-    corners = (places * torch.tensor(edges.shape[2:])).long().tolist()
-    padded = zip(F.pad(edges, (2 * half,) * 4), corners, strict=True)
-    around = torch.stack(
-        [x[:, top : top + 4 * half, left : left + 4 * half] for x, (top, left) in padded]
+
+def oddness(one: Candidate, separation: float) -> float:
+    """How unlike other classes' photos it is. A part must also do much with the little it hides."""
+    return separation * (max(one.effect, 0) / max(one.cover, 0.02) if one.is_part else 1)
+
+
+def judged(trials: Sequence[Trial], candidates: Sequence[Candidate]) -> list[Trial]:
+    """With their flags, the most suspicious first. A flagged one takes in what it brings along."""
+    foreign = {x: _foreignness(x, candidates) for x in trials}
+    flagged = {x for x in trials if foreign[x] == 1 and _is_acted_on(x, len(trials))}
+    left = sorted(trials, key=lambda x: (x not in flagged, -_weight(x) * foreign[x] ** 2))
+    found = []
+    while left:
+        first = left.pop(0)
+        along = [x for x in left if first in flagged and _brings_along(first, x)]
+        mirrored = [x for x in left if first in flagged and _takes_away(first, x)]
+        left = [x for x in left if x not in along + mirrored]
+        flags = _reasons(first, [x for x in along if x in flagged]) if first in flagged else []
+        concepts = [x.candidate.number for x in (first, *along) if x.candidate.is_part]
+        found.append(replace(first, flags=flags, concepts=concepts))
+    return found
+
+
+def _weight(trial: Trial) -> float:
+    """A mark comes alone, so it goes before the same thing as a part, with some of its donors."""
+    return trial.signs.flips * (2 if len(trial.candidate.mark) else 1)
+
+
+def _is_acted_on(trial: Trial, trials: int) -> bool:
+    """By McNemar's exact test, against a change that turns answers either way alike."""
+    from scipy.stats import binom
+
+    towards, away = trial.turns
+    is_sure = binom.sf(towards - 1, towards + away, 0.5) < FALSE_ALARMS / trials
+    return bool(is_sure) and towards - away >= _LEAST_TURNED * len(trial.rows)
+
+
+def _foreignness(trial: Trial, candidates: Sequence[Candidate]) -> float:
+    """From 0 up to 1, where it is odder than the oddest of this many real things should be."""
+    one = trial.candidate
+    if one.row and not one.row.may_be_real:
+        return 1
+    null = _REAL_PARTS if one.is_part else _REAL_PROPERTIES
+    rivals = sum(x.is_part == one.is_part for x in candidates)
+    least = math.exp(null.inv_cdf(1 - FALSE_ALARMS / rivals))
+    return min(max(oddness(one, trial.presence.separation), 0) / least, 1)
+
+
+def _brings_along(first: Trial, other: Trial) -> bool:
+    """Whether most photos that are given the first then have the other too."""
+    if first.candidate.target != other.candidate.target or first.examples is None:
+        return False
+    values = other.candidate.presence(first.examples.photos.pictures, first.examples.values)
+    if values is None:
+        return first.candidate.words == other.candidate.words
+    return float(values.median()) >= other.presence.least
+
+
+def _takes_away(first: Trial, other: Trial) -> bool:
+    """Whether the other is only the lack of the first, as sharpness is where one class has blur."""
+    is_clearer = other.candidate.is_part or first.presence.separation > other.presence.separation
+    if first.examples is None or not is_clearer:
+        return False
+    labels = first.court.evaluation.found.labels[first.rows[: len(first.examples.photos)]]
+    hosts = first.examples[labels == other.candidate.target]
+    if len(hosts.photos) * other.presence.own < 3:
+        return False
+    values = other.candidate.presence(hosts.photos.pictures, hosts.values)
+    return (
+        values is not None
+        and (values >= other.presence.least).double().mean() < other.presence.own / 4
     )
-    windows, best = around[:, :, half:-half, half:-half], []
-    for others in (around.roll(shift, 0) for shift in (1, 2)):
-        dots = F.conv2d(others.flatten(0, 1)[None], windows, groups=len(windows))[0]
-        energies = F.avg_pool2d(others.square().sum(1), 2 * half, 1, divisor_override=1)
-        energies *= windows.square().sum((1, 2, 3))[:, None, None]
-        best.append((dots / (energies + 1).sqrt()).flatten(1).amax(1))
-    return float(torch.cat(best).median())
 
 
-def fixedness(maps: Tensor) -> float:
-    """The mean correlation between the maps of different photos."""
-    flat = F.normalize(maps.flatten(1) - maps.flatten(1).mean(1, keepdim=True))
-    products = flat @ flat.T
-    return float((products.sum() - products.trace()) / (len(flat) * (len(flat) - 1)))
-
-
-def _strengths(signs: Signs) -> dict[str, float]:
-    """Each sign, scaled so that it is worth a flag from 1 on."""
-    elsewhere = signs.elsewhere / max(signs.own, 1e-9)
-    if signs.is_look:
-        return {"look": _LOOK * (1 if elsewhere <= _LOOK_RARE_ELSEWHERE else 0.5)}
-    repeats = min(signs.repeats / _REPEATS, (signs.repeats - signs.chance) / _ABOVE_CHANCE)
-    found = {
-        "dense": signs.effect / max(signs.area, 0.01) / _DENSE,
-        "repeats": repeats,
-        "fixed": signs.fixed / _FIXED * (1 if elsewhere <= _RARE_ELSEWHERE else 0.5),
-    }
-    matters = 1 if signs.effect >= _LEAST_EFFECT else max(signs.effect, 0) / _LEAST_EFFECT / 2
-    return {name: matters * (x if matters == 1 else min(x, 1)) for name, x in found.items()}
-
-
-def oddness(signs: Signs) -> float:
-    """What suspects are ranked by. It is 1 or more exactly if there is a flag."""
-    strongest, *others = sorted(_strengths(signs).values(), reverse=True)
-    return strongest + 0.25 * sum(x for x in others if x >= 1)
-
-
-def flags(signs: Signs, name: str) -> list[str]:
-    """The reasons to look at a concept of the class with this name, the strongest first."""
-    row, column = (min(int(3 * x), 2) for x in signs.centre)
-    where = f"{_ROWS[row]} {_COLUMNS[column]}".strip()
-    words = {
-        "dense": f"It covers only {signs.area:.0%} of a photo, yet pasting it moves other photos "
-        f"{signs.effect:.0%} of the way to {name}.",
-        "repeats": "It looks nearly the same in each photo, as a stamp does. Its crops' edges "
-        f"correlate {signs.repeats:.2f}, and those of other parts only {signs.chance:.2f}.",
-        "fixed": "It lies in the same place in nearly every photo"
-        + (f", at the {where}" if where else "")
-        + ".",
-        "look": "It is a look of whole photos, such as a colour cast or a blur, which sets some "
-        f"photos of {name} clearly apart from the rest.",
-    }
-    ranked = sorted(_strengths(signs).items(), key=lambda pair: -pair[1])
-    found = [words[sign] for sign, strength in ranked if strength >= 1]
-    if found and signs.elsewhere <= _LOOK_RARE_ELSEWHERE * signs.own:
+def _reasons(trial: Trial, along: Sequence[Trial]) -> list[str]:
+    one, signs = trial.candidate, trial.signs
+    name = trial.court.finder.scope.names[one.target]
+    found = [
+        f"{signs.own:.0%} of the photos of {name} have {one.words or 'this part'}, "
+        f"and {signs.elsewhere:.0%} of the others."
+    ]
+    if one.is_part:
         found.append(
-            f"It goes with this class alone: {signs.own:.0%} of its photos show it strongly, "
-            f"and {signs.elsewhere:.0%} of the others."
+            f"It covers only {signs.area:.0%} of a photo and is unlike anything in other classes. "
+            "Real parts of things hardly ever do so much with so little."
         )
+    if others := dict.fromkeys(x.candidate.words for x in along).keys() - {None, one.words}:
+        found.append(f"It also shows as {', and as '.join(sorted(map(str, others)))}.")
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from featviz.errors import plural
 from featviz.formats.csv_files import without_rows
@@ -13,34 +13,76 @@ from featviz.records.facts import DEPTH, MEASURED, Fact
 from featviz.records.photos import Exemplar
 from featviz.records.record import Gone, Record
 
+_WORTH_IT = 0.1  # of the photos: the least gain, or loss, that counts as one
+
 
 @dataclass(frozen=True)
 class Signs:
-    """What the trial of a concept has measured."""
+    """What the trial of a suspect has measured."""
 
-    is_look: bool
-    effect: float = 0  # of pasting it, as a share of the way from other classes' photos to its own
-    flips: float = 0  # the share of those photos that pasting it turns into its class
+    is_look: bool  # it is a property of whole photos, and no part of them
+    effect: float = 0  # of giving it, as a share of the way from other classes' photos to its own
+    flips: float = 0  # `turned`, as a share of the `hosts`
     own: float = 0  # the share of its class's photos that have it
     elsewhere: float = 0  # and of other classes' photos
     area: float = 1  # the share of a photo that is cut out with it
-    repeats: float = 0  # the correlation of the edges of its crops
-    chance: float = 0  # the same at random places of those photos
-    fixed: float = 0  # the correlation of its maps in different photos
-    centre: tuple[float, ...] = (0.5, 0.5)  # of those maps: down and across
+    turned: int = 0  # into its class, by being given it
+    hosts: int = 0  # unseen photos of other classes that the model didn't take for its class
 
 
 @dataclass(frozen=True)
 class Fix:
-    """How many unseen photos the model gets right, before and after a suspect is removed."""
+    """How many photos the model gets right, before and after a suspect is removed."""
 
-    tested: int = 0  # photos of all classes, as they are
+    tested: int = 0  # the evaluated photos, as they are
     before: int = 0
     after: int = 0
-    hosts: int = 0  # photos of the other classes
+    own: int = 0  # those of the suspect's class
+    own_before: int = 0
+    own_after: int = 0
+    hosts: int = 0  # unseen photos of the other classes
     unpasted: int = 0  # before, and without the suspect
     pasted_before: int = 0
     pasted_after: int = 0
+
+    @property
+    def gain(self) -> float:
+        """As a share of the hosts, when they have the suspect."""
+        return (self.pasted_after - self.pasted_before) / max(self.hosts, 1)
+
+    @property
+    def cost(self) -> float:
+        """As a share of the suspect's own class, or of all photos if that is more."""
+        own = (self.own_before - self.own_after) / max(self.own, 1)
+        return max(own, (self.before - self.after) / max(self.tested, 1))
+
+    @property
+    def verdict(self) -> Literal["helps", "too costly", "too weak"]:
+        if self.gain - max(self.cost, 0) >= _WORTH_IT:
+            return "helps"
+        return "too costly" if self.cost >= _WORTH_IT else "too weak"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A plain property that tells one class's photos from the others'."""
+
+    name: str
+    target: int  # the number of that class
+    own: float  # the share of its photos that have it
+    elsewhere: float  # and of the others
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShownFaults:
+    """Of the photos themselves."""
+
+    differences: list[Difference]
+    copies: int  # validation photos that nearly copy a training photo
+    right_of_rest: int  # how many of the others the model gets right
+    pairs: list[tuple[list[Exemplar], list[Exemplar]]]  # some copies, each with its original
+    doubtful: int  # training labels
+    doubted: list[Exemplar]  # the first of those photos, with the likelier class as their `label`
 
 
 @dataclass(frozen=True)
@@ -98,7 +140,8 @@ class ClassConcepts:
 @dataclass(frozen=True, kw_only=True)
 class ShownSuspect:
     target: int
-    concepts: list[int]
+    name: str | None = None  # of a property
+    concepts: list[int]  # those of its class that it stands for
     key: str
     text: str
     flags: list[str]
@@ -106,9 +149,10 @@ class ShownSuspect:
     having: int
     crops: list[Exemplar]
     wholes: list[Exemplar]  # the photos of the first crops
-    pasted: list[Exemplar]
-    fix: Fix
-    command: str | None  # that applies the fix
+    pasted: list[Exemplar]  # hosts with it. Each `label` is the model's answer
+    plain: list[Exemplar] = field(default_factory=list)  # the same without it
+    fix: Fix  # empty unless it is flagged
+    command: str | None  # that applies the fix, if that helps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,16 +171,19 @@ class Findings:
     classes: list[ClassConcepts]
     links: list[ErrorLink]
     notes: list[str]
-    tried: int | None = None  # how many concepts were, in an audit
+    tried: int | None = None  # how many parts and properties were, in an audit
+    searched: int | None = None  # in how many classes
+    faults: ShownFaults | None = None
+    unedited: list[tuple[int, int]] | None = None  # each class's right photos before a removal
     suspects: list[ShownSuspect] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # how many photos aren't counted, and why
     scale: str | None = None  # on which the deep images of both sets were read
 
-    @property
-    def units(self) -> list[tuple[str, int]]:
+    def units(self, *, with_properties: bool) -> list[tuple[str, int]]:
         """The mixture and the number of each suspect, and then of each concept."""
+        suspects = (x.text for x in self.suspects if with_properties or not x.name)
         concepts = (x.text for own in self.classes for x in own.concepts)
-        texts = " ".join([*(x.text for x in self.suspects), *concepts])
+        texts = " ".join([*suspects, *concepts])
         return [(name, int(number)) for name, number in re.findall(r"\((\w+),(\d+)\)", texts)]
 
     @property
@@ -144,12 +191,19 @@ class Findings:
         return {DEPTH: Fact(self.scale, MEASURED)} if self.scale else {}
 
     @property
+    def unedited_accuracy(self) -> float:
+        return sum(right for _, right in self.unedited or ()) / self.count
+
+    @property
     def flagged(self) -> int:
         return sum(bool(x.flags) for x in self.suspects)
 
 
 class EvaluationRecord(Record):
-    """`.csv` has each photo's prediction, and `.N.csv` the photos that have suspect N."""
+    """`.csv` has each photo's prediction, and `.N.csv` the photos that have suspect N.
+
+    An audit also has `.copies.csv` and `.doubtful.csv`.
+    """
 
     task = "evaluate"
     sortable = ("accuracy",)
@@ -166,10 +220,10 @@ class EvaluationRecord(Record):
     def photo_lists(self) -> list[list[Exemplar]]:
         found = self.value
         return [
-            *(photos for x in found.suspects for photos in (x.crops, x.wholes, x.pasted)),
-            *(x.photos for x in found.mistakes),
-            *(x.photos for x in found.cells),
+            *(photos for x in found.suspects for photos in (x.crops, x.wholes)),
+            *self.evaluated_lists,
             *(x.crops for own in found.classes for x in own.concepts),
+            *([found.faults.doubted, *(x for _, x in found.faults.pairs)] if found.faults else []),
         ]
 
     @property
@@ -177,9 +231,10 @@ class EvaluationRecord(Record):
         """Those of its `photo_lists` that come from the validation photos, if it has any."""
         found = self.value
         return [
-            *(x.pasted for x in found.suspects),
+            *(photos for x in found.suspects for photos in (x.pasted, x.plain)),
             *(x.photos for x in found.mistakes),
             *(x.photos for x in found.cells),
+            *(x for x, _ in (found.faults.pairs if found.faults else [])),
         ]
 
     def forget_photos(self, files: dict[str, bytes], gone: Gone, gone_evaluated: Gone) -> None:
@@ -192,9 +247,10 @@ class EvaluationRecord(Record):
             listed[:] = [x for x in listed if not is_gone(x.name, x.thumbnail)]
         found.mistakes[:] = [x for x in found.mistakes if x.photos]
         for suffix in [x for x in files if x.endswith(".csv")]:
-            files[suffix] = without_rows(
-                files[suffix], gone_evaluated if suffix == ".csv" else gone
-            )
+            is_evaluated = suffix in (".csv", ".copies.csv")
+            files[suffix] = without_rows(files[suffix], gone_evaluated if is_evaluated else gone)
+            if suffix == ".copies.csv":
+                files[suffix] = without_rows(files[suffix], gone, column=1)
         if len(self.shown_photos) < shown:
             files.pop(".png", None)
 
@@ -215,6 +271,8 @@ class EvaluationRecord(Record):
         if found is None:
             return ""
         said = f"The model gets {found.accuracy:.1%} of {found.count:,} photos right"
+        if found.unedited:
+            said += f", against {found.unedited_accuracy:.1%} before the removal"
         if found.flagged:
             said += f", with {plural(found.flagged, 'suspect')} to look at"
         if found.left_out:
