@@ -7,12 +7,17 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from scipy.optimize import nnls
-from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import featviz as fv
+from featviz.features.concepts.analysis import concepts_of, targets_of
+from featviz.features.concepts.explanation import Explanation
 from featviz.features.concepts.responses import evidence_in
+from featviz.features.concepts.splitting import FittedPhotos, Split, split_sample
+from featviz.features.concepts.targets import TargetPhotos
+from featviz.network.provenance import Provenance
 from featviz.objectives.mixture import Mixture
+from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.source_layer import default_source
 from tests.nets import Made, Small, output_of, save_describer, wrap
 
@@ -117,30 +122,24 @@ def test_a_mixed_unit_splits_into_its_facets():
     assert {int(kinds[int(name.split()[1])]) for name in found[0].presence} == {0, 1}
 
 
-def test_a_cast_on_whole_photos_is_a_look_and_plain_photos_have_none():
-    def run(self, x):
-        return self.fc(
-            self.mix(torch.cat([x, x.mean((2, 3), keepdim=True).expand_as(x)], 1)).mean((2, 3))
-        )
-
-    mix, fc = nn.Conv2d(8, 12, 1, bias=False), nn.Linear(12, 2, bias=False)
-    mix.weight.data = torch.eye(12, 8)[..., None, None] * torch.tensor([9.0] * 4 + [1] * 8).view(
-        12, 1, 1, 1
-    )
-    mix.weight.data[3] = 0
-    fc.weight.data = torch.eye(12)[[7, 11]]
-    net = wrap(Made(run, mix=mix, fc=fc), (4, 8, 8), mean=0)
-    photos, has_cast = amounts(count=120), torch.arange(120) % 3 > 0
-    assert not any(x.is_look for x in fv.concepts(net, labelled(photos), FIRST, count=3))
-    photos[has_cast, 3] = photos[has_cast, 3] * 0.7 + 0.3
-    look, *parts = fv.concepts(net, labelled(photos), FIRST, count=3)
-    assert look.is_look and len(parts) == 2 and look.strongest[0].box is None
-    assert roc_auc_score(has_cast, presence(look)) == 1
-    assert look.having == 80
-    scores = fv.remove(net, look).module(photos)[:, 0].detach()
-    assert float(scores[has_cast].mean()) == pytest.approx(
-        float(scores[~has_cast].mean()), abs=0.02
-    )
+def test_a_look_without_any_parts_is_measured_shown_and_removed():
+    (net, parts), photos, has_it = mixer(), amounts(), torch.arange(40) % 2 == 0
+    photos[:, 0] = 0.5 * has_it.view(-1, 1, 1)
+    detector, zero = torch.linalg.pinv(parts).T[:1], torch.zeros(24)
+    mixture = Mixture(parts[:1], zero, zero, detector, torch.full((1,), 1e-4))
+    with net.borrow():
+        (target,) = targets_of(net, FIRST, "mix")
+        scan = PhotoScan.of(net, labelled(photos), None, "auto", 0, False)
+        every, _ = TargetPhotos(scan, [target], 1).of(target)
+        found = split_sample(scan, target, FittedPhotos.of(scan, target, every), mixture)
+        explanation = Explanation(scan, target, Split.from_tensors(found.tensors()), "made", None)
+        (look,) = concepts_of(explanation, Provenance.of(net))
+        assert {x for photo in explanation.typical_maps() for x in photo.where} == {"." * 8}
+    assert look.is_look and look.having == 20 and look.strongest[0].box is None
+    adds = photos.mean((0, 2, 3)) * WORTH
+    assert look.share == pytest.approx(float(adds[0] / adds.sum()), abs=0.01)
+    left = photos * (torch.arange(4) != 0).view(4, 1, 1)
+    assert (fv.remove(net, look).module(photos) - net.module(left)).abs().max() < 0.01
 
 
 def test_concepts_of_several_classes_are_removed_together(small):

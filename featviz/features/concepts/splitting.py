@@ -12,7 +12,6 @@ from torch import Tensor
 
 from featviz.errors import FeatvizError
 from featviz.features.concepts.factorization import factorized
-from featviz.features.concepts.looks import with_look
 from featviz.features.concepts.responses import Responses, gradients_on_the_way, score_when_filled
 from featviz.features.concepts.targets import MOST_FITTED, Target
 from featviz.network import Layer
@@ -27,7 +26,6 @@ _FEWEST_FITTED = 8
 _CHECKED_SHARE, _FEWEST_CHECKED, _MOST_CHECKED = 0.04, 4, 16  # of the photos, for each concept
 _NEAR_ZERO = 0.15  # of the mean score
 _SATURATED = 0.15  # of the score
-_SMALLEST_LOOK = 0.03  # of the score
 
 
 class Unsplittable(FeatvizError):
@@ -170,15 +168,7 @@ def _mixture(
         weights = torch.linalg.vecdot(rows - mean, found.gradients.flatten(0, 1)).abs()
     mixture = factorized(rows, weights, count)
     neutral = _neutral(scan, target, found, pictures[0], mixture.centre) if target.scored else mean
-    mixture = replace(mixture, neutral=neutral)
-    is_sought = target.number is not None and count > 2  # a look takes the place of a part
-    if is_sought and (more := with_look(mixture, pictures, found)):
-        effect = more.effects(found.values, more.codes(found.values), found.gradients)[:, -1]
-        if effect.sum() >= _SMALLEST_LOOK * found.scores.sum().abs():
-            fewer = factorized(rows, weights, count - 1)
-            vectors = torch.cat([fewer.vectors, more.vectors[-1:]])
-            mixture = replace(more, vectors=vectors, centre=fewer.centre)
-    return mixture
+    return replace(mixture, neutral=neutral)
 
 
 def _unsaturated(
