@@ -52,7 +52,9 @@ def held_out(root: Path) -> list[Case]:
     """Kinds of bias that took no part in tuning, and then the other kinds on unseen data."""
     from benchmarks.unseen_biases import UNSEEN
 
-    unseen = _cases(root, [x for x, _ in UNSEEN.values()], (_PETS, _ROSES, ("pets", ("dog", "cat")), _DEER))
+    unseen = _cases(
+        root, [x for x, _ in UNSEEN.values()], (_PETS, _ROSES, ("pets", ("dog", "cat")), _DEER)
+    )
     on_pets = _cases(root, list(TUNED.values()), [_PETS])
     return unseen + [on_pets[3 * n + n % 3] for n in range(len(TUNED))]
 
@@ -103,10 +105,12 @@ def _audited(case: Case) -> Audit:
     print(f"\n{case.name}", file=sys.stderr)
     for x in audit.suspects[:5]:
         trial = x.trial
-        odd = oddness(trial.candidate, trial.presence.separation)
+        odd = oddness(trial.candidate, trial.presence.separation, audit.study.candidates)
         shares = f"in {x.signs.own:.0%} against {x.signs.elsewhere:.0%}"
-        said = f"class {x.target}, {x.name}: flips {x.flips:.0%}, oddness {odd:.1f}, {shares}"
-        print("  FLAG" if x.flags else "      ", said, *x.flags[1:][-1:], file=sys.stderr, flush=True)
+        said = f"class {x.target}, {x.name}: flips {x.flips:.0%}, oddness {odd:.1f}, separation {trial.presence.separation:.1f}, {shares}"
+        print(
+            "  FLAG" if x.flags else "      ", said, *x.flags[1:][-1:], file=sys.stderr, flush=True
+        )
     return audit
 
 
@@ -119,7 +123,10 @@ def _biased_row(case: Case) -> list[object]:
     if first := next((x for x in suspects if x.flags and not x.target), None):
         real = case.recall_of_others(fv.remove(case.net, first), is_biased=True) - misled
         gains = [first.fix.gain, real]
-        print(f"       removal {first.fix.verdict}, at a cost of {first.fix.cost:.2f}", file=sys.stderr)
+        print(
+            f"       removal {first.fix.verdict}, at a cost of {first.fix.cost:.2f}",
+            file=sys.stderr,
+        )
     row = [case.name, plain - misled, rank, cause.name if cause and cause.flags else "", *gains]
     print("      ", row, file=sys.stderr, flush=True)
     return row
@@ -144,13 +151,17 @@ def clean(cases: list[Case]) -> None:
         rows.append([case.name, flagged, ", ".join(x.name for x in audit.differences)])
         for one in audit.study.candidates:
             if one.is_part or one.row.may_be_real:
-                logs[one.is_part].append(math.log(max(oddness(one, one.separation), 0.01)))
+                logs[one.is_part].append(
+                    math.log(max(oddness(one, one.separation, audit.study.candidates), 0.01))
+                )
     print_table(["Clean model", "Flagged", "Differences"], rows)
     nulls = []
     for is_part, values in logs.items():
         middle, upper = torch.tensor(values).quantile(torch.tensor([0.5, 0.9])).tolist()
         deviation = (upper - middle) / NormalDist().inv_cdf(0.9)
-        nulls.append(["parts" if is_part else "properties", len(values), middle, deviation, max(values)])
+        nulls.append(
+            ["parts" if is_part else "properties", len(values), middle, deviation, max(values)]
+        )
     print_table(["Null", "Count", "Median", "Deviation", "Largest"], nulls)
 
 

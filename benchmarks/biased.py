@@ -63,11 +63,13 @@ class Case:
     bias: Bias | None = None
     share: float = 0  # of that class's photos
     saved: int = 96  # the photos' side when they get the bias. They are resized afterwards
+    counts: tuple[int, int] | None = None  # of each class's trained and unseen photos
 
     @property
     def name(self) -> str:
         kind = f"{self.bias.__name__} {self.share:.0%} {self.saved}" if self.bias else "clean"
-        return f"{kind} {self.architecture} {self.data.name} {'-'.join(self.classes[:3])}"
+        more = f" of {len(self.classes)}" if self.classes[5:] else ""
+        return f"{kind} {self.architecture} {self.data.name} {'-'.join(self.classes[:3])}{more}"
 
     @cached_property
     def _photos(self) -> list[list[list[Image.Image]]]:
@@ -77,7 +79,7 @@ class Case:
             files = sorted(x for x in self.data.rglob(f"{name}/*") if x.suffix in (".jpg", ".png"))
             random.Random(name).shuffle(files)
             scale = min(len(files) / (_TRAINED + 2 * _UNSEEN), 1) / (1 + len(self.classes) // 4)
-            trained, unseen = int(scale * _TRAINED), int(scale * _UNSEEN)
+            trained, unseen = self.counts or (int(scale * _TRAINED), int(scale * _UNSEEN))
             opened = (Image.open(x).convert("RGB") for x in files[: trained + 2 * unseen])
             own = [ImageOps.fit(x, (self.saved, self.saved)) for x in opened]
             found.append([own[:trained], own[trained:-unseen], own[-unseen:]])
@@ -115,7 +117,8 @@ class Case:
     def recall_of_others(self, net: fv.Network, *, is_biased: bool) -> float:
         pictures, labels = self.others(is_biased=is_biased)
         with torch.no_grad():
-            scores = torch.cat([net.module(net.normalize(x)) for x in pictures.split(32)])
+            inputs = net.normalize(pictures).to(next(net.module.parameters()))
+            scores = torch.cat([net.module(x) for x in inputs.split(32)])
         return float((scores.argmax(1) == labels).double().mean())
 
     @cached_property
@@ -131,16 +134,23 @@ class Case:
             kept.parent.mkdir(parents=True, exist_ok=True)
             torch.save(model.state_dict(), kept)
         model.load_state_dict(torch.load(kept))
+        if self.architecture != "mobilenet":  # which gains no speed by it
+            model.bfloat16()
         return fv.Network(model.eval(), shape, mean=MEAN, std=STD, labels=self.classes)
 
 
-def _train(model: nn.Module, late: nn.Sequential, head: Head, inputs: Tensor, labels: Tensor) -> None:
+def _train(
+    model: nn.Module, late: nn.Sequential, head: Head, inputs: Tensor, labels: Tensor
+) -> None:
     seen: list[Tensor] = []
     hook = late[0].register_forward_pre_hook(lambda _, given: seen.append(given[0]))
-    with torch.no_grad(), hook:
+    with torch.no_grad(), torch.autocast("cpu"), hook:
         for batch in inputs.split(32):
             model(batch)
-    features, optimizer = torch.cat(seen), torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
+    features, optimizer = (
+        torch.cat(seen).float(),
+        torch.optim.AdamW(model.parameters(), 1e-3, fused=True),
+    )
     late.train()
     for rows in (x for _ in range(5) for x in torch.randperm(len(labels)).split(30)):
         optimizer.zero_grad()

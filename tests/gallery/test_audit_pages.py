@@ -10,26 +10,30 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
-from featviz.features.audit.study import Study
+from featviz.features.audit.finding import Finder
 from featviz.features.render.task import RenderTask
 from featviz.images.pictures import to_image
 from tests.conftest import SMALL
-from tests.nets import sticker_model, stickered
+from tests.shortcuts import LABELS, stripe_model, striped
 
-MODEL = ["model=tests.nets:sticker_model", "weights=own.pt", "input.shape=[3,32,32]"]
-MODEL += ["input.mean=0", "labels=[red,green]"]
-AUDIT = [*MODEL, "task=audit", "images=train", "validation=val", "count=3", "steps=2"]
+MODEL = ["model=tests.shortcuts:stripe_model", "weights=own.pt", "input.shape=[3,32,32]"]
+MODEL += ["input.mean=0", "labels=[lying,standing]"]
+AUDIT = [*MODEL, "task=audit", "images=train", "validation=val", "count=2", "steps=2"]
 
 pytestmark = pytest.mark.lengthy
 
 
 @pytest.fixture(autouse=True)
 def inputs(cli):
-    torch.save(sticker_model().state_dict(), "own.pt")
-    for name, photos in (("train", stickered(40, (0.7, 0))), ("val", stickered(20, (0, 0.5)))):
-        for index, (picture, label) in enumerate(photos):
-            (folder := Path(name, ("red", "green")[label])).mkdir(parents=True, exist_ok=True)
-            to_image(picture).save(folder / f"{index}.png")
+    torch.save(stripe_model(sticker=1).state_dict(), "own.pt")
+    save("train", striped(60, "sticker", (0.7, 0)))
+    save("val", striped(40, "sticker", (0, 0.5)))
+
+
+def save(name, photos):
+    for index, (picture, label) in enumerate(photos):
+        (folder := Path(name, LABELS[label])).mkdir(parents=True, exist_ok=True)
+        to_image(picture).save(folder / f"{index}.png")
 
 
 def all_pictures_show(page):
@@ -38,27 +42,29 @@ def all_pictures_show(page):
 
 
 def test_from_a_mistake_to_its_concept_to_its_fix_and_a_report(cli, page, tmp_path_factory):
-    assert "75.0% of 20 photos right" in cli(*AUDIT).text
+    assert "75.0% of 40 photos right" in cli(*AUDIT).text
     page.goto(next(Path().glob("outputs/*/audit-*/index.html")).absolute().as_uri())
     all_pictures_show(page)
     page.locator(".matrix a:not(.right)").click()
-    expect(page.locator(".cell:visible")).to_contain_text("5 photos of green, taken for red")
+    expect(page.locator(".cell:visible")).to_contain_text("10 photos of standing, taken for lying")
     page.locator(".mistake a").first.click()
     page.locator(".concept:target a.badge").click()
     expect(page.locator(".suspect:target .drawn")).to_be_visible()
-    page.locator(".suspect:target").get_by_text("What removing it does").click()
     fix = page.locator(".suspect:target")
-    expect(fix.locator("tr").nth(1)).to_have_text(re.compile(r"75% 15/20\s*100% 20/20"))
+    expect(fix.locator("tr").nth(1)).to_have_text(re.compile(r"gain.*0% 0/20\s*100% 20/20"))
+    expect(fix.locator("tr").nth(2)).to_have_text(re.compile(r"cost.*75% 30/40\s*100% 40/40"))
     listed = next(Path().glob("outputs/*/audit-*")) / fix.locator("a[download]").get_attribute(
         "href"
     )
     with listed.open(newline="") as file:
         names = {row["photo"] for row in csv.DictReader(file)}
-    assert names == {f"red/{x}.png" for x in range(0, 28, 2)}
+    assert names == {f"lying/{x}.png" for x in range(0, 42, 2)}
 
     command = shlex.split(fix.locator("code").text_content())[3:]
-    assert "100.0% of 20 photos right" in cli(*command).text
+    assert "100.0% of 40 photos right, against 75.0% before" in cli(*command).text
     assert len(list(Path().glob("*.pt2"))) == 1
+    page.goto(next(Path().glob("outputs/*/evaluate-*/index.html")).absolute().as_uri())
+    expect(page.locator("tr", has_text="before the removal: 50% 10/20")).to_contain_text("20/20")
 
     cli("task=report")
     alone = shutil.move("outputs/report.html", tmp_path_factory.mktemp("sent"))
@@ -69,19 +75,41 @@ def test_from_a_mistake_to_its_concept_to_its_fix_and_a_report(cli, page, tmp_pa
     assert page.locator("a:not([href^='#'], [href^='data:'])").count() == 0
 
 
-def test_the_page_comes_before_the_pictures_and_no_class_is_split_twice(cli, monkeypatch):
-    found_in, split = Study._found_in, []
+def test_the_first_screen_shows_a_property_and_what_its_removal_costs(cli, page):
+    """The model knows one class by its noise alone."""
+    model = stripe_model(noise=1)
+    model.fc.weight.data[:, :2], model.fc.bias.data[1] = 0, 1
+    torch.save(model.state_dict(), "own.pt")
+    save("train", striped(60, "noise", (1, 0)))
+    save("val", striped(40, "noise", (1, 0)))
+    cli(*AUDIT)
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.goto(next(Path().glob("outputs/*/audit-*/index.html")).absolute().as_uri())
+    all_pictures_show(page)
+    card = page.locator(".answers .flagged", has_text="lying: noise")
+    for shown in (card.locator("img").first, page.get_by_text("Not tested:")):
+        expect(shown).to_be_in_viewport()
+    expect(card).to_contain_text("can't help")
+    card.click()
+    suspect = page.locator(".suspect:target")
+    expect(suspect).to_contain_text(re.compile(r"without: standing\s*with: lying"))
+    expect(suspect.locator("code")).to_have_count(0)
+    expect(suspect.locator("a[download]")).to_contain_text("30 photos")
 
-    def stopping(study, number):
+
+def test_the_page_comes_before_the_pictures_and_no_class_is_split_twice(cli, monkeypatch):
+    search, split = Finder.search, []
+
+    def stopping(finder, number):
         split.append(number)
         if split == [0, 1]:
             raise KeyboardInterrupt
-        return found_in(study, number)
+        return search(finder, number)
 
     def stop(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Study, "_found_in", stopping)
+    monkeypatch.setattr(Finder, "search", stopping)
     monkeypatch.setattr(RenderTask, "compute", stop)
     for _ in range(2):
         cli(*AUDIT, ok=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -25,7 +26,7 @@ from featviz.scan.reducers import State
 
 DONORS, _FEWEST_DONORS = 24, 3
 _TRIED_ON = 12  # photos of other classes
-_MOST_PARTS = 6
+_MOST_PARTS, _SMALLEST_COVER = 6, 0.02
 _MOST_MISTAKEN = 0.25  # of a class's own places without a part, that its detector may pass
 
 
@@ -39,8 +40,9 @@ class Candidate:
     mark: Tensor  # the class's edges in fixed places, if the property is that, and else empty
     mixture: Mixture  # whose one unit it is
     effect: float = 0  # of giving it, as a share of the way from other photos to its class's
-    cover: float = 1  # the share of a photo that it hides, where the middle counts most
+    density: float = 0  # of a part: its effect, over the share of a photo's middle that it hides
     separation: float = 0
+    misfit: float = math.inf  # of a property: under 1 if it makes other photos more like its donors
 
     @property
     def name(self) -> str:
@@ -58,7 +60,14 @@ class Candidate:
         return self.row.name if self.row else None
 
     def tensors(self) -> State:
-        figures = self.target, self.is_part, self.number, self.effect, self.cover, self.separation
+        figures: tuple[float, ...] = (
+            self.target,
+            self.is_part,
+            self.number,
+            self.effect,
+            self.density,
+        )
+        figures += self.separation, self.misfit
         own = {"figures": torch.tensor(figures, dtype=torch.float64), "mark": self.mark.clone()}
         return own | self.mixture.tensors()
 
@@ -86,20 +95,12 @@ class Candidate:
         )
 
 
-def given(
-    scope: Scope, one: Property, hosts: Hosts, donors: Hosts, usual: Hosts, mark: Tensor
-) -> Tensor:
-    """The hosts' pictures, with the property as the donors have it."""
-    assert one.transfer is not None
-    return one.transfer(hosts.pictures, _donors(scope, donors, usual, mark)).clamp(0, 1)
-
-
 def masks_of(maps: Tensor) -> Tensor:
     """A part is cut out where it has half of its strength, so that little else comes with it."""
     return (maps > 0.5 * maps.amax((2, 3), keepdim=True)).float()
 
 
-def _donors(scope: Scope, donors: Hosts, usual: Hosts, mark: Tensor) -> Donors:
+def donors_of(scope: Scope, donors: Hosts, usual: Hosts, mark: Tensor) -> Donors:
     files = headers(scope.scan.photos, donors.indices.tolist())
     return Donors(donors.pictures, usual.pictures, files, mark)
 
@@ -130,50 +131,41 @@ class Search:
             masks = masks_of(part.maps(self.scope, donors))
             pasted = hosts.showing(self.scope, hosts.photos.pasted(donors.photos.pictures, masks))
             nearness = 1 - outwards(*masks.shape[2:])
+            effect, cover = self._effect(hosts, pasted), (masks * nearness).mean() / nearness.mean()
+            density = max(effect, 0) / max(float(cover), _SMALLEST_COVER)
             yield replace(
-                part,
-                effect=self._effect(hosts, pasted),
-                cover=float((masks * nearness).mean() / nearness.mean()),
-                separation=separation(presence, elsewhere),
+                part, effect=effect, density=density, separation=separation(presence, elsewhere)
             )
 
     def properties(
         self, cuts: Mapping[int, Cut], figures: Mapping[str, Tensor], mark: Tensor
     ) -> Iterator[Candidate]:
-        """Of those that set the class apart, by their `cuts` in the fitted photos' `figures`."""
+        """Of those that set the class apart, by their `cuts` in the fitted photos' `figures`.
+
+        Each figure gets the explanation that fits best, and each transfer is tried once.
+        """
         own, hosts = Hosts(self.fitted.indices, self.fitted.pictures), self.others[:_TRIED_ON]
-        explained: dict[tuple[str, int], list[int]] = {}
-        for place in sorted(cuts, key=lambda x: -cuts[x].lead):
+        explanations: dict[tuple[str, int], list[int]] = {}
+        for place in sorted(cuts, key=lambda x: (-cuts[x].lead, -cuts[x].separation)):
             if PROPERTIES[place].transfer:
-                explained.setdefault(PROPERTIES[place][:2], []).append(place)
+                explanations.setdefault(PROPERTIES[place][:2], []).append(place)
         tried = set[object]()
-        for (figure, sign), places in explained.items():
-            donors = own[sign * figures[figure] >= cuts[places[0]].value][:DONORS]
-            if len(donors) < _FEWEST_DONORS or tried >= {PROPERTIES[x].transfer for x in places}:
+        for (figure, sign), places in explanations.items():
+            cut, own_mark = cuts[places[0]], mark if figure == MARK else torch.zeros(0)
+            having = own[sign * figures[figure] >= cut.least][:DONORS]
+            if len(having) < _FEWEST_DONORS or tried >= {PROPERTIES[x].transfer for x in places}:
                 continue
-            own_mark = mark if figure == MARK else torch.zeros(0)
-            place, pictures = self._best_fit(places, donors, own_mark)
+            donors = donors_of(self.scope, having, self.others.photos, own_mark)
+            given = {x: PROPERTIES[x].given(hosts.photos.pictures, donors) for x in places}
+            misfit, place = min((donors.misfit(given[x]), x) for x in places)
+            misfit /= max(donors.misfit(hosts.photos.pictures), 1e-9)
             if PROPERTIES[place].transfer not in tried:
                 tried.add(PROPERTIES[place].transfer)
-                after = hosts.showing(self.scope, pictures)
+                after = hosts.showing(self.scope, given[place])
                 unit, effect = self._unit(hosts, after), self._effect(hosts, after)
-                found = Candidate(self.number, False, place, own_mark, unit, effect)
-                elsewhere = found.presence(self.others.photos.pictures, self.others.values)
-                if elsewhere is not None:
-                    found = replace(found, separation=separation(sign * figures[figure], elsewhere))
-                yield found
-
-    def _best_fit(self, places: list[int], donors: Hosts, mark: Tensor) -> tuple[int, Tensor]:
-        """The explanation that makes other photos most like the donors, and what it makes."""
-        usual = self.others.photos
-        each = {
-            x: given(self.scope, PROPERTIES[x], usual[:_TRIED_ON], donors, usual, mark)
-            for x in places
-        }
-        if len(places) > 1:
-            misfit = _donors(self.scope, donors, usual, mark).misfit
-            places = sorted(places, key=lambda x: misfit(each[x]))
-        return places[0], each[places[0]]
+                yield Candidate(
+                    self.number, False, place, own_mark, unit, effect, 0, cut.separation, misfit
+                )
 
     def _effect(self, before: Seen, after: Seen) -> float:
         whole = abs(float(self.fitted.found.scores.mean()) - self.others.margin(self.number))

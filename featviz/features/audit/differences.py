@@ -18,28 +18,28 @@ _LEAST_LEAD = 0.2  # of a class's photos, beyond twice the share of the others
 
 @dataclass(frozen=True)
 class Cut:
-    """The photos at or above this value have a thing: these shares of a class and of the others."""
+    """How clearly one figure sets some of a class's photos apart from the other classes'."""
 
-    value: float
-    own: float
-    others: float
+    least: float  # the value from which a photo of any class has the thing
+    lead: float  # the share of the class beyond the best cut, less twice the share of the others
     chance: float  # of so clear a cut, if the labels were shuffled
+    separation: float
 
     @classmethod
-    def best(cls, own: Tensor, others: Tensor) -> Cut:
-        """Others count twice, since a thing that many of them have too is of little use."""
+    def of(cls, own: Tensor, others: Tensor) -> Cut:
         from scipy.stats import hypergeom
 
         values = own.sort().values[torch.arange(_CUTS) * len(own) // _CUTS, None]
         having, elsewhere = (own >= values).sum(1), (others >= values).sum(1)
-        best = int((having / len(own) - 2 * elsewhere / len(others)).argmax())
+        lead, best = (having / len(own) - 2 * elsewhere / len(others)).max(0)
         count, also = int(having[best]), int(elsewhere[best])
         chance = hypergeom.sf(count - 1, len(own) + len(others), count + also, len(own))
-        return cls(float(values[best]), count / len(own), also / len(others), _CUTS * chance)
-
-    @property
-    def lead(self) -> float:
-        return self.own - 2 * self.others
+        # Half-way to the photos that have it, but not among the usual photos of other classes.
+        low = others.median()
+        high = own[own >= ((low + own.quantile(0.9)) / 2).clamp(max=own.max())].median()
+        rare = others.quantile(1 - max(also / len(others), 0.01)).minimum(values[best, 0])
+        least = float(((low + high) / 2).maximum(rare))
+        return cls(least, float(lead), _CUTS * chance, separation(own, others))
 
 
 def cuts_of(
@@ -47,7 +47,7 @@ def cuts_of(
 ) -> Iterator[tuple[int, Cut]]:
     """The properties that set a class apart, by their places in the table."""
     ways = {(x.figure, x.sign) for x in PROPERTIES if x.figure in own}
-    cuts = {(name, sign): Cut.best(sign * own[name], sign * others[name]) for name, sign in ways}
+    cuts = {(name, sign): Cut.of(sign * own[name], sign * others[name]) for name, sign in ways}
     for place, one in enumerate(PROPERTIES):
         cut = cuts.get((one.figure, one.sign))
         if cut and cut.lead >= _LEAST_LEAD and cut.chance * len(ways) * classes < FALSE_ALARMS:
@@ -64,21 +64,13 @@ def separation(own: Tensor, others: Tensor) -> float:
     return float((distance / (upper - middle).maximum(distance.abs() / 30)).nan_to_num())
 
 
-def least_of(own: Tensor, others: Tensor) -> float:
-    """The value from which a photo of any class has a thing."""
-    low, cut = others.median(), Cut.best(own, others)
-    high = own[own >= (low + own.quantile(0.9)) / 2]
-    half_way = (low + (high.median() if len(high) else own.max())) / 2
-    # The best cut lies on a photo that has the thing, and weaker ones may lie just below it.
-    return float(half_way.maximum(others.quantile(1 - max(cut.others, 0.01)).clamp(max=cut.value)))
-
-
 def mark_in(pictures: Tensor, classes: int) -> Tensor:
     """The mean edges of these photos, where they agree more than chance would let any place."""
-    found = edges(pictures)
-    sureness = found.sum(0) / found.square().sum(0).sqrt().clamp(min=1e-9)
-    least = -torch.special.ndtri(torch.tensor(FALSE_ALARMS / (2 * classes * sureness.numel())))
-    return found.mean(0).where(sureness.abs() > least, 0)
+    from scipy.stats import t as student
+
+    spread, mean = torch.std_mean(edges(pictures), 0)
+    least = student.isf(FALSE_ALARMS / (2 * classes * mean.numel()), len(pictures) - 1)
+    return mean.where(mean.abs() * len(pictures) ** 0.5 > least * spread, 0)
 
 
 def matches(pictures: Tensor, mark: Tensor) -> Tensor:

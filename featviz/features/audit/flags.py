@@ -9,37 +9,50 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import NormalDist
+from statistics import NormalDist, median
 
 from featviz.features.audit.candidates import Candidate
 from featviz.features.audit.differences import FALSE_ALARMS
 from featviz.features.audit.trials import Trial
 
 _LEAST_TURNED = 0.1  # of the hosts
+_LEAST_EFFECT = 0.02  # in a property's first try
 _FINALISTS = 4  # parts, and as many properties. Each ten classes add one of either
-# The nulls: the logarithm of `_oddness` in models without a shortcut, by `benchmarks.audit nulls`.
-_REAL_PARTS, _REAL_PROPERTIES = NormalDist(1.0, 0.65), NormalDist(0.9, 0.3)
+_AS_STRONG = 0.75  # of the flips of a class's strongest suspect
+# The nulls, from models without a shortcut, by `benchmarks.audit PHOTOS tuned_clean`: the usual
+# separation of a class's clearest part, and the logarithm of `oddness`.
+_USUAL_SEPARATION = 4
+_REAL_PARTS, _REAL_PROPERTIES = NormalDist(0.1, 0.65), NormalDist(0.9, 0.3)
 
 
 def finalists(candidates: Sequence[Candidate], classes: int) -> list[Candidate]:
     """Those whose first try earns them a trial, within a budget that is linear in the classes."""
-    parts = sorted((x for x in candidates if x.is_part), key=lambda x: -oddness(x, x.separation))
-    properties = sorted((x for x in candidates if not x.is_part), key=lambda x: -x.effect)
+    parts = sorted((x for x in candidates if x.is_part), key=lambda x: -x.density * x.separation)
+    properties = [x for x in candidates if not x.is_part and x.effect >= _LEAST_EFFECT]
+    properties.sort(key=lambda x: -x.effect / (x.misfit + 0.1))
     most = _FINALISTS + classes // 10
     return properties[:most] + parts[:most]
 
 
-def oddness(one: Candidate, separation: float) -> float:
-    """How unlike other classes' photos it is. A part must also do much with the little it hides."""
-    return separation * (max(one.effect, 0) / max(one.cover, 0.02) if one.is_part else 1)
+def oddness(one: Candidate, separation: float, candidates: Sequence[Candidate]) -> float:
+    """How unlike other classes' photos it is. A part must also do much with the little it hides.
+
+    Where classes are easy to tell apart, their real parts are all unlike each other.
+    """
+    if not one.is_part:
+        return separation
+    clearest: dict[int, float] = {}
+    for other in (x for x in candidates if x.is_part and x.target != one.target):
+        clearest[other.target] = max(clearest.get(other.target, 0), other.separation)
+    return one.density * separation / max(median([*clearest.values()] or [0]), _USUAL_SEPARATION)
 
 
 def judged(trials: Sequence[Trial], candidates: Sequence[Candidate]) -> list[Trial]:
     """With their flags, the most suspicious first. A flagged one takes in what it brings along."""
     foreign = {x: _foreignness(x, candidates) for x in trials}
-    flagged = {x for x in trials if foreign[x] == 1 and _is_acted_on(x, len(trials))}
-    left = sorted(trials, key=lambda x: (x not in flagged, -_weight(x) * foreign[x] ** 2))
-    found = []
+    flagged = [x for x in trials if foreign[x] == 1 and _is_acted_on(x, len(trials))]
+    left = sorted(flagged, key=lambda x: _precedence(x, flagged))
+    left, found = left + [x for x in trials if x not in flagged], []
     while left:
         first = left.pop(0)
         along = [x for x in left if first in flagged and _brings_along(first, x)]
@@ -47,13 +60,19 @@ def judged(trials: Sequence[Trial], candidates: Sequence[Candidate]) -> list[Tri
         left = [x for x in left if x not in along + mirrored]
         flags = _reasons(first, [x for x in along if x in flagged]) if first in flagged else []
         concepts = [x.candidate.number for x in (first, *along) if x.candidate.is_part]
-        found.append(replace(first, flags=flags, concepts=concepts))
-    return found
+        suspicion = bool(flags), first.signs.flips * foreign[first] ** 2
+        found.append((suspicion, replace(first, flags=flags, concepts=concepts)))
+    return [trial for _, trial in sorted(found, key=lambda pair: pair[0], reverse=True)]
 
 
-def _weight(trial: Trial) -> float:
-    """A mark comes alone, so it goes before the same thing as a part, with some of its donors."""
-    return trial.signs.flips * (2 if len(trial.candidate.mark) else 1)
+def _precedence(trial: Trial, flagged: Sequence[Trial]) -> tuple[bool, float, float, float]:
+    """Which speaks for one cause that shows in several ways: of the strongest, the best fit.
+
+    A mark comes alone, so it goes before the same thing as a part, cut with its surroundings.
+    """
+    one, flips = trial.candidate, trial.signs.flips
+    strongest = max(x.signs.flips for x in flagged)
+    return not len(one.mark), -min(flips, _AS_STRONG * strongest), one.misfit, -flips
 
 
 def _is_acted_on(trial: Trial, trials: int) -> bool:
@@ -73,7 +92,7 @@ def _foreignness(trial: Trial, candidates: Sequence[Candidate]) -> float:
     null = _REAL_PARTS if one.is_part else _REAL_PROPERTIES
     rivals = sum(x.is_part == one.is_part for x in candidates)
     least = math.exp(null.inv_cdf(1 - FALSE_ALARMS / rivals))
-    return min(max(oddness(one, trial.presence.separation), 0) / least, 1)
+    return min(max(oddness(one, trial.presence.separation, candidates), 0) / least, 1)
 
 
 def _brings_along(first: Trial, other: Trial) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from torch import Tensor
+
 from featviz.features.audit import transfers as give
-from featviz.features.audit.transfers import Transfer
+from featviz.features.audit.transfers import Donors, Transfer
 
 
 class Property(NamedTuple):
@@ -16,6 +18,11 @@ class Property(NamedTuple):
     name: str
     transfer: Transfer | None = None  # without one, the model never gets to see it
     may_be_real: bool = False  # things differ in it by nature, and not only by their cameras
+
+    def given(self, hosts: Tensor, donors: Donors) -> Tensor:
+        """The hosts, with it as the donors have it."""
+        assert self.transfer is not None
+        return self.transfer(hosts, donors).clamp(0, 1)
 
 
 MARK = "mark"  # how well a photo's edges match those that a class has in fixed places
@@ -28,8 +35,8 @@ PROPERTIES = [
     Property("fine detail", 1, "sharper detail", give.spectrum),
     Property("fine detail", 1, "noise", give.grain),
     Property("middling detail", 1, "sharper detail", give.spectrum),
-    Property("streaks", 1, "blur or streaks in one direction", give.spectrum),
-    Property("streaks", 1, "a pattern of fine lines", give.grain),
+    Property("streaks", 1, "blur or streaks in one direction", give.streaks, True),
+    Property("streaks", 1, "a pattern of fine lines", give.grain, True),
     Property("noise", 1, "noise", give.grain),
     Property("noise", -1, "smoothness, as from blur or denoising", give.spectrum),
     Property("grid", 1, "JPEG compression", give.jpeg),
@@ -38,7 +45,7 @@ PROPERTIES = [
     Property("grid", 1, "a pattern of fine lines", give.grain),
     Property("JPEG steps", 1, "JPEG compression", give.jpeg_of_files),
     Property(MARK, 1, "a mark in a fixed place, such as a stamp, watermark or frame", give.mark),
-    Property("flat", 1, "flat areas, such as bars, borders, labels or a backdrop", give.flat_areas),
+    Property("flat", 1, "flat areas, such as bars, borders or stickers", give.flat_areas),
     Property("flat", 1, "few levels of colour, as from posterizing", give.tones),
     Property("flat", 1, "JPEG compression", give.jpeg),
     Property("brightness", 1, "a brighter exposure", give.tones, True),

@@ -28,6 +28,11 @@ class Signs:
     area: float = 1  # the share of a photo that is cut out with it
     turned: int = 0  # into its class, by being given it
     hosts: int = 0  # unseen photos of other classes that the model didn't take for its class
+    # Only stored results have these: how alike its crops and its maps are, and where it lies.
+    repeats: float | None = None
+    chance: float | None = None
+    fixed: float | None = None
+    centre: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)

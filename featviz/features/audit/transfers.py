@@ -39,9 +39,9 @@ class Donors:
     mark: Tensor | None = None  # the edges that the class has in fixed places
 
     def misfit(self, pictures: Tensor) -> float:
-        """How far the plain figures of these are from the donors'."""
+        """How far the plain figures of these are from the donors'. No one figure can decide it."""
         wanted, spread = self._figures
-        return float(((_as_table(pictures).mean(0) - wanted) / spread).square().sum())
+        return float(((_as_table(pictures).mean(0) - wanted) / spread).square().log1p().sum())
 
     @cached_property
     def _figures(self) -> tuple[Tensor, Tensor]:
@@ -61,13 +61,29 @@ def _in_turn(values: Tensor, count: int) -> Tensor:
 
 
 def spectrum(hosts: Tensor, donors: Donors) -> Tensor:
-    """Filter them so that each frequency is as strong as in the donors, against the coarsest."""
+    """Filter them so that fine and coarse detail are as strong as in the donors, in any direction."""
+    gains, radii = _gains(donors), torch.hypot(*frequencies(*hosts.shape[2:]))
+    rings = (radii * min(hosts.shape[2:]) / 2).round().long()
+    means = rings.flatten().bincount(gains.flatten()) / rings.flatten().bincount().clamp(min=1)
+    return _filtered(hosts, means[rings])
+
+
+def streaks(hosts: Tensor, donors: Donors) -> Tensor:
+    """The same for each direction by itself."""
+    gains = box_blur(torch.fft.fftshift(_gains(donors), 0)[None, None], 5)[0, 0]
+    return _filtered(hosts, torch.fft.ifftshift(gains, 0))
+
+
+def _gains(donors: Donors) -> Tensor:
+    """For each frequency, the logarithm of the donors' amplitude over the usual photos'."""
     own, usual = (power(x.mean(1)).log().mean(0) for x in (donors.pictures, donors.usual))
+    return (own - usual) / 2
+
+
+def _filtered(hosts: Tensor, gains: Tensor) -> Tensor:
+    """The mean brightness stays."""
     height, width = hosts.shape[2:]
-    gains = (own - usual) / 2
-    gains -= gains[torch.hypot(*frequencies(height, width)) < 0.05].mean()
-    gains = box_blur(torch.fft.fftshift(gains, 0)[None, None], 5)[0, 0]
-    kernel = torch.fft.irfft2(torch.fft.ifftshift(gains, 0).exp(), (height, width))
+    kernel = torch.fft.irfft2(gains.exp(), (height, width))
     # The hosts are mirrored at their edges, so that one side doesn't bleed into the other.
     margins = [width - width // 2, width // 2, height - height // 2, height // 2]
     kernel = torch.fft.ifftshift(F.pad(torch.fft.fftshift(kernel / kernel.sum()), margins))

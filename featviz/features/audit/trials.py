@@ -8,8 +8,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from featviz.features.audit.candidates import DONORS, Candidate, given, masks_of
-from featviz.features.audit.differences import least_of, separation
+from featviz.features.audit.candidates import DONORS, Candidate, donors_of, masks_of
+from featviz.features.audit.differences import Cut
 from featviz.features.audit.evaluation import Evaluation
 from featviz.features.audit.finding import Finder
 from featviz.features.audit.properties import Property
@@ -41,9 +41,9 @@ class Presence:
     @classmethod
     def of(cls, values: Tensor, labels: Tensor, target: int) -> Presence:
         own, others = values[labels == target], values[(labels >= 0) & (labels != target)]
-        least = least_of(own, others)
-        shares = (float((x >= least).double().mean()) for x in (own, others))
-        return cls(values, least, *shares, separation(own, others))  # type: ignore[call-arg]
+        cut = Cut.of(own, others)
+        own_share, elsewhere = (float((x >= cut.least).double().mean()) for x in (own, others))
+        return cls(values, cut.least, own_share, elsewhere, cut.separation)
 
     def rows(self) -> Tensor:
         """Of the photos that have it, of any class, the surest first."""
@@ -159,7 +159,9 @@ class Court:
             return hosts.pictures
         if one.row:
             usual = self.finder.others_than(one.target).photos
-            return given(self.finder.scope, one.row, hosts, donors, usual, one.mark)
+            return one.row.given(
+                hosts.pictures, donors_of(self.finder.scope, donors, usual, one.mark)
+            )
         assert maps is not None
         return hosts.pasted(donors.pictures, masks_of(maps))
 
