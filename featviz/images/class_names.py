@@ -12,14 +12,24 @@ from featviz.errors import FeatvizError, some_of
 _MOST_LISTED = 12
 
 
+class NameIndex:
+    """Finds a class by name. Case, `_` and `-` don't count, and one synonym is enough."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._exact = {label: number for number, label in enumerate(labels)}
+        loose = defaultdict(set)
+        for number, label in enumerate(labels):
+            for form in (label, *label.split(",")):
+                loose[_plain(form)].add(number)
+        self._loose = {form: min(numbers) for form, numbers in loose.items() if len(numbers) == 1}
+
+    def number(self, name: str) -> int | None:
+        return self._exact.get(name, self._loose.get(_plain(name)))
+
+
 def numbers_of(names: Iterable[str], labels: Sequence[str]) -> list[int | None]:
-    """Each name's class, or None. Case, `_` and `-` don't count, and one synonym is enough."""
-    exact, loose = {label: number for number, label in enumerate(labels)}, defaultdict(set)
-    for number, label in enumerate(labels):
-        for form in (label, *label.split(",")):
-            loose[_plain(form)].add(number)
-    only = {form: min(numbers) for form, numbers in loose.items() if len(numbers) == 1}
-    return [exact.get(name, only.get(_plain(name))) for name in names]
+    """Each name's class, or None. To ask often, keep a `NameIndex`."""
+    return list(map(NameIndex(labels).number, names))
 
 
 def check_classes(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import itertools
 import os
 import zlib
@@ -26,7 +27,7 @@ from featviz.digest import digest
 from featviz.errors import FeatvizError
 from featviz.images import photo_table, photos
 from featviz.images.arrays import Array, UnreadablePhoto
-from featviz.images.class_names import check_classes, mismatch, numbers_of
+from featviz.images.class_names import NameIndex, check_classes, mismatch, numbers_of
 from featviz.images.datasets import Items
 from featviz.images.deep_scale import DeepScale
 from featviz.images.folders import File, Location, Skip, walk
@@ -92,6 +93,7 @@ class PhotoSet:
             if not (is_label or names[0] in numerals):
                 names = []  # a lone subfolder may just hold the photos
         self.classes = {name: number for number, name in enumerate(names)}
+        self._names: list[str] = []  # of the classes, in their order
         self._numbered: dict[str, str] = {}
         if labels:
             check_classes(self.classes, labels, label_numbers, states_classes)
@@ -156,7 +158,9 @@ class PhotoSet:
         """A table's bare number is the one that the class has in the model's file of labels."""
         if not self.classes:
             return self.labels[number] if self.labels else str(number)
-        name = next(itertools.islice(self.classes, number, None), str(number))
+        if len(self._names) != len(self.classes):  # a dataset's turn up as it is read
+            self._names = list(self.classes)
+        name = self._names[number] if number < len(self._names) else str(number)
         return self._numbered.get(name, name)
 
     def again(self, indices: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
@@ -307,9 +311,15 @@ class PhotoSet:
                 self._decoded[index] = levels
         return item
 
+    @functools.cached_property
+    def _index(self) -> NameIndex:
+        """The model's classes by their names and by their numbers."""
+        labels = self.labels or ()
+        return NameIndex([*labels, *map(str, range(len(labels)))])
+
     def _of_item(self, index: int, image: Any, label: int | str | None) -> Item:
         if isinstance(label, str):
-            if self.labels and label not in self.classes:
+            if self.labels and label not in self.classes and self._index.number(label) is None:
                 check_classes([label], self.labels, None, True)
             label = self.classes.setdefault(label, len(self.classes))
         elif label is not None and self.labels and not self.classes and label >= len(self.labels):

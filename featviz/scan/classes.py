@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from featviz.errors import FeatvizError, plural
-from featviz.images.class_names import mismatch, numbers_of
+from featviz.images.class_names import NameIndex, mismatch
 from featviz.images.photo_set import PhotoSet
 from featviz.network import Layer, Network
 from featviz.objectives import Unit
@@ -28,6 +28,7 @@ class Classes:
         self.is_binary, self.count = logits.channels == 1, max(logits.channels or 0, 2)
         named = net.catalog.labels_of(logits)
         self.labels = named and list(net.class_names) if self.is_binary else named
+        self._matchings: dict[PhotoSet, _Matching] = {}
 
     @classmethod
     def of(cls, net: Network) -> Classes | None:
@@ -171,27 +172,57 @@ class Classes:
         Where the model's classes have no names, folders count in sorted order, as in ImageFolder.
         Those of a command's first set do, and any other set's are matched to them by name.
         """
+        known = self._matchings.get(photos)
+        if known is None or known.sizes != _sizes(photos):  # a dataset's turn up as it is read
+            known = self._matchings[photos] = _Matching(self, photos)
+        return known.number
 
-        @functools.cache
-        def matched(own: int) -> int | None:
-            if own < 0 or not photos.classes:
-                return own if 0 <= own < self.count else None
-            name = photos.class_name(own)
-            if self.labels and (found := numbers_of([name], self.labels)[0]) is not None:
-                return found
-            folders = list(photos.classes if self.labels else _naming(photos).classes)
-            if not all(x.isdecimal() for x in [name, *folders]):
-                in_order = not self.labels and len(folders) == self.count
-                return numbers_of([name], sorted(folders))[0] if in_order else None
-            numbers = list(self.net.label_numbers or range(self.count))
-            if not self.labels and folders != list(map(str, numbers)):
-                raise FeatvizError(
-                    "the photos' classes are numbers, which may be the model's own or only names.",
-                    "Give the model's classes in its own order, with labels=.",
-                )
-            return numbers.index(int(name)) if int(name) in numbers else None
+    @functools.cached_property
+    def by_name(self) -> NameIndex:
+        return NameIndex(self.labels or ())
 
-        return matched
+
+class _Matching:
+    """One set's classes against a model's. What concerns all of them is worked out only once."""
+
+    def __init__(self, classes: Classes, photos: PhotoSet) -> None:
+        self.classes, self.photos, self.sizes = classes, photos, _sizes(photos)
+        self.folders = (photos if classes.labels else _naming(photos)).classes
+        self.number = functools.cache(self._number)
+
+    def _number(self, own: int) -> int | None:
+        classes = self.classes
+        if own < 0 or not self.photos.classes:
+            return own if 0 <= own < classes.count else None
+        name = self.photos.class_name(own)
+        if (found := classes.by_name.number(name)) is not None:
+            return found
+        if name.isdecimal() and self._are_numerals:
+            return self._by_numeral.get(int(name))
+        is_in_order = not classes.labels and len(self.folders) == classes.count
+        return self._in_order.number(name) if is_in_order else None
+
+    @functools.cached_property
+    def _are_numerals(self) -> bool:
+        return all(x.isdecimal() for x in self.folders)
+
+    @functools.cached_property
+    def _in_order(self) -> NameIndex:
+        return NameIndex(sorted(self.folders))
+
+    @functools.cached_property
+    def _by_numeral(self) -> dict[int, int]:
+        numerals = self.classes.net.label_numbers or range(self.classes.count)
+        if not self.classes.labels and list(self.folders) != list(map(str, numerals)):
+            raise FeatvizError(
+                "the photos' classes are numbers, which may be the model's own or only names.",
+                "Give the model's classes in its own order, with labels=.",
+            )
+        return {numeral: number for number, numeral in enumerate(numerals)}
+
+
+def _sizes(photos: PhotoSet) -> tuple[int, int]:
+    return len(photos.classes), len(_naming(photos).classes)
 
 
 def _naming(photos: PhotoSet) -> PhotoSet:
