@@ -27,7 +27,7 @@ _FIRES = 0.1  # of its layer's usual value: a unit that reads this much would fa
 _STRENGTHS = 1, 8, 64, 512  # of a stimulus, against the layer's usual response
 
 
-def remove(net: Network, objective: Objective) -> Network:
+def remove(net: Network, objective: Objective | Sequence[Objective]) -> Network:
     """A new network in which all of the objective's units are switched off. `net` is unchanged.
 
     A channel, a neuron, a class token's channel or a head is set to zero, and a direction or a
@@ -37,11 +37,18 @@ def remove(net: Network, objective: Objective) -> Network:
 
     Args:
         net: The model, from `load`, `Network` or `remove`.
-        objective: The units, such as `channel("conv4", [3, 9])`.
+        objective: The units, such as `channel("conv4", [3, 9])`, or a list of objectives.
     """
+    if isinstance(objective, str | bytes) or not isinstance(objective, Sequence):
+        objective = [objective]
+    objectives = [check_objective(x) for x in objective]
+    if not objectives:
+        raise FeatvizError(
+            "the list of what to remove is empty.",
+            "Give at least one objective, such as a concept or fv.channel('conv2', 0).",
+        )
     with check_network(net).borrow():
-        units = check_objective(objective).units(net)
-        terms = [term for unit in units for term in unit.terms]
+        terms = [term for x in objectives for unit in x.units(net) for term in unit.terms]
     return remove_terms(net, terms)
 
 
