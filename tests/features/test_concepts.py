@@ -10,8 +10,10 @@ from scipy.optimize import nnls
 from torch import nn
 
 import featviz as fv
+from featviz.features.concepts import splitting
 from featviz.features.concepts.analysis import concepts_of, targets_of
 from featviz.features.concepts.explanation import Explanation
+from featviz.features.concepts.record import Breakdown, MeasuredConcept, without_it
 from featviz.features.concepts.responses import evidence_in
 from featviz.features.concepts.splitting import FittedPhotos, Split, split_sample
 from featviz.features.concepts.targets import TargetPhotos
@@ -292,9 +294,93 @@ def test_the_evidence_adds_up_to_the_score_through_a_curved_head():
     assert float(evidence.sum()) == pytest.approx(net.module(photo[None])[0, 0].item(), abs=0.01)
 
 
-def test_a_saturated_score_is_shared_out_by_integrated_gradients():
+def lost_without(net, concept, photos, score):
+    before, after = (score(x.module(photos)).detach() for x in (net, fv.remove(net, concept)))
+    return float((before - after).sum() / before.abs().sum())
+
+
+def test_a_saturated_score_is_measured_where_gradients_see_nothing():
     net, _ = mixer(score=lambda self, x: (4 * self.fc(self.mix(x).mean((2, 3)))).tanh())
-    photos = amounts()
-    found = fv.concepts(net, photos, fv.channel("output", 0), "mix", 4)
-    adds = photos.mean((0, 2, 3)) * WORTH
-    assert [x.share for x in found] == pytest.approx(adds / adds.sum(), abs=0.12)
+    photos = amounts(count=16)
+    found = fv.concepts(net, labelled(photos), fv.channel("output", 0), "mix", 4)
+    used = photos[[int(name.split()[1]) for name in found[0].presence]]
+    for concept in found:
+        wanted = lost_without(net, concept, used, lambda scores: scores[:, 0])
+        assert concept.share == concept.ablated == pytest.approx(wanted, abs=1e-4)
+        assert concept.checked == len(used)
+    assert found[0].share > 5 * found[0].expected
+
+
+def test_concepts_are_ranked_by_their_removal_and_not_by_gradients():
+    def score(self, x):
+        first, second = (self.mix(x).mean((2, 3)) @ reading).T[:2]
+        return self.fc(torch.stack([(100 * first).tanh() + second, 0 * first], 1))
+
+    (net, parts), photos = mixer(), amounts("apart", 16)
+    reading, fc = torch.linalg.pinv(parts), nn.Linear(2, 2, bias=False)
+    fc.weight.data = torch.eye(2)
+    net = wrap(Made(score, mix=net.module.mix, fc=fc), (4, 8, 8), mean=0)
+    first, second, *_ = fv.concepts(net, labelled(photos), FIRST, "mix", 4)
+    assert first.vector @ parts[0] > 0.99 and second.vector @ parts[1] > 0.99
+    assert first.expected < second.expected and (first.number, second.number) == (0, 1)
+    assert first.share == pytest.approx(1 / (1 + float(photos[:, 1].mean())), abs=0.03)
+
+
+def test_a_few_photos_stand_for_all_and_are_all_that_removal_costs(monkeypatch):
+    (net, _), photos, passed = mixer(), amounts(count=96), []
+    photos[:, 0] *= torch.rand(96, 1, 1) ** 2
+    plain = splitting.scores_on
+    monkeypatch.setattr(splitting, "scores_on", lambda *x: passed.append(len(x[2])) or plain(*x))
+    found = fv.concepts(net, labelled(photos), FIRST, count=4)
+    assert sum(passed) == sum(x.checked for x in found) == 4 * 16
+    wanted = [lost_without(net, x, photos, lambda scores: scores[:, 0]) for x in found]
+    assert [x.share for x in found] == pytest.approx(wanted, abs=0.04)
+
+
+def test_a_layers_share_is_by_how_much_its_response_shrinks_without_the_concept():
+    (net, parts), photos = mixer(), amounts("apart")
+    for concept in fv.concepts(net, photos, None, "mix", 4):
+        others = (torch.arange(4) != (parts @ concept.vector).argmax()).view(4, 1, 1)
+        whole, left = (output_of(net.module, "mix", x) for x in (photos, photos * others))
+        wanted = 1 - (left * whole).sum() / whole.square().sum()
+        assert (concept.share, concept.checked) == (pytest.approx(float(wanted), abs=0.01), 40)
+        assert "Without it, the response of mix falls by" in concept._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("share", "photos", "words"),
+    [
+        (0.171, 16, "Without it, the score falls by 17% on 16 photos."),
+        (-0.03, 1, "Without it, the score rises by 3% on 1 photo."),
+        (-0.004, None, "Without it, the score stays the same."),
+        (None, 0, "Its removal could not be measured."),
+    ],
+)
+def test_the_figure_is_one_plain_sentence(share, photos, words):
+    assert without_it(share, photos) == words
+
+
+def test_an_old_result_is_shown_and_ranked_by_what_was_measured():
+    same = {"key": "", "text": "", "is_look": False, "checked": 4, "having": 0}
+    same |= {"photos": [], "strongest": []}
+    old = [
+        MeasuredConcept(number=0, share=0.2, expected=0.2, ablated=0.05, **same),
+        MeasuredConcept(number=1, share=-0.01, expected=0, ablated=0.12, **same),
+    ]
+    found = Breakdown(source="mix", concepts=old)
+    assert (found.ranked, found.largest_share, found.measured_on) == (old[::-1], 0.12, 4)
+    assert found.in_words(old[1]) == "Without it, the score falls by 12% on 4 photos."
+
+
+def test_a_list_is_removed_like_a_sum():
+    (net, _), photos = mixer(), amounts()
+    found = fv.concepts(net, labelled(photos), FIRST, count=4)
+    wanted = fv.remove(net, found[0] + found[1]).module(photos)
+    for both in (found[:2], (found[1], found[0])):
+        assert torch.equal(fv.remove(net, both).module(photos), wanted)
+    assert not torch.allclose(fv.remove(net, found[:1]).module(photos), wanted, atol=0.01)
+    unequal = [fv.channel("mix", [0, 1]), fv.channel("mix", [2, 3, 4])]
+    assert not output_of(fv.remove(net, unequal).module, "mix", photos)[:, :5].any()
+    for bad, message in [([], "is empty"), ([found[0], 3], "not 3"), ("mix", "not 'mix'")]:
+        with pytest.raises(fv.FeatvizError, match=message):
+            fv.remove(net, bad)

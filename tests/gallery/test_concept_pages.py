@@ -1,7 +1,6 @@
 """Concepts on the command line and on the pages."""
 
 import csv
-import re
 import shlex
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import torch
 from PIL import Image
 from playwright.sync_api import expect
 
+from featviz.features.concepts.record import without_it
 from tests.conftest import NETS, SMALL, records
 from tests.nets import Small
 
@@ -48,7 +48,7 @@ def test_each_class_with_photos_is_split_and_its_concepts_can_be_named(run):
     cat, dog = found()
     assert (cat["label"], dog["label"], cat["count"], cat["chosen"]) == ("cat", "dog", 6, "class")
     first = cat["concepts"][0]
-    assert first["text"] in said
+    assert f"{first['text']}  {without_it(first['share'], 6)}" in said and "unexplained" not in said
     with cat["path"].with_suffix(f".{first['number']}.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert [x["photo"] for x in rows] == [name for name, _ in first["photos"]] != []
@@ -110,12 +110,17 @@ def test_a_class_shows_its_concepts_and_each_has_a_page(run, again, page):
     rows, first = page.locator("#concepts .concept-row"), found()[0]["concepts"][0]
     expect(rows).to_have_count(2)
     assert rows.first.bounding_box()["y"] < page.locator("#figures").bounding_box()["y"]
-    expect(rows.first.locator("b")).to_have_text(re.compile(f"{abs(round(100 * first['share']))}%"))
-    expect(page.locator("#concepts")).to_contain_text("is unexplained")
+    words = without_it(first["share"], 6)
+    expect(rows.first).to_contain_text(words)
+    expect(page.locator("#unit")).not_to_contain_text("nexplained")
+    notices = [x.bounding_box()["y"] for x in page.locator("#unit .missing").all()]
+    assert min(notices) > rows.last.bounding_box()["y"]
     expect(page.locator("#maps .photo-map")).to_have_count(4)
     rows.first.locator(".concept img").click()
     page.reload()
     expect(page.locator("#found-in")).to_contain_text("of cat")
+    expect(page.locator("#found-in")).to_contain_text(words)
+    expect(page.locator("#first-screen #photos img").first).to_be_visible()
     expect(page.locator("#spread .histogram")).to_be_visible()
     expect(page.locator("#switch-off code")).to_have_text(f'"remove={first["text"]}"')
     again(page.locator("#inputs code").text_content() + " steps=1")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,10 +12,10 @@ from torch import Tensor
 
 from featviz import limits
 from featviz.digest import digest
-from featviz.errors import FeatvizError
+from featviz.errors import FeatvizError, plural
 from featviz.features.concepts.explanation import Explanation
 from featviz.features.concepts.maps import map_figure
-from featviz.features.concepts.record import MeasuredConcept
+from featviz.features.concepts.record import MeasuredConcept, without_it
 from featviz.features.concepts.splitting import split
 from featviz.features.concepts.targets import Target, TargetPhotos
 from featviz.images.figures import Shown, as_html, captioned
@@ -31,6 +32,8 @@ from featviz.scan.classes import Classes
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.region_search import one_photo
 from featviz.schema import checked
+
+_CAPTION_LETTERS = 28  # that fit under one picture of a sheet
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,8 +63,14 @@ class Concept(Objective, MeasuredConcept):
         pairs = zip(photos, self.strongest, strict=True)
         return [to_image(cropped(viewable(picture), photo.box)) for picture, photo in pairs]
 
+    @property
+    def _in_words(self) -> str:
+        target = self.explanation.target
+        what = f"the {'score' if target.scored else 'response'} of {target.name}"
+        return without_it(self.ablated, self.checked, what)
+
     def _repr_html_(self) -> str:
-        note = f"{self.share:.0%} of {self.target}. {self.having:,} photos have it."
+        note = f"{self._in_words} It is seen in {plural(self.having, 'photo')}."
         return as_html(f"{self.layer}, concept {self.number}", note, _rows_of([("", self.crops())]))
 
 
@@ -70,12 +79,14 @@ class Concepts(Shown[Concept]):
 
     @property
     def unexplained(self) -> dict[str, float]:
-        """For each target, the share that none of its concepts accounts for."""
+        """For each target, what makes its shares add up to 1. It is negative if they overlap."""
         return {x.target: x.explanation.split.unexplained for x in self}
 
     def sheet(self) -> Image.Image:
         """Draw each concept, and put its picture beside its crops."""
-        rows = [(f"{round(100 * x.share)}% of {x.target}", [x.picture, *x.crops()]) for x in self]
+        rows = [
+            (textwrap.fill(x._in_words, _CAPTION_LETTERS), [x.picture, *x.crops()]) for x in self
+        ]
         return _rows_of(rows, f"Concepts in {', '.join(dict.fromkeys(x.layer for x in self))}")
 
     def map(
@@ -119,10 +130,10 @@ def concepts(
 
     It gives a list, the most important first. Each concept is an objective, which `render`,
     `exemplars`, `circuit`, `describe` and `remove` take. It has its `layer`, its `vector`, its
-    `target`, its `share` of that one's score, and as `presence` its strongest code on each of the
-    target's photos, by name. `ablated` is the share that goes when it is really removed, on photos
-    where its share is `expected`. The list has what is left `unexplained`, a `sheet()` of pictures
-    and crops, and a `map(photo)`.
+    `target`, and as `presence` its strongest code on each of the target's photos, by name. Its
+    `share` is by how much the target's score falls without it, as measured on `checked` photos.
+    `ablated` is the same figure, and `expected` is what gradients predict for it. The list has a
+    `sheet()` of pictures and crops, a `map(photo)`, and as `unexplained` 1 less the shares' sum.
 
     Args:
         net: The model, from `load` or `Network`.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -130,19 +129,19 @@ class Explanation:
         return found if found and found.is_flat else None
 
     def _measured(self, number: int) -> MeasuredConcept:
-        having, (checked, *figures) = self.having(number), self.split.checks[number].tolist()
-        expected, ablated = (x if math.isfinite(x) else None for x in figures)
-        codes = self.split.presence[:, number]
+        split, having = self.split, self.having(number)
+        share, checked = float(split.shares[number]), int(split.checked[number])
+        codes = split.presence[:, number]
         best = codes.argsort(descending=True, stable=True)[:_CROPS]
         return MeasuredConcept(
             key=self.units[number].key,
             text=f"concept({self.name},{number})",
             number=number,
-            share=float(self.split.shares[number]),
-            is_look=number >= self.split.mixture.parts,
-            checked=int(checked),
-            expected=expected,
-            ablated=ablated,
+            share=share,
+            is_look=number >= split.mixture.parts,
+            checked=checked,
+            expected=float(split.expected[number]) if checked else None,
+            ablated=share if checked else None,
             having=len(having),
             photos=having[:_LISTED],
             strongest=[self._crop(row, number) for row in best.tolist() if codes[row] > 0],

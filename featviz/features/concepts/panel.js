@@ -1,6 +1,5 @@
 // The panels of a target's concepts, of its photos as maps of those, and of one concept.
 
-const signedPercent = (share) => `${share < -0.005 ? "−" : ""}${Math.abs(Math.round(share * 100))}%`;
 const targetName = (unit) => unit.label || (unit.measure === "energy" ? unit.source : unit.title);
 
 function conceptPicture({ unit }, concept) {
@@ -10,40 +9,31 @@ function conceptPicture({ unit }, concept) {
       element("span", { className: "blank" }, "not drawn"));
 }
 
-const removalOf = (concept) => concept.ablated != null &&
-  `Really removing it takes ${signedPercent(concept.ablated)} of the score, on ${counted(concept.checked, "photo")} where its share is ${signedPercent(concept.expected)}.`;
 const tableLink = (twin, concept) => element("a", { href: fileUrl(twin, `.${concept.number}.csv`), download: "" }, "CSV");
 
 function conceptRow(twin, concept) {
   const { unit } = twin, href = linkTo(unit.source, concept.key);
   return element("div", { className: "tile-row concept-row" },
-    element("p", {}, element("b", {}, signedPercent(concept.share)), " ", element("a", { href }, `Concept ${concept.number}`),
-      element("span", { className: "muted" }, concept.is_look && ", a look of whole photos",
-        unit.count > 1 && [`, in ${concept.having} of ${unit.count} photos (`, tableLink(twin, concept), ")"], ". ", removalOf(concept))),
+    element("p", {}, element("a", { href }, element("b", {}, `Concept ${concept.number}`)), concept.is_look && ", a look of whole photos", ". ", concept.words,
+      unit.count > 1 && element("span", { className: "muted" }, ` It is seen in ${concept.having} of ${unit.count} photos (`, tableLink(twin, concept), ").")),
     element("div", { className: "strip" }, conceptPicture(twin, concept),
       concept.strongest.map((photo) => element("a", { className: "tile", href, title: photo.name }, crop(twin, photo)))));
 }
 
-function basisOfShares({ run, unit }) {
+function basisOfConcepts({ run, unit }) {
   const photos = { class: `its ${unit.count} photos`, strongest: `its ${unit.count} strongest photos`, all: `${unit.count} photos` }[unit.chosen] + ` in “${run.images}”`;
-  const whole = { margin: "by how much the class leads the others", score: "its score", energy: "the layer's energy" }[unit.measure];
-  const sample = unit.fitted < unit.count ? `, measured on ${unit.fitted} of them` : "";
   const split = unit.count === 1 ? `How ${unit.source} responds to this photo` :
     unit.outdated ? `${unit.source} was split on photos that have changed since, so run its command again` : `${unit.source} was split on ${photos}`;
-  return `${split}. Each row has a concept's drawn picture, and then crops of real photos. ` +
-    `Percentages are shares of ${whole}${unit.measure === "energy" ? "" : ` (${figure(unit.score)})`}${sample}. ` +
-    (unit.measure === "energy" ? "" : "Removal often takes more, since all else in the concept's places goes with it. ") +
-    (unit.score < 0 ? "That is below zero, so the model doesn't favour it on these photos, and the shares add up to −100%." : "");
+  return `${split}. Each row has a concept's drawn picture, and then crops of real photos. The most important comes first.` +
+    (unit.score < 0 ? " The score is below zero on these photos, so the model doesn't favour it there." : "");
 }
 
 function conceptsPanel(twin) {
   const { unit } = twin;
   return [
-    element("h3", {}, `${targetName(unit)} as ${counted(unit.concepts.length, "concept")}`), note(basisOfShares(twin)),
+    element("h3", {}, `${targetName(unit)} as ${counted(unit.concepts.length, "concept")}`), note(basisOfConcepts(twin)),
     unit.count === 1 && photoMaps(twin),
     unit.concepts.map((concept) => conceptRow(twin, concept)),
-    element("p", {}, element("b", {}, signedPercent(unit.unexplained)), " is unexplained. ",
-      unit.measure !== "energy" && element("span", { className: "muted" }, `The concepts hold ${percent(unit.fit)} of the layer's energy.`)),
   ];
 }
 
@@ -83,7 +73,7 @@ function originPanel(twin) {
   const { layer, unit, concept } = twin;
   return [
     element("h3", {}, `Concept ${concept.number} of `, element("a", { href: linkTo(layer, unit.key) }, targetName(unit))),
-    note(`Its share is ${signedPercent(concept.share)}. `, removalOf(concept)),
+    note(concept.words),
     element("details", {}, element("summary", {}, `${concept.having} of its ${counted(unit.count, "photo")} have it`),
       note("A photo has it if its strongest code is at least half of what the best photos reach. All are in the ", tableLink(twin, concept), "."),
       chips(concept.photos, figure)),
@@ -91,7 +81,8 @@ function originPanel(twin) {
 }
 
 featviz.kinds.concepts = {
-  scores: (unit) => [["Unexplained", signedPercent(unit.unexplained), "The share that none of its concepts accounts for."]],
+  scores: (unit) => (unit.measure === "energy" ? [] :
+    [["Score", figure(unit.score), `Its mean on these photos${unit.measure === "margin" ? ", less that of the other classes" : ""}.`]]),
   shows: "Drawn pictures of the concepts that it consists of. Each has a row below.",
   linked: (unit) => [unit.source],
   prepare: (_layer, key) => key.startsWith("concept-") &&

@@ -1,7 +1,8 @@
-"""Find one target's concepts, measure their shares, and check those by removal."""
+"""Find one target's concepts, and measure the share of each by removing it."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from featviz.errors import FeatvizError
 from featviz.features.concepts.factorization import factorized
-from featviz.features.concepts.responses import Responses, gradients_on_the_way, score_when_filled
+from featviz.features.concepts.responses import Responses, score_when_filled
 from featviz.features.concepts.targets import MOST_FITTED, Target
 from featviz.network import Layer
 from featviz.objectives.concepts import ConceptCode
@@ -23,9 +24,8 @@ from featviz.scan.photo_scan import PhotoScan
 
 _MOST_NUMBERS = 1 << 25  # of the fitted responses, which limits the photos of a large layer
 _FEWEST_FITTED = 8
-_CHECKED_SHARE, _FEWEST_CHECKED, _MOST_CHECKED = 0.04, 4, 16  # of the photos, for each concept
+_REMOVED_ON = 16  # photos, for each concept
 _NEAR_ZERO = 0.15  # of the mean score
-_SATURATED = 0.15  # of the score
 
 
 class Unsplittable(FeatvizError):
@@ -41,15 +41,16 @@ class Split:
     """One target's concepts, in the order of their mixture."""
 
     mixture: Mixture
-    shares: Tensor
-    score: Tensor  # the mean on the fitted photos, of which the shares are shares
+    shares: Tensor  # of the score, that goes when each is removed
+    checked: Tensor  # on how many photos that was measured
+    expected: Tensor  # what gradients predict for the shares on those
+    score: Tensor  # the mean on the fitted photos
     fit: Tensor  # the share of the layer's energy that the parts hold
     fitted: Tensor  # how many photos they were found in: the first of `indices`
     indices: Tensor
     presence: Tensor  # (photos, concepts): the strongest code
     peaks: Tensor  # of the same shape: the position that has it
     scores: Tensor  # of the fitted photos
-    checks: Tensor  # (concepts, 3): photos, the concept's share on those, and what removal takes
     grid: Tensor  # the shape of the layer's positions
     of_class: Tensor  # whether the photos are those of the target's class
 
@@ -113,36 +114,35 @@ def split_sample(
     pictures, found = sample.pictures, sample.found
     _refuse_if_empty(target, found)
     mixture = _mixture(scan, target, found, pictures, count) if isinstance(count, int) else count
-    plain, found = found, _unsaturated(scan, target, found, pictures, mixture.neutral)
-    if isinstance(count, int):
-        mixture = _ranked(mixture, found)
     codes = mixture.codes(found.values)
-    effects, total = _effects(mixture, found, codes)
+    if target.scored is None:
+        scores, figures = _in_energy(mixture, found, codes)
+    else:
+        scores, figures = found.scores, _by_removal(scan, target, sample, mixture, codes)
+    if isinstance(count, int):
+        order = figures[0].argsort(descending=True, stable=True)
+        mixture = replace(mixture, vectors=mixture.vectors[order])
+        codes, figures = codes[..., order], figures[:, order]
     read: list[tuple[Tensor, ...]] = [(sample.indices, *codes.max(1))]
     read += _presence(scan, target, mixture, others)
-    checked = min(
-        max(int(_CHECKED_SHARE * (len(pictures) + len(others))), _FEWEST_CHECKED), _MOST_CHECKED
-    )
-    checks = [
-        _checked(scan, target, mixture, x, pictures, found.scores, effects[:, x], checked)
-        for x in range(len(mixture.vectors))
-    ]
-    shares = effects.sum(0) / total.sum().abs()
-    if found is not plain:  # integrated gradients hold for the mean, and not for a few photos
-        checks = [[n, float(x), lost] for (n, _, lost), x in zip(checks, shares, strict=True)]
+    indices, presence, peaks = (torch.cat(parts) for parts in zip(*read, strict=True))
     left = mixture.residuals(found.values, codes).square().sum()
+    shares, checked, expected = (x.clone() for x in figures)
     return Split(
         mixture,
         shares,
-        total.mean(),
-        1 - left / (found.values - mixture.centre).square().sum(),
-        torch.tensor(len(pictures)),
-        *(torch.cat(parts) for parts in zip(*read, strict=True)),
+        checked,
+        expected,
+        score=scores.mean(),
+        fit=1 - left / (found.values - mixture.centre).square().sum(),
+        fitted=torch.tensor(len(pictures)),
+        indices=indices,
+        presence=presence,
+        peaks=peaks,
         scores=found.scores,
-        checks=torch.tensor(checks),
         grid=torch.tensor(found.grid),
         of_class=torch.tensor(of_class),
-    )  # type: ignore[misc]
+    )
 
 
 def _refuse_if_empty(target: Target, found: Responses) -> None:
@@ -171,30 +171,6 @@ def _mixture(
     return replace(mixture, neutral=neutral)
 
 
-def _unsaturated(
-    scan: PhotoScan, target: Target, found: Responses, pictures: Tensor, neutral: Tensor
-) -> Responses:
-    """Where the plain gradient accounts for little of the score, integrated ones take its place.
-
-    That takes another pass. Attention needs it, since a token's gradient vanishes once others
-    say the same.
-    """
-    if target.scored is None:
-        return found
-    accounted = torch.linalg.vecdot(found.values - neutral, found.gradients).sum()
-    if accounted / found.scores.sum() >= _SATURATED:
-        return found
-    parts = scan.net, target.source, target.scored, pictures, neutral, scan.batching
-    return replace(found, gradients=gradients_on_the_way(*parts))
-
-
-def _ranked(mixture: Mixture, found: Responses) -> Mixture:
-    """With its parts in the order of their shares."""
-    sums = _effects(mixture, found, mixture.codes(found.values))[0].sum(0)
-    order = sums[: mixture.parts].argsort(descending=True, stable=True).tolist()
-    return replace(mixture, vectors=mixture.vectors[[*order, *range(mixture.parts, len(sums))]])
-
-
 def _neutral(
     scan: PhotoScan, target: Target, found: Responses, picture: Tensor, centre: Tensor
 ) -> Tensor:
@@ -213,14 +189,6 @@ def _neutral(
     return min(tried, key=lambda pair: pair[0])[1]
 
 
-def _effects(mixture: Mixture, found: Responses, codes: Tensor) -> tuple[Tensor, Tensor]:
-    """For each photo, what each concept adds to its score or its energy, and that whole."""
-    if found.gradients.numel():
-        return mixture.effects(found.values, codes, found.gradients), found.scores
-    centred = found.values - mixture.centre
-    return (codes * (centred @ mixture.vectors.T)).sum(1), centred.square().sum((1, 2))
-
-
 def _presence(
     scan: PhotoScan, target: Target, mixture: Mixture, indices: Sequence[int]
 ) -> Iterator[tuple[Tensor, ...]]:
@@ -232,25 +200,35 @@ def _presence(
         yield torch.tensor([*batch])[usable], *mixture.codes(found.values[usable]).max(1)
 
 
+def _in_energy(mixture: Mixture, found: Responses, codes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each photo's energy, and the figures of `_by_removal` for a layer's own concepts.
+
+    A share is by how much the responses shrink when the concept is subtracted, which takes no pass.
+    """
+    centred = found.values - mixture.centre
+    energies = centred.square().sum((1, 2))
+    shares = (codes * (centred @ mixture.vectors.T)).sum((0, 1)) / energies.sum()
+    return energies, torch.stack([shares, torch.full_like(shares, len(energies)), shares])
+
+
 @torch.no_grad()
-def _checked(
-    scan: PhotoScan,
-    target: Target,
-    mixture: Mixture,
-    index: int,
-    pictures: Tensor,
-    scores: Tensor,
-    effects: Tensor,
-    count: int,
-) -> list[float]:
-    """Really remove a concept, on a few photos that span its effects from least to most."""
-    if target.scored is None:
-        return [0, math.nan, math.nan]
-    count = min(count, len(effects))
-    rows = effects.argsort(stable=True)[(2 * torch.arange(count) + 1) * len(effects) // (2 * count)]
-    term = ConceptCode(target.source.name, "", index, mixture)
-    edited = without(scan.net, [term], scan.net.shape[1:])
-    scored = target.scored
-    left = scan.batching.map(lambda x: scores_on(edited, scored, x).cpu(), pictures[rows])
-    lost, usual = (scores[rows] - torch.cat(left)).mean(), scores.mean().abs()
-    return [count, float(effects[rows].mean() / usual), float(lost / usual)]
+def _by_removal(
+    scan: PhotoScan, target: Target, sample: FittedPhotos, mixture: Mixture, codes: Tensor
+) -> Tensor:
+    """`(3, concepts)`: each one's share, on how many photos, and what gradients predict there.
+
+    Those photos span its predicted effects from least to most, so that a few stand for all.
+    """
+    found, scored, figures = sample.found, target.scored, []
+    assert scored is not None
+    total, count = len(codes), min(_REMOVED_ON, len(codes))
+    ranks = (2 * torch.arange(count) + 1) * total // (2 * count)
+    for index, effects in enumerate(mixture.effects(found.values, codes, found.gradients).T):
+        rows = effects.argsort(stable=True)[ranks]
+        term = ConceptCode(target.source.name, "", index, mixture)
+        score = functools.partial(scores_on, without(scan.net, [term], scan.net.shape[1:]), scored)
+        left = torch.cat(scan.batching.map(score, sample.pictures[rows])).cpu()
+        rows, left = rows[left.isfinite()], left[left.isfinite()]
+        lost, whole = (found.scores[rows] - left).sum(), found.scores[rows].abs().sum()
+        figures.append([lost / whole, len(rows), effects[rows].sum() / whole] if whole else [0] * 3)
+    return torch.tensor(figures, dtype=torch.float32).T

@@ -86,7 +86,7 @@ class TargetPhotos:
     def of(self, target: Target) -> tuple[list[int], bool]:
         """Their indices, and whether they are a class's. The order follows their pixels alone."""
         census = self._census = self._census or self._take_census()
-        numbers, order = census["numbers"], census["prints"].argsort(stable=True)
+        numbers, order = census["numbers"], census["order"]
         is_class = target.number is not None and bool(numbers.any())
         if is_class:
             order = order[self._of_class(target, numbers)[order]]
@@ -103,6 +103,7 @@ class TargetPhotos:
         """Classes are scored only where the photos turn out to have none."""
         units = [x.scored for x in self.targets if x.scored and x.number is None]
         census = self._run(units)
+        census["order"] = census["prints"].argsort(stable=True)
         census["numbers"] = self._numbers(census["indices"].tolist())
         if self._classes and not census["numbers"].any():
             self._run([x.scored for x in self.targets if x.scored and x.number is not None])

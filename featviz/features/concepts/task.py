@@ -26,7 +26,7 @@ from featviz.store.mixtures import StoredMixture
 from featviz.store.own_results import made_once
 from featviz.store.thumbnails import add_thumbnails
 
-_EDITION = 1  # of the method, which is part of each concept's name
+_EDITION = 2  # of the method, which is part of each concept's name
 _MOST_REPORTED = 10
 
 
@@ -103,11 +103,8 @@ class ConceptsTask(UnitTask[Target]):
                 url = unit_url(self.run.path, unit.layer, unit.key)
                 log.info(f"{record.label or record.title}: {url}")
                 for x in found.concepts:
-                    photos = (
-                        f"  in {x.having:,} of {found.count:,} photos" if found.count > 1 else ""
-                    )
-                    log.info(f"  {round(100 * x.share):3}%  {x.text}{photos}")
-                log.info(f"  {round(100 * (found.unexplained or 0)):3}%  is unexplained")
+                    having = f"  Seen in {x.having:,} of {found.count:,} photos."
+                    log.info(f"  {x.text}  {found.in_words(x)}{having if found.count > 1 else ''}")
 
     def score_again(self, item: Target, record: ConceptsRecord) -> float:
         return self.score_on_photos(item.unit, record.photo)

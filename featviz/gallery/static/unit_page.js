@@ -100,6 +100,8 @@ const commandOf = ({ run, unit }, what) => unit.command && element("details", { 
   element("summary", {}, run.reproducible ? `Make ${what} again` : `The command that made ${what}`),
   !run.reproducible && note("It was run by another version of featviz. Today's may give another result."), commandBox(unit.command));
 
+const FIRST_SCREEN = ["words", "photos"];
+
 function showPanels(layer, key, twins, missing) {
   const own = twins.find((twin) => twin.run === featviz.own), photos = knownPhotos();
   const every = panels().map((panel) => ({ ...panel, twin: panel.find ? panel.find(layer, key) : bestOf(twins, panel.kind) }));
@@ -109,6 +111,12 @@ function showPanels(layer, key, twins, missing) {
     fill(id, twin ? [show(twin, maximized(twins)), makes && commandOf(twin, makes)] : title && empty());
     // The answer of this page's own run comes first, and what is still unknown last.
     section.style.order = !twin ? 1 : twin.run === own?.run && twin.run.role !== "photos" ? -1 : 0;
+  }
+  // The first screen's panels go last while they have nothing, if any result stands below them.
+  const hasBelow = every.some(({ id, twin }) => twin && !FIRST_SCREEN.includes(id));
+  for (const id of FIRST_SCREEN) {
+    const isKnown = every.some((panel) => panel.id === id && panel.twin);
+    (hasBelow && !isKnown ? $("panels") : $("unguided").parentElement).append($(id));
   }
   const headings = every.filter(({ twin }) => twin).map(({ id }) => $("panels").querySelector(`#${id} h3`)).filter(Boolean);
   fill("below", headings.map((heading) => element("button", { onclick: () => heading.scrollIntoView() }, `${heading.textContent} ↓`)));
