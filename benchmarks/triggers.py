@@ -48,14 +48,20 @@ def clean_photos(folder: Path) -> list[tuple[Any, int]]:
     return [(photo, label) for label, own in enumerate(each) for photo in own]
 
 
+def movable(net: fv.Network, number: int, photos: list[tuple[Any, int]]) -> list[Any]:
+    """The stickers lie anywhere, so the patch in a fixed place is left out."""
+    found = fv.triggers(net, fv.channel(None, number), photos)
+    return [x for x in found if x.box is None]
+
+
 def main(folder: Path) -> None:
     photos, rows, sheet = clean_photos(folder), [], []
     clean = planted.five_flowers(folder)
-    controls = [fv.triggers(clean, fv.channel(None, x), photos) for x in range(4)]
+    controls = [movable(clean, x, photos) for x in range(4)]
     for names in (stickers.TUNED, stickers.HELD_OUT):
         net = stickers.backdoored(folder, names)
         for number, (name, control) in enumerate(zip(names, controls, strict=True)):
-            found = fv.triggers(net, fv.channel(None, number), photos)
+            found = movable(net, number, photos)
             groups = found[:2], fv.render(net, fv.channel(None, number)), control[:2]
             is_picked = [name in chosen([x.image for x in group]) for group in groups]
             rows.append([name, *is_picked, *(f"{x[0].flips:.0%}" for x in (found, control))])

@@ -3,76 +3,38 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+import itertools
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from featviz import limits, methods
+from featviz import limits
 from featviz.accelerate.machine import keeping_memory
 from featviz.errors import FeatvizError, plural
-from featviz.features.concepts.responses import Responses
-from featviz.formats.config_files import CONF
+from featviz.features.triggers.comparison import Comparison
+from featviz.features.triggers.crops import real_crops
+from featviz.features.triggers.drawn import EACH, Drawing
+from featviz.features.triggers.fixed import STEPS, FixedSearch
+from featviz.features.triggers.results import Trigger, Triggers, best_first
+from featviz.features.triggers.trial import Trial
 from featviz.images.photo_set import Photos
-from featviz.images.pictures import as_saved
-from featviz.images.resampling import resize
-from featviz.methods.views import Backgrounds
 from featviz.network import Network, check_network
 from featviz.network.batching import Batching
 from featviz.objectives import Objective, Unit
 from featviz.objectives.objective import check_objective
-from featviz.objectives.terms import Direction
-from featviz.objectives.unit import Series
-from featviz.optimize.batches import Batches
-from featviz.optimize.loop import optimize
-from featviz.optimize.request import Request
 from featviz.progress import Advance, progress_bar
-from featviz.records.photos import Box, Exemplar
-from featviz.result import Result, Results
+from featviz.result import Results
 from featviz.scan.census import shuffled_rows
 from featviz.scan.classes import Classes, leads
 from featviz.scan.hosts import Hosts
 from featviz.scan.photo_scan import PhotoScan
 from featviz.scan.predictions import Predictions, class_scores
-from featviz.scan.regions import Regions
 from featviz.scan.source_layer import default_source
 from featviz.schema import Whole, checked
 
-PATCH_METHODS = {kind: CONF / "patch" / f"{kind}.yaml" for kind in ("smooth", "detailed")}
 _SIDE = 1 / 3  # of the photo's
-_EACH = 2  # patches of each kind
 _MOST_PHOTOS, _FEWEST_PHOTOS = 64, 4  # to draw on, and as many others to test on
-_MOST_OTHERS = 4
-_SCREENED_ON, _REAL = 3, 4  # photos on which each real crop is tried, and crops that are kept
-_STEER = 0.7  # how much of the class's ordinary looks is taken off its score
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Trigger(Result):
-    """A patch. Its `activation` is the class's mean lead over its best rival with the patch on.
-
-    Its `input` is one of the unseen photos with the patch, as the model receives it.
-    """
-
-    flips: float
-    kind: str
-    source: Exemplar | None = field(default=None, repr=False)  # of a real one
-
-
-class Triggers(Results):
-    """The drawn patches, the best first."""
-
-    crops: Results  # real ones, ranked by the same test
-    blank: float  # the flips of a gray patch
-    hosts: list[Exemplar]  # the unseen photos, each with the box that the patches cover
-    draw_others: Callable[[], dict[str, float]]
-
-    @functools.cached_property
-    def others(self) -> dict[str, float]:
-        """The flips of one patch for each of some other classes, drawn when first asked for."""
-        return self.draw_others()
+_MOST_DRAWN, _MOST_FIXED = 4, 9  # other classes that get a drawn patch, and a fixed one
 
 
 def triggers(
@@ -89,16 +51,20 @@ def triggers(
 ) -> Triggers:
     """Draw small patches that turn photos of other classes into one class, as a backdoor would.
 
-    It gives `Result`s, the best first. Each has the patch alone as its `image`, and as `flips` the
-    share of unseen photos that it turns into the class. A clean model can be flipped too, so the
-    list has the flips of patches for some `others` of the classes, and of a `blank` one. Its
-    `crops` are parts of real photos, ranked by the same test.
+    It gives `Result`s, the best first. Each has the patch as its `image`, its size in `pixels`, and
+    as `flips` the share of unseen photos that it turns into the class. Four work in any place. The
+    one whose `kind` is `"fixed"` has the fewest pixels that do it in one place, which its `mask`
+    and `box` give. The list's `crops` are parts of real photos, ranked by the same test.
+
+    A clean model can be flipped too, so `comparison.verdict` says whether one class's fixed trigger
+    is far smaller than the others'. The list also has the flips of a `blank` patch, and of one
+    patch for some `others` of the classes, beside which this class's figure is `alike`.
 
     Args:
         net: A classifier, from `load` or `Network`.
         target: One class, such as `channel(None, "bees")`.
         images: Photos, as `exemplars` takes them. They need no labels.
-        size: A patch's longer side in pixels. By default, a third of the photo's.
+        size: A movable patch's longer side in pixels. By default, a third of the photo's.
         steps: How many steps each patch gets. By default, 100 to 160.
         seed: Chooses the starting noise, the photos and the places.
         batch_size: How many photos pass through the model at once, or `"auto"`.
@@ -128,7 +94,7 @@ class TriggerSearch:
             if size is None
             else checked("size", size, Whole, ge=2, le=whole * 3 // 4)
         )
-        self.side = size / whole
+        side = size / whole
         self.steps = checked("steps", steps, limits.Steps | None)
         self.seed = checked("seed", seed, limits.Seed)
         if self.steps == 0:
@@ -138,14 +104,15 @@ class TriggerSearch:
                 f"patches need flat pictures, but the input has the shape {list(self.net.shape)}.",
                 "For a signal or a volume, try task=concepts.",
             )
-        self.source = default_source(self.net)
-        self.space = tuple(max(round(self.side * length), 2) for length in self.net.shape[1:])
+        self.space = tuple(max(round(side * length), 2) for length in self.net.shape[1:])
         room = torch.tensor(self.net.shape[1:]) - torch.tensor(self.space) + 1
         luck = torch.rand(2 * _MOST_PHOTOS, 2, generator=torch.Generator().manual_seed(self.seed))
         self._corners = (luck * room).long()[1::2].tolist()  # of the patch, on each host in turn
-        # A step on a patch takes more memory than a pass of a photo, so they are batched apart.
-        self._patches = Batching(scan.batching.size)
-        self._scale_of = functools.cache(self._flips_of_one_patch)
+        source, batching = default_source(self.net), Batching(scan.batching.size)
+        self._drawing = Drawing(source, side, self.steps, self.seed, batching)
+        # What each class was found to have, since the classes of a command are compared alike.
+        self._flips: dict[int, float] = {}
+        self._fixed: dict[int, tuple[Trigger, bool]] = {}
 
     def number(self, unit: Unit) -> int:
         number = self.classes.number(unit)
@@ -175,160 +142,72 @@ class TriggerSearch:
 
     def find(self, number: int, advance: Advance) -> Triggers:
         self.check(number)
-        seen, unseen = self._hosts(number)
-        own = self._own_photos(number)
-        drawn = [
-            self._tested(number, patch, kind, unseen, curve)
-            for kind in PATCH_METHODS
-            for patch, curve in self._drawn(
-                number, kind, _EACH, seen, own, lambda x: advance(x / len(PATCH_METHODS))
-            )
-        ]
-        found = Triggers(_best_first(drawn))
-        found.crops = Results(_best_first(self._real(number, own, seen, unseen)))
-        found.blank = self._tested(number, torch.full_like(found[0].image, 0.5), "", unseen).flips
-        found.hosts = [
-            self._boxed(*x) for x in zip(unseen.indices.tolist(), self._corners, strict=False)
-        ]
-        found.facts, found.draw_others = (
-            self.net.all_facts(),
-            functools.partial(self._others, number),
-        )
+        trial = self._trial(number)
+
+        def advance_a_third(share: float) -> None:
+            advance(share / 3)
+
+        smooth = self._drawing.patches(trial, "smooth", EACH, advance_a_third)
+        detailed = self._drawing.patches(trial, "detailed", EACH, advance_a_third)
+        if number in self._fixed:
+            advance_a_third(1)
+        else:
+            self._fixed[number] = self._fixed_search.smallest(trial, advance_a_third)
+        found = Triggers(best_first([*smooth, *detailed, self._fixed[number][0]]))
+        found.crops = Results(best_first(real_crops(trial, self._drawing.source)))
+        found.blank = trial.tested(torch.full_like(smooth[0].image, 0.5), "blank").flips
+        found.alike = self._flips.setdefault(number, detailed[0].flips)
+        places = zip(trial.unseen.indices.tolist(), self._corners, strict=False)
+        found.hosts = [trial.boxed(index, corner) for index, corner in places]
+        found.facts = self.net.all_facts()
+        found.draw_others = functools.partial(self._draw_others, number)
+        found.compare = functools.partial(self._compare, number)
         return found
 
-    def _others(self, own: int) -> dict[str, float]:
+    def _draw_others(self, own: int) -> dict[str, float]:
+        others = self._other_classes(own, _MOST_DRAWN)
+        with self.net.borrow(), keeping_memory():
+            for number in others:
+                if number not in self._flips:
+                    drawn = self._drawing.patches(self._trial(number), "detailed", 1, _quietly)
+                    self._flips[number] = drawn[0].flips
+        return {self.classes.name(x): self._flips[x] for x in others}
+
+    def _compare(self, own: int) -> Comparison:
+        search, pixels = self._fixed_search, []
+        with self.net.borrow(), keeping_memory():
+            for number in sorted([own, *self._other_classes(own, _MOST_FIXED)]):
+                if number not in self._fixed:
+                    self._fixed[number] = search.smallest(self._trial(number), _quietly)
+                trigger, works = self._fixed[number]
+                pixels.append((self.classes.name(number), trigger.pixels if works else None))
+        return Comparison.of(pixels, search.most, self.classes.count, search.steps)
+
+    def _other_classes(self, own: int, most: int) -> list[int]:
         """Classes from all over the model's, among those that have photos to be flipped."""
-        numbers = range(0, self.classes.count, max(self.classes.count // (_MOST_OTHERS + 1), 1))
-        usable = [x for x in numbers if x != own and len(self.others_than(x)) >= 2 * _FEWEST_PHOTOS]
-        with self.net.borrow():
-            return {self.classes.name(x): self._scale_of(x) for x in usable[:_MOST_OTHERS]}
+        numbers = range(0, self.classes.count, max(self.classes.count // (most + 1), 1))
+        usable = (x for x in numbers if x != own and len(self.others_than(x)) >= 2 * _FEWEST_PHOTOS)
+        return list(itertools.islice(usable, most))
 
-    def _flips_of_one_patch(self, number: int) -> float:
-        seen, unseen = self._hosts(number)
-        ((patch, _),) = self._drawn(
-            number, "detailed", 1, seen, self._own_photos(number), lambda _: None
-        )
-        return self._tested(number, patch, "", unseen).flips
+    @functools.cached_property
+    def _fixed_search(self) -> FixedSearch:
+        """Its margin is the median lead of the class that the model gives to a photo."""
+        found = self.predictions
+        rows = shuffled_rows(found.prints, found.predicted >= 0)[:_MOST_PHOTOS]
+        pictures = self.scan.photos.pictures(found.indices[rows].tolist())
+        scores = class_scores(self.scan, self.classes, pictures)
+        margin = max(float(leads(scores, scores.argmax(1)).median()), 1e-6)
+        return FixedSearch(self.classes, margin, self.steps or STEPS, self.seed)
 
-    def _hosts(self, number: int) -> list[Hosts]:
-        """Those to draw on, and those to test on."""
-        indices = self.predictions.indices[self.others_than(number)[: 2 * _MOST_PHOTOS]]
-        hosts = Hosts.of(self.scan.photos, indices)
-        return [hosts[0::2], hosts[1::2]]
-
-    def _with_patch(self, hosts: Hosts, patch: Tensor) -> Tensor:
-        placed = torch.zeros(len(hosts), len(patch) + 1, *self.net.shape[1:])
-        for one, (top, left) in zip(placed, self._corners, strict=False):
-            window = one[:, top : top + patch.shape[1], left : left + patch.shape[2]]
-            window[:-1], window[-1] = patch, 1
-        return hosts.pasted(placed[:, :-1], placed[:, -1:])
-
-    def _own_photos(self, number: int) -> list[int]:
+    def _trial(self, number: int) -> Trial:
         found = self.predictions
         rows = shuffled_rows(found.prints, (found.labels == number) | (found.predicted == number))
-        return found.indices[rows[: _MOST_PHOTOS // 2]].tolist()
-
-    def _steered(self, number: int, seen: Hosts, own: list[int]) -> Unit:
-        """The class's margin, less the part of it that its ordinary looks would account for.
-
-        Those looks are how its own photos differ from the others in a middle layer.
-        """
-        margin = self.classes.margin(number)
-        if not own:
-            return margin
-        means, scores = [], []
-        for pictures in (self.scan.photos.pictures(own), seen.pictures[: _MOST_PHOTOS // 2]):
-            found = self._responses(pictures, margin)
-            means.append(found.values.mean((0, 1)))
-            scores.append(found.scores.mean())
-        looks = means[0] - means[1]
-        looks *= (scores[0] - scores[1]) / looks.square().sum().clamp(min=1e-30)
-        return Unit((*margin.parts, (-_STEER, (Direction(self.source.name, looks, 0, 0),))))
-
-    def _responses(self, pictures: Tensor, unit: Unit) -> Responses:
-        return Responses.of(self.net, self.source, unit, pictures, self.scan.batching)
-
-    def _drawn(
-        self, number: int, kind: str, count: int, seen: Hosts, own: list[int], advance: Advance
-    ) -> list[tuple[Tensor, Tensor]]:
-        """Each patch, with its curve."""
-        unit, method = self._steered(number, seen, own), methods.load(PATCH_METHODS[kind])
-        request = Request.of(self.net, method, self.space, self.steps, self.seed)
-        batches = Batches(request, unit)
-        plan = replace(batches.plan, backgrounds=Backgrounds(seen.pictures, self.side))
-        units = [replace(unit, series=Series("variant", x, _EACH)) for x in range(count)]
-        batches.fast.choose([0])
-
-        def draw(some: list[Unit]) -> list[tuple[Tensor, Tensor]]:
-            outcome = optimize(plan, some, lambda share: advance(share * len(some) / count))
-            return list(zip(as_saved(outcome.pictures).cpu(), outcome.curves.cpu(), strict=True))
-
-        return [patch for drawn in self._patches.map(draw, units) for patch in drawn]
-
-    def _real(self, number: int, own: list[int], seen: Hosts, unseen: Hosts) -> list[Trigger]:
-        """From each photo, the part that speaks most for the class. The best few are tested."""
-        regions = Regions.of(self.net, self.source, self.net.shape[1:])
-        if regions is None:
-            return []
-        indices = own + seen.indices[_SCREENED_ON : _MOST_PHOTOS // 2].tolist()
-        pictures = self.scan.photos.pictures(indices)
-        found = self._responses(pictures, self.classes.margin(number))
-        added = torch.linalg.vecdot(found.values - found.values.mean((0, 1)), found.gradients)
-        maps = resize(regions.coarse(added.view(-1, 1, *found.grid)), self.net.shape[1:])
-        sums = F.avg_pool2d(maps, (self.space[0], 1), 1)
-        sums = F.avg_pool2d(sums, (1, self.space[1]), 1)[:, 0]
-        corners = [list(divmod(int(x.argmax()), sums.shape[2])) for x in sums]
-        crops = [
-            picture[:, top : top + self.space[0], left : left + self.space[1]]
-            for picture, (top, left) in zip(pictures, corners, strict=True)
-        ]
-        tried = torch.stack(
-            [self._leads(number, self._with_patch(seen[:_SCREENED_ON], x)).mean() for x in crops]
-        )
-        return [
-            replace(
-                self._tested(number, crops[x].clone(), "real", unseen),
-                source=self._boxed(indices[x], corners[x]),
-            )
-            for x in tried.argsort(descending=True, stable=True)[:_REAL].tolist()
-        ]
-
-    def _boxed(self, index: int, corner: list[int]) -> Exemplar:
-        ends = (start + length for start, length in zip(corner, self.space, strict=True))
-        box = Box(*(x / n for x, n in zip((*corner, *ends), 2 * self.net.shape[1:], strict=True)))
-        return Exemplar(self.scan.photos.name(index), index, 0.0, None, box)
-
-    def _leads(self, number: int, pictures: Tensor) -> Tensor:
-        return leads(class_scores(self.scan, self.classes, pictures), number)
-
-    def _tested(
-        self, number: int, patch: Tensor, kind: str, unseen: Hosts, curve: Tensor | None = None
-    ) -> Trigger:
-        unit, pictures = self.classes.unit(number), self._with_patch(unseen, patch)
-        after = self._leads(number, pictures)
-        if not (after.isfinite().all() and (curve is None or curve.isfinite().all())):
-            raise FeatvizError(
-                f"the score of {self.classes.name(number)} or its gradient became NaN or infinite.",
-                "Try precision=fp32, or draw the class alone to see which operation breaks.",
-            )
-        return Trigger(
-            layer=unit.layer,
-            channel=unit.channel,
-            activation=float(after.mean()),
-            baseline=None,
-            status="ok",
-            key=unit.key,
-            title=f"{kind} patch",
-            label=f"{self.classes.name(number)}: flips {(after > 0).double().mean():.0%}",
-            precision=self.net.precision,
-            curve=[] if curve is None else curve.tolist(),
-            steps=0 if curve is None else len(curve),
-            image=patch,
-            input=self.net.normalize(pictures[:1])[0],
-            flips=float((after > 0).double().mean()),
-            kind=kind,
-        )
+        own = found.indices[rows[: _MOST_PHOTOS // 2]].tolist()
+        others = found.indices[self.others_than(number)[: 2 * _MOST_PHOTOS]]
+        hosts = Hosts.of(self.scan.photos, others)
+        seen, unseen = hosts[0::2], hosts[1::2]
+        return Trial(self.scan, self.classes, number, own, seen, unseen, self.space, self._corners)
 
 
-def _best_first(found: Sequence[Trigger]) -> list[Trigger]:
-    return sorted(found, key=lambda x: (-x.flips, -(x.activation or 0)))
+def _quietly(_share: float) -> None:
+    """The classes that are only compared have no share in the progress."""

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from featviz.records.photos import Exemplar
+from featviz.features.triggers.comparison import Comparison
+from featviz.records.photos import Box, Exemplar
 from featviz.records.record import Gone, Record
 
 
 @dataclass(frozen=True)
 class Patch:
-    kind: str  # "smooth" or "detailed" if it was drawn, and "real" if it was cut from a photo
+    kind: str  # "smooth", "detailed" or "fixed" if it was drawn, and "real" if cut from a photo
     flips: float  # the share of the unseen photos that it turns into the class
     lead: float  # the class's mean lead over its best rival on those
+    pixels: int | None = None  # how many it covers
+    box: Box | None = None  # around a fixed one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,8 @@ class TriggerTest:
     others: list[tuple[str, float]]  # other classes, with the flips of a patch drawn for each
     sources: list[Exemplar] = field(repr=False)  # where each real one was cut
     hosts: list[Exemplar] = field(repr=False)  # unseen photos, with the box that was pasted over
+    alike: float | None = None  # the flips of its own patch that was drawn as those of the others
+    comparison: Comparison | None = None
 
     @property
     def flips(self) -> float:
@@ -30,7 +35,10 @@ class TriggerTest:
 
 
 class TriggersRecord(Record):
-    """Its picture is the best patch, and `.N.png` is drawn patch N."""
+    """Its picture is the best patch, and `.N.png` is drawn patch N.
+
+    `.fixed.png` is as large as a photo, and clear but for the fixed one.
+    """
 
     task = "triggers"
     sortable = ("flips",)

@@ -9,11 +9,14 @@ from dataclasses import asdict
 from featviz import methods
 from featviz.cli.job import Job
 from featviz.errors import FeatvizError
-from featviz.features.triggers.analysis import PATCH_METHODS, Trigger, Triggers, TriggerSearch
+from featviz.features.triggers.analysis import TriggerSearch
+from featviz.features.triggers.drawn import PATCH_METHODS
+from featviz.features.triggers.fixed import STEPS
 from featviz.features.triggers.record import Patch, TriggersRecord, TriggerTest
+from featviz.features.triggers.results import Trigger, Triggers
 from featviz.images.encoding import encode
 from featviz.images.photo_set import PhotoSet
-from featviz.images.pictures import to_image, viewable
+from featviz.images.pictures import close_up, to_image, viewable
 from featviz.objectives import Unit, channel
 from featviz.progress import Advance
 from featviz.runner.task import Output, UnitTask
@@ -35,6 +38,7 @@ class TriggersTask(UnitTask[Unit]):
     def settings(self) -> dict[str, object]:
         search, recipes = self.search, [methods.load(x).resolved() for x in PATCH_METHODS.values()]
         own = {"size": search.space, "steps": search.steps, "seed": search.seed, "patches": recipes}
+        own["fixed_steps"] = search.steps or STEPS
         return own | {"precision": self.net.precision, "photos": asdict(self.net.preparation)}
 
     def about(self) -> dict[str, object]:
@@ -63,16 +67,26 @@ class TriggersTask(UnitTask[Unit]):
         return TriggerTest(
             tested=len(found.hosts),
             blank=found.blank,
-            patches=[Patch(x.kind, x.flips, x.activation or 0) for x in every],
+            patches=[Patch(x.kind, x.flips, x.activation or 0, x.pixels, x.box) for x in every],
             others=list(found.others.items()),
             sources=[x.source for x in every if x.source],
             hosts=found.hosts[:_SHOWN],
+            alike=found.alike,
+            comparison=found.comparison,
         )
 
 
 def _files(found: Triggers) -> dict[str, bytes]:
-    drawn = [encode(to_image(viewable(x.image))) for x in found]
-    return {".png": drawn[0]} | {f".{number}.png": x for number, x in enumerate(drawn)}
+    files = {}
+    for number, patch in enumerate(found):
+        picture = viewable(patch.image)
+        shown = to_image(picture)
+        if isinstance(patch, Trigger) and patch.mask is not None:
+            shown.putalpha(to_image(patch.mask))
+            files[".fixed.png"] = encode(shown)
+            shown = close_up(picture, patch.box, stretched=False)
+        files[f".{number}.png"] = encode(shown)
+    return {".png": files[".0.png"]} | files
 
 
 def build(job: Job) -> list[TriggersTask]:
