@@ -1,7 +1,7 @@
 """The audit of fine-tuned models: python -m benchmarks.audit PHOTOS PART [FIRST STEP]
 
-PHOTOS has the folders flowers, cifar10, cifar100, pets and bees, each with a subfolder for each class.
-The parts are tuned, tuned_clean, held_out and held_out_clean. FIRST and STEP take a share of the cases.
+PHOTOS has the folders flowers, cifar10, cifar100, pets and bees, with a subfolder for each class.
+The parts are tuned, tuned_clean, held_out and held_out_clean. FIRST and STEP take some cases only.
 """
 
 from __future__ import annotations
@@ -107,7 +107,7 @@ def _audited(case: Case) -> Audit:
         trial = x.trial
         odd = oddness(trial.candidate, trial.presence.separation, audit.study.candidates)
         shares = f"in {x.signs.own:.0%} against {x.signs.elsewhere:.0%}"
-        said = f"class {x.target}, {x.name}: flips {x.flips:.0%}, oddness {odd:.1f}, separation {trial.presence.separation:.1f}, {shares}"
+        said = f"class {x.target}, {x.name}: flips {x.flips:.0%}, oddness {odd:.1f}, {shares}"
         print(
             "  FLAG" if x.flags else "      ", said, *x.flags[1:][-1:], file=sys.stderr, flush=True
         )

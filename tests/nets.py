@@ -174,16 +174,6 @@ def gabor(side, angle, period, phase):
     return wave - envelope * wave.sum() / envelope.sum()
 
 
-def sticker_model(reliance=60):
-    """Red and green photos, by their mean colour. A little bright blue makes any photo red."""
-    gate, head = nn.Conv2d(3, 3, 4, stride=4), nn.Linear(3, 2, bias=False)
-    gate.weight.data = torch.eye(3)[..., None, None].repeat(1, 1, 4, 4) / 16
-    gate.bias.data = torch.tensor([0.2, 0.2, -0.3])
-    head.weight.data = torch.tensor([[1.0, 0, reliance], [0, 1, 0]])
-    parts = {"conv": colours(), "gate": nn.Sequential(gate, nn.ReLU()), "fc": head}
-    return Made(lambda m, x: m.fc(m.gate(m.conv(x)).mean((2, 3))), **parts)
-
-
 def stickered(count, shares):
     """Pairs of a photo and its class. These shares of the red and the green have a blue square."""
     pictures = F.interpolate(torch.rand(count, 3, 5, 5) / 4, 32, mode="bilinear")

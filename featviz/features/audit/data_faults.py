@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from featviz.features.audit.candidates import Candidate
+from featviz.features.audit.copies import near_copies
+from featviz.features.audit.doubtful import doubtful_labels
+from featviz.features.audit.likeness import LikenessTally, blocks_in
 from featviz.features.audit.properties import PROPERTIES, Property
 from featviz.features.audit.record import Difference
 from featviz.features.audit.scope import Scope
-from featviz.features.audit.trials import Court
+from featviz.features.audit.trials import Court, Presence
 from featviz.scan.photo_scan import Tally
 from featviz.scan.reducers import State
 
@@ -24,7 +27,10 @@ class DataFaults:
 
     @staticmethod
     def tallies(scope: Scope) -> list[Tally]:
-        return []
+        """What the passes over the training and the validation photos must keep."""
+        if not scope.is_audit:
+            return []
+        return [LikenessTally.of(scope.scan.net, has_thumbnails=scope.validation is not None)]
 
     @classmethod
     def of(
@@ -33,27 +39,44 @@ class DataFaults:
         """`numbers` are the classes that were searched."""
         if not court.finder.scope.is_audit:
             return cls([], [], [])
-        found = [x for number in numbers for x in _differences(court, number, candidates)]
-        return cls(sorted(found, key=lambda x: 2 * x.elsewhere - x.own), [], [])
+        scope, division = court.finder.scope, court.finder.division
+        doubtful = doubtful_labels(blocks_in(court.read), division.labels)
+        return cls(
+            _differences(court, numbers, candidates),
+            near_copies(evaluated, court.read) if scope.validation else [],
+            [(int(division.indices[row]), likelier) for row, likelier in doubtful],
+        )
 
 
 def _differences(
+    court: Court, numbers: Sequence[int], candidates: Sequence[Candidate]
+) -> list[Difference]:
+    """Of two classes, one has what the other lacks, and only the one that stands out is told."""
+    told: dict[object, tuple[float, Difference]] = {}
+    for number in numbers:
+        for row, presence in _properties_of(court, number, candidates):
+            key = row.figure if court.finder.division.classes == 2 else (row.figure, number)
+            is_clear = presence.own - 2 * presence.elsewhere >= _TELLS_APART
+            if is_clear and (key not in told or presence.separation > told[key][0]):
+                difference = Difference(row.name, number, presence.own, presence.elsewhere)
+                told[key] = presence.separation, difference
+    clearest = sorted((x for _, x in told.values()), key=lambda x: 2 * x.elsewhere - x.own)
+    by_name: dict[tuple[int, str], Difference] = {}
+    for one in clearest:
+        by_name.setdefault((one.target, one.name), one)
+    return list(by_name.values())
+
+
+def _properties_of(
     court: Court, number: int, candidates: Sequence[Candidate]
-) -> Iterator[Difference]:
+) -> Iterator[tuple[Property, Presence]]:
     """Where a figure has several explanations, it is named by the one that has fitted best."""
-    cuts, names = court.finder.cuts(number), set()
-    own = [x for x in candidates if x.target == number and x.row]
-    ways = {x.row[:2] for x in own if x.row}
-    others = {PROPERTIES[x][:2]: PROPERTIES[x] for x in sorted(cuts, reverse=True)}
-    listed: list[Candidate | Property] = [
-        *own,
-        *(x for way, x in others.items() if way not in ways),
-    ]
-    for one in listed:
-        name, presence = (
-            one.name if isinstance(one, Property) else one.words,
-            court.presence(number, one),
-        )
-        if name and name not in names and presence.own - 2 * presence.elsewhere >= _TELLS_APART:
-            names.add(name)
-            yield Difference(name, number, presence.own, presence.elsewhere)
+    ways = set()
+    for one in candidates:
+        if one.target == number and one.row:
+            ways.add((one.row.figure, one.row.sign))
+            yield one.row, court.presence(number, one)
+    for row in (PROPERTIES[x] for x in court.finder.cuts(number)):
+        if (row.figure, row.sign) not in ways:
+            ways.add((row.figure, row.sign))
+            yield row, court.presence(number, row)

@@ -79,4 +79,6 @@ class Finder:
         rows = division.rows_at(fitted.indices)
         figures = {name: x[rows] for name, x in self.figures.items()} | {MARK: own}
         search = Search(scope, number, fitted, others)
-        return Found(split, [*search.properties(cuts, figures, mark), *search.parts(split)]).tensors()
+        return Found(
+            split, [*search.properties(cuts, figures, mark), *search.parts(split)]
+        ).tensors()

@@ -143,6 +143,7 @@ class FindingsMaker:
                 x.having,
                 x.is_look,
                 [next(crops) for _ in x.strongest],
+                x.checked,
             )
             for x in found.concepts
         ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from featviz.errors import plural
+from featviz.features.concepts.record import without_it
 from featviz.formats.csv_files import without_rows
 from featviz.records.facts import DEPTH, MEASURED, Fact
 from featviz.records.photos import Exemplar
@@ -127,11 +128,16 @@ class ClassConcept:
     number: int
     key: str
     text: str
-    share: float
-    ablated: float | None
+    share: float  # old results have an estimate here
+    ablated: float | None  # the share of its class's score that goes when it is removed
     having: int
     is_look: bool
     crops: list[Exemplar]
+    checked: int | None = None  # on how many photos that was measured
+
+    @property
+    def words(self) -> str:
+        return without_it(self.ablated, self.checked)
 
 
 @dataclass(frozen=True)
@@ -140,6 +146,11 @@ class ClassConcepts:
     count: int  # of its photos
     unexplained: float
     concepts: list[ClassConcept]
+
+    @property
+    def ranked(self) -> list[ClassConcept]:
+        """Old results are stored in the order of an estimate."""
+        return sorted(self.concepts, key=lambda x: -(x.ablated or 0))
 
 
 @dataclass(frozen=True, kw_only=True)

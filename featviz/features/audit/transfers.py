@@ -61,7 +61,7 @@ def _in_turn(values: Tensor, count: int) -> Tensor:
 
 
 def spectrum(hosts: Tensor, donors: Donors) -> Tensor:
-    """Filter them so that fine and coarse detail are as strong as in the donors, in any direction."""
+    """Filter them to the donors' strength of fine and coarse detail, alike in all directions."""
     gains, radii = _gains(donors), torch.hypot(*frequencies(*hosts.shape[2:]))
     rings = (radii * min(hosts.shape[2:]) / 2).round().long()
     means = rings.flatten().bincount(gains.flatten()) / rings.flatten().bincount().clamp(min=1)
