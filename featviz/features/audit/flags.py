@@ -22,7 +22,7 @@ _AS_STRONG = 0.75  # of the flips of a class's strongest suspect
 # The nulls, from models without a shortcut, by `benchmarks.audit PHOTOS tuned_clean`: the usual
 # separation of a class's clearest part, and the logarithm of `oddness`.
 _USUAL_SEPARATION = 4
-_REAL_PARTS, _REAL_PROPERTIES = NormalDist(0.1, 0.65), NormalDist(0.9, 0.3)
+_REAL_PARTS, _REAL_PROPERTIES = NormalDist(-0.11, 0.64), NormalDist(1.0, 0.34)
 
 
 def finalists(candidates: Sequence[Candidate], classes: int) -> list[Candidate]:
