@@ -28,17 +28,17 @@ class Property(NamedTuple):
 MARK = "mark"  # how well a photo's edges match those that a class has in fixed places
 
 PROPERTIES = [
-    Property("fine detail", -1, "blur", give.spectrum),
+    Property("fine detail", -1, "blur", give.softening),
     Property("fine detail", -1, "blur", give.upscaling),
-    Property("middling detail", -1, "blur", give.spectrum),
+    Property("middling detail", -1, "blur", give.softening),
     Property("middling detail", -1, "blur", give.upscaling),
-    Property("fine detail", 1, "sharper detail", give.spectrum),
+    Property("fine detail", 1, "sharper detail", give.sharpening),
     Property("fine detail", 1, "noise", give.grain),
-    Property("middling detail", 1, "sharper detail", give.spectrum),
+    Property("middling detail", 1, "sharper detail", give.sharpening),
     Property("streaks", 1, "blur or streaks in one direction", give.streaks, True),
     Property("streaks", 1, "a pattern of fine lines", give.grain, True),
     Property("noise", 1, "noise", give.grain),
-    Property("noise", -1, "smoothness, as from blur or denoising", give.spectrum),
+    Property("noise", -1, "smoothness, as from blur or denoising", give.softening),
     Property("grid", 1, "JPEG compression", give.jpeg),
     Property("grid", 1, "pixelation", give.pixelation),
     Property("grid", 1, "blur", give.upscaling),

@@ -60,16 +60,18 @@ def _in_turn(values: Tensor, count: int) -> Tensor:
     return values[torch.arange(count) % len(values)]
 
 
-def spectrum(hosts: Tensor, donors: Donors) -> Tensor:
-    """Filter them to the donors' strength of fine and coarse detail, alike in all directions."""
-    gains, radii = _gains(donors), torch.hypot(*frequencies(*hosts.shape[2:]))
-    rings = (radii * min(hosts.shape[2:]) / 2).round().long()
-    means = rings.flatten().bincount(gains.flatten()) / rings.flatten().bincount().clamp(min=1)
-    return _filtered(hosts, means[rings])
+def softening(hosts: Tensor, donors: Donors) -> Tensor:
+    """Weaken their detail of each size, as far as the donors' is weaker."""
+    return _filtered(hosts, _gains_by_size(donors).clamp(max=0))
+
+
+def sharpening(hosts: Tensor, donors: Donors) -> Tensor:
+    """Strengthen their detail of each size, as far as the donors' is stronger."""
+    return _filtered(hosts, _gains_by_size(donors).clamp(min=0))
 
 
 def streaks(hosts: Tensor, donors: Donors) -> Tensor:
-    """The same for each direction by itself."""
+    """Filter them to the donors' strength of detail in each direction."""
     gains = box_blur(torch.fft.fftshift(_gains(donors), 0)[None, None], 5)[0, 0]
     return _filtered(hosts, torch.fft.ifftshift(gains, 0))
 
@@ -78,6 +80,15 @@ def _gains(donors: Donors) -> Tensor:
     """For each frequency, the logarithm of the donors' amplitude over the usual photos'."""
     own, usual = (power(x.mean(1)).log().mean(0) for x in (donors.pictures, donors.usual))
     return (own - usual) / 2
+
+
+def _gains_by_size(donors: Donors) -> Tensor:
+    """The gains, alike in all directions, and 0 for the coarsest detail."""
+    space = donors.pictures.shape[2:]
+    rings = (torch.hypot(*frequencies(*space)) * min(space) / 2).round().long()
+    sums, counts = rings.flatten().bincount(_gains(donors).flatten()), rings.flatten().bincount()
+    means = sums / counts.clamp(min=1)
+    return means[rings] - means[0]
 
 
 def _filtered(hosts: Tensor, gains: Tensor) -> Tensor:
@@ -93,12 +104,19 @@ def _filtered(hosts: Tensor, gains: Tensor) -> Tensor:
 
 
 def grain(hosts: Tensor, donors: Donors) -> Tensor:
-    """Add what a median filter takes out of a donor: its noise, specks and fine lines."""
+    """Add a donor's noise, specks and fine lines, as far as they exceed other photos'."""
+    own, usual = _specks(donors.pictures), _specks(donors.usual)
+    excess = 1 - usual.square().mean() / own.square().mean().clamp(min=LEVEL**2)
+    return hosts + excess.clamp(min=0).sqrt() * _in_turn(own, len(hosts))
+
+
+def _specks(pictures: Tensor) -> Tensor:
+    """What a median filter takes out of them."""
     import cv2
 
-    planes = donors.pictures.flatten(0, 1).contiguous().numpy()
+    planes = pictures.flatten(0, 1).contiguous().numpy()
     smooth = torch.from_numpy(np.stack([cv2.medianBlur(x, 3) for x in planes]))
-    return hosts + _in_turn(donors.pictures - smooth.view(donors.pictures.shape), len(hosts))
+    return pictures - smooth.view(pictures.shape)
 
 
 def levels(hosts: Tensor, donors: Donors) -> Tensor:
