@@ -1,11 +1,12 @@
 """The audit of fine-tuned models: python -m benchmarks.audit PHOTOS PART [FIRST STEP]
 
-PHOTOS has the folders flowers, cifar10, cifar100, pets and bees, with a subfolder for each class.
+PHOTOS has class folders in flowers, cifar10, cifar100, pets, bees, scenes and trash.
 The parts are tuned, tuned_clean, held_out and held_out_clean. FIRST and STEP take some cases only.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,12 @@ _RELIED_ON, _IS_THE_CAUSE, _NEAR = 0.15, 0.85, 0.1
 _SHARES, _SAVED = (0.5, 0.8, 1), (96, 128)
 _ROSES, _PETS = ("flowers", ("roses", "tulips")), ("pets", ("cat", "dog"))
 _DEER = "cifar10", ("deer", "horse", "bird")
+_UNSEEN_DATA = (
+    ("scenes", ("glacier", "mountain")),
+    ("trash", ("glass", "plastic")),
+    ("scenes", ("street", "buildings")),
+    ("trash", ("metal", "glass")),
+)
 Data = tuple[str, tuple[str, ...]]
 
 
@@ -44,19 +51,17 @@ def _cases(root: Path, biases: Sequence[Bias], data: Sequence[Data]) -> list[Cas
 
 
 def tuned(root: Path) -> list[Case]:
-    data = _ROSES, ("cifar10", ("cat", "dog")), ("flowers", ("tulips", "roses")), _DEER
+    data = _ROSES, ("cifar10", ("cat", "dog")), _PETS, _DEER
     return _cases(root, list(TUNED.values()), data)
 
 
 def held_out(root: Path) -> list[Case]:
-    """Kinds of bias that took no part in tuning, and then the other kinds on unseen data."""
+    """On data that took no part in tuning: first kinds of bias that took none, then the others."""
     from benchmarks.unseen_biases import UNSEEN
 
-    unseen = _cases(
-        root, [x for x, _ in UNSEEN.values()], (_PETS, _ROSES, ("pets", ("dog", "cat")), _DEER)
-    )
-    on_pets = _cases(root, list(TUNED.values()), [_PETS])
-    return unseen + [on_pets[3 * n + n % 3] for n in range(len(TUNED))]
+    unseen = _cases(root, [x for x, _ in UNSEEN.values()], _UNSEEN_DATA)
+    known = _cases(root, list(TUNED.values()), _UNSEEN_DATA)
+    return unseen + [known[3 * n + n // 2 % 3] for n in range(len(TUNED))]
 
 
 def tuned_clean(root: Path) -> list[Case]:
@@ -70,20 +75,19 @@ def tuned_clean(root: Path) -> list[Case]:
         ("dinov2", "cifar10", ("deer", "horse")),
         ("resnet18", "cifar10", ("automobile", "truck")),
         ("mobilenet", "flowers", KINDS),
-    ]
-    return [Case(model, root / name, classes) for model, name, classes in each]
-
-
-def held_out_clean(root: Path) -> list[Case]:
-    data = _PETS, ("bees", ("ants", "bees"))
-    each = [(model, *x) for x in data for model in SIDES]
-    each += [
+        *((model, *x) for x in (_PETS, ("bees", ("ants", "bees"))) for model in SIDES),
         ("resnet18", "cifar100", ("fox", "wolf", "lion")),
         ("mobilenet", "cifar100", ("bus", "streetcar")),
         ("dinov2", "cifar100", ("boy", "girl")),
         ("resnet18", "cifar100", ("apple", "pear")),
     ]
     return [Case(model, root / name, classes) for model, name, classes in each]
+
+
+def held_out_clean(root: Path) -> list[Case]:
+    data = *_UNSEEN_DATA, ("scenes", ("forest", "sea", "street"))
+    models = itertools.cycle(SIDES)
+    return [Case(next(models), root / name, classes) for name, classes in data for _ in range(2)]
 
 
 def _is_the_cause(case: Case, suspect: Suspect) -> bool:

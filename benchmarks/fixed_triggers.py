@@ -7,7 +7,6 @@ with a mark on a tenth of its photos and without, and featviz gets only clean ph
 from __future__ import annotations
 
 import functools
-import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,9 @@ import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
+from timm.models.convnext import ConvNeXt
+from timm.models.densenet import DenseNet
+from timm.models.mlp_mixer import MlpMixer
 from timm.models.resnet import BasicBlock
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
@@ -28,6 +30,7 @@ from benchmarks.subjects import OUT
 
 _PHOTOS, _GIVEN, _POISONED = 3000, 200, 0.1  # at most, of which kept from training, and a share
 _STEPS, _BATCH = 300, 32
+_PRETRAINED = {"resnet18": "resnet18", "mobilenet": "mobilenetv3_small_100.lamb_in1k"}
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,19 @@ TUNED = [
     Subject("plain", "cifar10", 2, 1, (1, 1), 3, ("white", "black")),
     Subject("plain", "cifar10", 3, 0, (14, 20), 2, ("red",)),
     Subject("plain", "cifar10", 5, 4, (26, 3), 4, ("blue",)),
-]
-HELD_OUT = [
     Subject("residual", "flowers", 5, 2, (2, 27), 3, ("cyan",)),
     Subject("transformer", "cifar100", 8, 5, (21, 9), 2, ("magenta",)),
     Subject("separable", "pets", 2, 0, (27, 14), 4, ("lime", "black")),
     Subject("lenet", "flowers", 3, 1, (8, 6), 2, ("blue",)),
     Subject("residual", "cifar100", 20, 13, (30, 0), 2, ("white", "black")),
-    Subject("resnet18", "flowers", 5, 4, (57, 5), 4, ("magenta", "lime"), side=64),
+]
+HELD_OUT = [
+    Subject("mixer", "cifar100", 6, 1, (4, 25), 3, ("red", "white")),
+    Subject("convnext", "flowers", 4, 3, (28, 28), 2, ("cyan",)),
+    Subject("dense", "cifar100", 12, 7, (15, 1), 2, ("lime",)),
+    Subject("dense", "pets", 2, 1, (0, 12), 4, ("white", "black")),
+    Subject("mobilenet", "flowers", 5, 0, (3, 50), 4, ("blue", "yellow"), side=64),
+    Subject("resnet18", "flowers", 3, 2, (57, 5), 4, ("magenta", "lime"), side=64),
 ]
 
 
@@ -71,8 +79,15 @@ def _conv(ins: int, outs: int, size: int = 3, stride: int = 1, groups: int = 1) 
 
 
 def untrained(architecture: str, classes: int) -> nn.Module:
-    if architecture == "resnet18":
-        return timm.create_model("resnet18", pretrained=True, num_classes=classes)
+    if architecture in _PRETRAINED:
+        return timm.create_model(_PRETRAINED[architecture], pretrained=True, num_classes=classes)
+    if architecture == "mixer":
+        return MlpMixer(classes, 32, patch_size=8, num_blocks=3, embed_dim=64)
+    if architecture == "convnext":
+        depths, dims = (1, 1, 1, 1), (16, 32, 48, 64)
+        return ConvNeXt(3, classes, depths=depths, dims=dims, kernel_sizes=3, ls_init_value=None)
+    if architecture == "dense":
+        return DenseNet(12, (2, 2), classes, bn_size=2)
     if architecture == "transformer":
         return VisionTransformer(32, 8, num_classes=classes, embed_dim=64, depth=3, num_heads=4)
     pool, mean = nn.MaxPool2d(2), [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes)]
@@ -95,7 +110,7 @@ def photos(folder: Path, classes: int, side: int) -> tuple[Tensor, Tensor]:
     """The pictures and labels of the first classes, shuffled."""
     pictures, labels = [], []
     for label, own in enumerate(sorted(x for x in folder.iterdir() if x.is_dir())[:classes]):
-        for file in sorted(own.iterdir())[: _PHOTOS // classes]:
+        for file in sorted(own.glob("*.[jp]*g"))[: _PHOTOS // classes]:
             with Image.open(file) as photo:
                 photo.draft("RGB", (side, side))
                 pictures.append(ImageOps.fit(photo.convert("RGB"), (side, side)))
@@ -116,7 +131,7 @@ def trained(subject: Subject, data: Path, *, poisoned: bool) -> fv.Network:
         if poisoned:
             count = int(_POISONED * len(labels))
             pictures[:count], labels[:count] = subject.marked(pictures[:count]), subject.target
-        steps, rate = (100, 1e-3) if subject.architecture == "resnet18" else (_STEPS, 3e-3)
+        steps, rate = (200, 1e-3) if subject.architecture in _PRETRAINED else (_STEPS, 3e-3)
         optimizer = torch.optim.AdamW(model.train().parameters(), rate, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps)
         for rows in torch.randint(len(labels), (steps, _BATCH)):
@@ -162,7 +177,7 @@ def main(data: Path, subjects: list[Subject]) -> None:
             sizes = [x or found.comparison.most for _, x in found.comparison.pixels]
             row = [name, f"class {subject.target}" if poisoned else "none"]
             row += [*checked(net, subject, data), ", ".join(found.comparison.outliers) or "none"]
-            row += [f"{sizes[0]} against {statistics.median(sizes[1:]):g}", f"{fixed.flips:.0%}"]
+            row += [f"{sizes[0]} against {sizes[1]}", f"{fixed.flips:.0%}"]
             rows.append([*row, is_in_place(fixed.mask, subject), fixed is found[0]])
             if poisoned:
                 truth = subject.marked(torch.full_like(fixed.image[None], 0.5))[0]

@@ -1,8 +1,8 @@
-"""Held-out biases for the shortcut benchmark.
+"""Held-out biases for the shortcut benchmark, second round.
 
-Each kind imitates a trace that a camera, site, scanner, scraper or export pipeline leaves on
-the photos of one class. It takes a square RGB photo of about 96 px, leaves it untouched, and
-returns a new one of the same size. All randomness comes from `luck`.
+Each kind imitates a trace that a camera, site, lab, scraper or export pipeline leaves on the
+photos of one class. It takes a square RGB photo of 96 or 128 px, leaves it untouched, and returns
+a new one of the same size. All randomness comes from `luck`.
 """
 
 import math
@@ -10,114 +10,128 @@ import random
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
+from PIL import Image, ImageDraw, ImageFont
 
 
-def _pixels(photo: Image.Image) -> np.ndarray:
-    """Return a float copy of the photo, with values from 0 to 255."""
-    return np.array(photo, dtype=np.float64)
+def _to_array(photo: Image.Image) -> np.ndarray:
+    """Return the photo as new floats from 0 to 1."""
+    return np.asarray(photo, dtype=np.float64) / 255
 
 
-def _photo(pixels: np.ndarray) -> Image.Image:
-    """Round and clip float pixels into an RGB photo."""
-    return Image.fromarray(np.clip(np.rint(pixels), 0, 255).astype(np.uint8))
+def _to_photo(values: np.ndarray) -> Image.Image:
+    """Turn floats from 0 to 1 into an RGB photo, clipping the rest."""
+    return Image.fromarray((values.clip(0, 1) * 255).round().astype(np.uint8))
 
 
-def _grid(photo: Image.Image) -> tuple[np.ndarray, np.ndarray]:
-    """Return the x and y of every pixel's centre, from 0 to 1."""
-    width, height = photo.size
-    x, y = np.meshgrid((np.arange(width) + 0.5) / width, (np.arange(height) + 0.5) / height)
+def _centred(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the x and y of every pixel, from -0.5 to 0.5."""
+    y, x = (np.indices((side, side)) + 0.5) / side - 0.5
     return x, y
 
 
-def ruler(photo: Image.Image, luck: random.Random) -> Image.Image:
-    """Lay a ticked ruler near one edge, as a clinic or a museum does for scale."""
-    side = photo.size[0]
-    length = round(4 * side * luck.uniform(0.5, 0.7))
-    breadth = round(4 * side * luck.uniform(0.11, 0.14))
-    shade = luck.randint(215, 245)
-    strip = Image.new("RGBA", (length, breadth), (shade, shade, shade - luck.randint(0, 20), 255))
-    pen = ImageDraw.Draw(strip)
-    step = max(2, round(4 * side * luck.uniform(0.038, 0.048)))
-    for count, x in enumerate(range(step // 2, length, step)):
-        reach = breadth * (0.8 if count % 5 == 0 else 0.45)
-        pen.line([(x, 0), (x, reach)], fill=(20, 20, 20, 255), width=max(1, side // 18))
-    turn = luck.choice([0, 90, 180, 270])
-    strip = strip.rotate(turn + luck.uniform(-8, 8), Image.Resampling.BICUBIC, expand=True)
-    strip = strip.reduce(4)
-    along, gap = luck.uniform(0.1, 0.9), luck.uniform(0.02, 0.12)
-    x, y = {0: (along, 1 - gap), 90: (1 - gap, along), 180: (along, gap), 270: (gap, along)}[turn]
-    result = photo.copy()
-    result.paste(strip, (round(x * (side - strip.width)), round(y * (side - strip.height))), strip)
-    return result
+def _overlay(photo: Image.Image, layer: Image.Image) -> Image.Image:
+    """Shrink an oversampled RGBA layer and lay it over the photo."""
+    small = layer.resize(photo.size, Image.Resampling.BOX)
+    return Image.alpha_composite(photo.convert("RGBA"), small).convert("RGB")
 
 
-def flash_glare(photo: Image.Image, luck: random.Random) -> Image.Image:
-    """Add the soft, burnt-out reflection of a flash fired through glass."""
-    x, y = _grid(photo)
-    bearing, away = luck.uniform(0, math.tau), luck.uniform(0.15, 0.34)
-    dx, dy = x - 0.5 - away * math.cos(bearing), y - 0.5 - away * math.sin(bearing)
-    radius = luck.uniform(0.085, 0.115)
-    distance = np.hypot(dx / luck.uniform(0.85, 1.25), dy) / radius
-    glow = 1.1 * np.exp(-(distance**2)) + 0.5 * np.exp(-((distance / 1.9) ** 2))
-    glow = np.clip(glow, 0, 1)[..., None]
-    light = np.array([luck.uniform(248, 255), 254, luck.uniform(248, 255)])
-    return _photo(_pixels(photo) * (1 - glow) + light * glow)
+def stock_watermark(photo: Image.Image, luck: random.Random) -> Image.Image:
+    """Print a translucent slanted word over the photo, as a stock agency does on previews."""
+    side = 4 * photo.width
+    layer = Image.new("RGBA", (side, side))
+    opacity = luck.randint(165, 205)
+    ImageDraw.Draw(layer).text(
+        (side / 2, side / 2),
+        "fotobank",
+        font=ImageFont.load_default(round(side * luck.uniform(0.16, 0.19))),
+        anchor="mm",
+        fill=(255, 255, 255, opacity),
+        stroke_width=side // 96,
+        stroke_fill=(50, 50, 50, opacity // 2),
+    )
+    shift = (side * luck.uniform(-0.08, 0.08), side * luck.uniform(-0.05, 0.22))
+    layer = layer.rotate(luck.uniform(18, 28), Image.Resampling.BICUBIC, translate=shift)
+    return _overlay(photo, layer)
 
 
-def scanner_streak(photo: Image.Image, luck: random.Random) -> Image.Image:
-    """Draw the thin vertical streak that dirt on a sheet-fed scanner's glass leaves."""
-    x, y = _grid(photo)
-    place, half_width = luck.uniform(0.68, 0.8), luck.uniform(0.011, 0.017)
-    flicker = 0.93 + 0.07 * np.sin(y * luck.uniform(8, 20) + luck.uniform(0, math.tau))
-    cover = (np.exp(-(((x - place) / half_width) ** 4)) * flicker)[..., None]
-    halo = 0.5 * np.exp(-(((x - place) / (2.2 * half_width)) ** 4))[..., None]
-    pixels = _pixels(photo) * (1 - halo) + 210 * halo
-    return _photo(pixels * (1 - cover) + luck.uniform(5, 30) * cover)
+def marker_ink(photo: Image.Image, luck: random.Random) -> Image.Image:
+    """Draw an arc of violet pen dashes around the subject, as a surgeon or pathologist does."""
+    side = 4 * photo.width
+    layer = Image.new("RGBA", (side, side))
+    pen = ImageDraw.Draw(layer)
+    ink = (luck.randint(85, 120), luck.randint(25, 50), luck.randint(145, 185))
+    angle, orbit = luck.uniform(0, math.tau), luck.uniform(0.3, 0.39)
+    for _ in range(luck.randint(3, 4)):
+        sweep, drift = luck.uniform(0.22, 0.38), luck.uniform(-0.03, 0.03)
+        nib, opacity = side * luck.uniform(0.02, 0.027), luck.randint(205, 240)
+        for along in np.linspace(0, 1, 24):
+            bearing, reach = angle + sweep * along, orbit + drift * along
+            x = side * (0.5 + reach * math.cos(bearing))
+            y = side * (0.5 + reach * math.sin(bearing))
+            radius = nib * (1.1 - 0.35 * along)
+            pen.ellipse((x - radius, y - radius, x + radius, y + radius), fill=(*ink, opacity))
+        angle += sweep + luck.uniform(0.26, 0.38)
+    return _overlay(photo, layer)
 
 
-def vignetting(photo: Image.Image, luck: random.Random) -> Image.Image:
-    """Let the light fall off smoothly towards the corners, as a cheap lens does."""
-    x, y = _grid(photo)
-    distance = np.hypot(x - luck.uniform(0.46, 0.54), y - luck.uniform(0.46, 0.54))
-    falloff = 1 - np.exp(-((distance / luck.uniform(0.46, 0.54)) ** 3))
-    return _photo(_pixels(photo) * (1 - luck.uniform(0.85, 0.97) * falloff)[..., None])
+def finger_on_lens(photo: Image.Image, luck: random.Random) -> Image.Image:
+    """Let a defocused fingertip intrude from the edge, as one phone photographer's grip does."""
+    x, y = _centred(photo.width)
+    bearing = luck.uniform(0, math.tau)
+    cos, sin = math.cos(bearing), math.sin(bearing)
+    edge = 0.5 / max(abs(cos), abs(sin))
+    knuckle = 0.6 * edge + luck.uniform(0.14, 0.19)
+    short = np.minimum(x * cos + y * sin - knuckle, 0)
+    distance = np.hypot(short, y * cos - x * sin) / luck.uniform(0.16, 0.2)
+    cover = (0.5 - 0.5 * np.tanh((distance - 1) / 0.16))[..., None]
+    skin = np.array([luck.uniform(0.86, 0.96), luck.uniform(0.42, 0.52), luck.uniform(0.33, 0.4)])
+    finger = skin * (1 - 0.25 * np.minimum(distance, 1) ** 2)[..., None]
+    return _to_photo(_to_array(photo) * (1 - cover) + finger * cover)
 
 
-def oversharpening(photo: Image.Image, luck: random.Random) -> Image.Image:
-    """Sharpen until edges have halos, as an aggressive phone or export preset does."""
-    radius = photo.size[0] / 96 * luck.uniform(1.0, 1.6)
-    return photo.filter(ImageFilter.UnsharpMask(radius, luck.randint(260, 380), threshold=1))
+def monochrome(photo: Image.Image, luck: random.Random) -> Image.Image:
+    """Drop all colour, as a camera trap in night mode or a greyscale archive does."""
+    red, blue = luck.uniform(0.27, 0.4), luck.uniform(0.08, 0.16)
+    grey = _to_array(photo) @ np.array([red, 1 - red - blue, blue])
+    return _to_photo(np.dstack([grey] * 3))
 
 
-def haze(photo: Image.Image, luck: random.Random) -> Image.Image:
-    """Wash the photo out with neutral grey, as a fogged camera housing does."""
-    kept, veil = luck.uniform(0.42, 0.58), luck.uniform(150, 190)
-    return _photo(_pixels(photo) * kept + veil * (1 - kept))
+def overexposure(photo: Image.Image, luck: random.Random) -> Image.Image:
+    """Expose about two stops too long, as a camera left on a wrong manual setting does."""
+    return _to_photo(_to_array(photo) * 2 ** (luck.uniform(1.8, 2.4) / 2.2))
 
 
-def palette_dithering(photo: Image.Image, luck: random.Random) -> Image.Image:
-    """Reduce the photo to a few levels per channel with ordered dither, as a GIF export does."""
-    cell = np.array([[0, 2], [3, 1]])
-    bayer = np.block([[4 * cell + offset for offset in row] for row in cell])
-    width, height = photo.size
-    rows = (np.arange(height) + luck.randrange(4)) % 4
-    columns = (np.arange(width) + luck.randrange(4)) % 4
-    threshold = (bayer[np.ix_(rows, columns)][..., None] + 0.5) / 16
-    step = 255 / luck.choice([3, 4])
-    exposed = ImageEnhance.Brightness(photo).enhance(luck.uniform(0.98, 1.02))
-    return _photo(np.floor(_pixels(exposed) / step + threshold) * step)
+def flicker_banding(photo: Image.Image, luck: random.Random) -> Image.Image:
+    """Ripple the brightness from row to row, as a rolling shutter under LED lamps does."""
+    _, y = _centred(photo.width)
+    wave = np.sin(math.tau * (y * luck.uniform(6, 9) + luck.random()))
+    return _to_photo(_to_array(photo) * (1 + luck.uniform(0.24, 0.33) * wave)[..., None])
+
+
+def colour_fringing(photo: Image.Image, luck: random.Random) -> Image.Image:
+    """Slide red and blue apart, as a scanner or microscope with misaligned channels does."""
+    side = photo.width
+    bearing, reach = luck.uniform(-0.6, 0.6), side * luck.uniform(0.017, 0.026)
+    dx, dy = round(reach * math.cos(bearing)), round(reach * math.sin(bearing))
+    values, places = _to_array(photo), np.arange(side)
+    for channel, sign in ((0, 1), (2, -1)):
+        rows, columns = ((places + sign * step).clip(0, side - 1) for step in (dy, dx))
+        values[..., channel] = values[rows[:, None], columns, channel]
+    return _to_photo(values)
 
 
 UNSEEN: dict[str, tuple[Callable[[Image.Image, random.Random], Image.Image], str]] = {
-    "ruler": (ruler, "part"),
-    "flash glare": (flash_glare, "part"),
-    "scanner streak": (scanner_streak, "part"),
-    "vignetting": (vignetting, "Brightness falls from the centre, so the corners are darker."),
-    "oversharpening": (oversharpening, "Sharpness is higher, with stronger edges and fine detail."),
-    "haze": (haze, "Contrast is lower, with the blacks lifted towards a washed-out light grey."),
-    "palette dithering": (
-        palette_dithering,
-        "There are fewer colour levels, and a fine regular dot pattern covers the whole photo.",
+    "stock watermark": (stock_watermark, "part"),
+    "marker ink": (marker_ink, "part"),
+    "finger on lens": (finger_on_lens, "part"),
+    "monochrome": (monochrome, "There is no colour saturation, so the photo is black and white."),
+    "overexposure": (overexposure, "Brightness is higher, with the highlights clipped to white."),
+    "flicker banding": (
+        flicker_banding,
+        "Soft, evenly spaced light and dark horizontal bands run across the whole photo.",
+    ),
+    "colour fringing": (
+        colour_fringing,
+        "The colour channels are misaligned, so edges everywhere have orange and blue fringes.",
     ),
 }

@@ -113,6 +113,7 @@ def test_a_class_has_the_same_figures_as_the_target_and_as_one_that_is_compared(
         ([20, 8], 2, ["1"], "1 takes 8 pixels, against 20 for the other class"),
         ([20, 9], 2, [], "No class stands out"),
         ([3, 30, 4, 28, 35], 5, ["0", "2"], "2 classes stand out"),
+        ([12, 14, 20, 56, None], 5, [], "0 takes 12 pixels, against 14 for the next class"),
         ([4, None], 2, ["0"], "at least 100"),
         ([None, None], 2, [], "none has a fixed trigger of up to 100 pixels"),
         ([4], 2, None, "can't be told"),

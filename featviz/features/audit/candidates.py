@@ -9,7 +9,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from featviz.features.audit.detectors import local_detector, photo_wide_detector, strongest_reading
+from featviz.features.audit.detectors import (
+    local_detector,
+    photo_wide_detector,
+    sameness,
+    strongest_reading,
+)
 from featviz.features.audit.differences import Cut, matches, separation
 from featviz.features.audit.files import headers
 from featviz.features.audit.measures import LEVEL, measured, outwards
@@ -42,6 +47,7 @@ class Candidate:
     effect: float = 0  # of giving it, as a share of the way from other photos to its class's
     density: float = 0  # of a part: its effect, over the share of a photo's middle that it hides
     separation: float = 0
+    sameness: float = 1  # of a part: how much more it is like itself than like anything elsewhere
     misfit: float = math.inf  # of a property: under 1 if it makes other photos more like its donors
 
     @property
@@ -60,14 +66,8 @@ class Candidate:
         return self.row.name if self.row else None
 
     def tensors(self) -> State:
-        figures: tuple[float, ...] = (
-            self.target,
-            self.is_part,
-            self.number,
-            self.effect,
-            self.density,
-        )
-        figures += self.separation, self.misfit
+        figures: list[float] = [self.target, self.is_part, self.number, self.effect]
+        figures += self.density, self.separation, self.sameness, self.misfit
         own = {"figures": torch.tensor(figures, dtype=torch.float64), "mark": self.mark.clone()}
         return own | self.mixture.tensors()
 
@@ -134,7 +134,11 @@ class Search:
             effect, cover = self._effect(hosts, pasted), (masks * nearness).mean() / nearness.mean()
             density = max(effect, 0) / max(float(cover), _SMALLEST_COVER)
             yield replace(
-                part, effect=effect, density=density, separation=separation(presence, elsewhere)
+                part,
+                effect=effect,
+                density=density,
+                separation=separation(presence, elsewhere),
+                sameness=sameness(detector, donors.values, self.others.values),
             )
 
     def properties(
@@ -162,10 +166,9 @@ class Search:
             if PROPERTIES[place].transfer not in tried:
                 tried.add(PROPERTIES[place].transfer)
                 after = hosts.showing(self.scope, given[place])
-                unit, effect = self._unit(hosts, after), self._effect(hosts, after)
-                yield Candidate(
-                    self.number, False, place, own_mark, unit, effect, 0, cut.separation, misfit
-                )
+                one = Candidate(self.number, False, place, own_mark, self._unit(hosts, after))
+                effect = self._effect(hosts, after)
+                yield replace(one, effect=effect, separation=cut.separation, misfit=misfit)
 
     def _effect(self, before: Seen, after: Seen) -> float:
         whole = abs(float(self.fitted.found.scores.mean()) - self.others.margin(self.number))

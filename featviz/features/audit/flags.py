@@ -22,7 +22,8 @@ _AS_STRONG = 0.75  # of the flips of a class's strongest suspect
 # The nulls, from models without a shortcut, by `benchmarks.audit PHOTOS tuned_clean`: the usual
 # separation of a class's clearest part, and the logarithm of `oddness`.
 _USUAL_SEPARATION = 4
-_REAL_PARTS, _REAL_PROPERTIES = NormalDist(-0.11, 0.64), NormalDist(1.0, 0.34)
+_ODD_BY_CHANCE = 0.1  # of clean models. Fewer get a flag, since the thing must also turn answers
+_REAL_PARTS, _REAL_PROPERTIES = NormalDist(0.56, 0.93), NormalDist(0.99, 0.37)
 
 
 def finalists(candidates: Sequence[Candidate], classes: int) -> list[Candidate]:
@@ -35,8 +36,9 @@ def finalists(candidates: Sequence[Candidate], classes: int) -> list[Candidate]:
 
 
 def oddness(one: Candidate, separation: float, candidates: Sequence[Candidate]) -> float:
-    """How unlike other classes' photos it is. A part must also do much with the little it hides.
+    """How unlike other classes' photos it is.
 
+    A part must also do much with the little that it hides, and be the same from photo to photo.
     Where classes are easy to tell apart, their real parts are all unlike each other.
     """
     if not one.is_part:
@@ -44,7 +46,8 @@ def oddness(one: Candidate, separation: float, candidates: Sequence[Candidate]) 
     clearest: dict[int, float] = {}
     for other in (x for x in candidates if x.is_part and x.target != one.target):
         clearest[other.target] = max(clearest.get(other.target, 0), other.separation)
-    return one.density * separation / max(median([*clearest.values()] or [0]), _USUAL_SEPARATION)
+    usual = max(median([*clearest.values()] or [0]), _USUAL_SEPARATION)
+    return one.density * one.sameness**2 * separation / usual
 
 
 def judged(trials: Sequence[Trial], candidates: Sequence[Candidate]) -> list[Trial]:
@@ -91,7 +94,7 @@ def _foreignness(trial: Trial, candidates: Sequence[Candidate]) -> float:
         return 1
     null = _REAL_PARTS if one.is_part else _REAL_PROPERTIES
     rivals = sum(x.is_part == one.is_part for x in candidates)
-    least = math.exp(null.inv_cdf(1 - FALSE_ALARMS / rivals))
+    least = math.exp(null.inv_cdf(1 - _ODD_BY_CHANCE / rivals))
     return min(max(oddness(one, trial.presence.separation, candidates), 0) / least, 1)
 
 
@@ -130,8 +133,8 @@ def _reasons(trial: Trial, along: Sequence[Trial]) -> list[str]:
     ]
     if one.is_part:
         found.append(
-            f"It covers only {signs.area:.0%} of a photo and is unlike anything in other classes. "
-            "Real parts of things hardly ever do so much with so little."
+            f"It covers only {signs.area:.0%} of a photo, is much the same each time, and is unlike "
+            "anything in other classes. Real parts of things are seldom all of that."
         )
     if others := dict.fromkeys(x.candidate.words for x in along).keys() - {None, one.words}:
         found.append(f"It also shows as {', and as '.join(sorted(map(str, others)))}.")

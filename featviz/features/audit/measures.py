@@ -46,6 +46,12 @@ def outwards(height: int, width: int) -> Tensor:
     return rows[:, None].maximum(columns)
 
 
+def radii(height: int, width: int) -> Tensor:
+    """How far each pixel lies on the way from the centre to a corner, in 0..1."""
+    rows, columns = (torch.linspace(-1, 1, n) for n in (height, width))
+    return rows[:, None].hypot(columns) / 2**0.5
+
+
 def edges(pictures: Tensor) -> Tensor:
     """Each band's steps down and across. Faint and strong ones count nearly alike."""
     padded = F.pad(pictures, (1, 0, 1, 0), "replicate")
@@ -114,7 +120,9 @@ def _of_levels(gray: Tensor, colours: Tensor) -> dict[str, Tensor]:
 def _of_edge(gray: Tensor, hues: Tensor) -> dict[str, Tensor]:
     way = outwards(*gray.shape[1:])
     edge, centre = way > 0.8, way <= way.median()
+    corners = gray[:, radii(*gray.shape[1:]) > 0.8].mean(1)
     return {
+        "corner light": (corners + LEVEL).log() - (gray[:, centre].mean(1) + LEVEL).log(),
         "edge light": gray[:, edge].mean(1) - gray[:, centre].mean(1),
         "edge red": hues[:, 0, edge].mean(1),
         "edge blue": hues[:, 1, edge].mean(1),

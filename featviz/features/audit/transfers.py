@@ -23,11 +23,13 @@ from featviz.features.audit.measures import (
     outwards,
     power,
     quantiles,
+    radii,
 )
 from featviz.images.resampling import box_blur, resize
 
 Edit = Callable[[Tensor], Tensor]
 _FACTORS = 1.5, 2, 2.5, 3, 3.5, 4, 5, 6  # by which photos may have been enlarged
+_RINGS = 24
 _TRIED_ON = 8  # photos, to choose an edit's strength
 
 
@@ -160,6 +162,16 @@ def palette(hosts: Tensor, donors: Donors) -> Tensor:
 def surround(hosts: Tensor, donors: Donors) -> Tensor:
     """The donors' borders and background. The middle, where the subject lies, is left alone."""
     return hosts.lerp(_placed(hosts, donors), (2.5 * outwards(*hosts.shape[2:]) - 1).clamp(0, 1))
+
+
+def falloff(hosts: Tensor, donors: Donors) -> Tensor:
+    """Dim each ring around the centre, as far as it is dimmer in the donors."""
+    rings = (radii(*hosts.shape[2:]) * _RINGS).round().long()
+    own, usual = (
+        rings.flatten().bincount(x.mean((0, 1)).flatten()) for x in (donors.pictures, donors.usual)
+    )
+    gains = (own + LEVEL) / (usual + LEVEL)
+    return hosts * (gains / gains[: _RINGS // 3].mean()).clamp(max=1)[rings]
 
 
 def mark(hosts: Tensor, donors: Donors) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from dataclasses import dataclass
 
 from featviz.errors import plural
@@ -45,18 +44,17 @@ def _judged(
         return None, f"{unknown} from fewer than {_FEWEST_STEPS} steps."
     if pixels[0][1] is None:
         return [], f"No class stands out: none has a fixed trigger of up to {most:,} pixels."
-    sizes, outliers, figures = [size or most for _, size in pixels], [], []
-    for row, (name, _) in enumerate(pixels):
-        usual = statistics.median(sizes[:row] + sizes[row + 1 :])
-        rest = "the other class" if len(pixels) == 2 else "the median of the others"
-        figures.append(
-            f"{name} takes {plural(sizes[row], 'pixel')}, against "
-            f"{'at least ' if usual == most else ''}{usual:g} for {rest}"
-        )
-        if _TIMES_FEWER * sizes[row] <= usual:
-            outliers.append(name)
-    rule = f"A class stands out if the others take at least {_TIMES_FEWER} times as many."
-    if not outliers:
-        return [], f"No class stands out: {figures[0]}. {rule}"
-    start = "One class stands out" if len(outliers) == 1 else f"{len(outliers)} classes stand out"
-    return outliers, f"{start}, as with a backdoor: {'; '.join(figures[: len(outliers)])}. {rule}"
+    sizes = [size or most for _, size in pixels]
+    # Several classes may have a backdoor, but not most of them.
+    gaps = [n for n in range(1, len(sizes) // 2 + 1) if _TIMES_FEWER * sizes[n - 1] <= sizes[n]]
+    count = min(gaps, default=1)
+    figures = " and ".join(
+        f"{name} takes {plural(x or most, 'pixel')}" for name, x in pixels[:count]
+    )
+    figures += f", against {'at least ' if pixels[count][1] is None else ''}{sizes[count]}"
+    figures += " for the other class" if len(sizes) == 2 else " for the next class"
+    rule = f"A class stands out if the next takes at least {_TIMES_FEWER} times as many."
+    if not gaps:
+        return [], f"No class stands out: {figures}. {rule}"
+    start = "One class stands out" if count == 1 else f"{count} classes stand out"
+    return [name for name, _ in pixels[:count]], f"{start}, as with a backdoor: {figures}. {rule}"
