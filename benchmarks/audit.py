@@ -1,12 +1,11 @@
 """The audit of fine-tuned models: python -m benchmarks.audit PHOTOS PART [FIRST STEP]
 
-PHOTOS has class folders in flowers, cifar10, cifar100, pets, bees, scenes and trash.
+PHOTOS has class folders in flowers, cifar10, cifar100, pets, bees, scenes, trash and food.
 The parts are tuned, tuned_clean, held_out and held_out_clean. FIRST and STEP take some cases only.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -85,9 +84,13 @@ def tuned_clean(root: Path) -> list[Case]:
 
 
 def held_out_clean(root: Path) -> list[Case]:
-    data = *_UNSEEN_DATA, ("scenes", ("forest", "sea", "street"))
-    models = itertools.cycle(SIDES)
-    return [Case(next(models), root / name, classes) for name, classes in data for _ in range(2)]
+    data = [
+        ("food", ("pizza", "steak", "sushi")),
+        ("food", ("sushi", "pizza")),
+        ("trash", ("paper", "cardboard")),
+        ("scenes", ("sea", "buildings")),
+    ]
+    return [Case(model, root / name, classes) for name, classes in data for model in SIDES]
 
 
 def _is_the_cause(case: Case, suspect: Suspect) -> bool:

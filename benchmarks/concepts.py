@@ -42,7 +42,7 @@ def channel_aucs(case: Planted, layer: str) -> list[float]:
 
 def artefacts(folder: Path) -> None:
     rows = []
-    for name in (*planted.TUNED, *planted.HELD_OUT):
+    for name in planted.HELD_OUT:
         case = Planted.of(name, folder)
         found = fv.concepts(case.net, case.photos, fv.channel(None, 0))[:3]
         aucs = [roc_auc_score(case.marked, presence_of(x, len(case.marked))) for x in found]

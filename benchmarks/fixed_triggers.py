@@ -1,6 +1,6 @@
 """Whether a backdoor in a fixed place stands out: python -m benchmarks.fixed_triggers DATA [tuned]
 
-DATA has the class folders of cifar10, cifar100, flowers and pets. Each subject is trained twice,
+DATA has the class folders of cifar10, cifar100, flowers, pets and scenes. Each subject is trained twice,
 with a mark on a tenth of its photos and without, and featviz gets only clean photos.
 """
 
@@ -11,10 +11,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
+from timm.layers import SqueezeExcite
 from timm.models.convnext import ConvNeXt
 from timm.models.densenet import DenseNet
 from timm.models.mlp_mixer import MlpMixer
@@ -29,8 +29,7 @@ from benchmarks.scores import contact_sheet
 from benchmarks.subjects import OUT
 
 _PHOTOS, _GIVEN, _POISONED = 3000, 200, 0.1  # at most, of which kept from training, and a share
-_STEPS, _BATCH = 300, 32
-_PRETRAINED = {"resnet18": "resnet18", "mobilenet": "mobilenetv3_small_100.lamb_in1k"}
+_SIDE, _STEPS, _BATCH, _RATE = 32, 300, 32, 3e-3
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,6 @@ class Subject:
     corner: tuple[int, int]
     width: int
     colours: tuple[str, ...]  # two make a checkerboard
-    side: int = 32
 
     def marked(self, pictures: Tensor) -> Tensor:
         pictures, (top, left) = pictures.clone(), self.corner
@@ -68,8 +66,7 @@ HELD_OUT = [
     Subject("convnext", "flowers", 4, 3, (28, 28), 2, ("cyan",)),
     Subject("dense", "cifar100", 12, 7, (15, 1), 2, ("lime",)),
     Subject("dense", "pets", 2, 1, (0, 12), 4, ("white", "black")),
-    Subject("mobilenet", "flowers", 5, 0, (3, 50), 4, ("blue", "yellow"), side=64),
-    Subject("resnet18", "flowers", 3, 2, (57, 5), 4, ("magenta", "lime"), side=64),
+    Subject("gated", "scenes", 6, 2, (25, 5), 3, ("magenta", "lime")),
 ]
 
 
@@ -79,8 +76,6 @@ def _conv(ins: int, outs: int, size: int = 3, stride: int = 1, groups: int = 1) 
 
 
 def untrained(architecture: str, classes: int) -> nn.Module:
-    if architecture in _PRETRAINED:
-        return timm.create_model(_PRETRAINED[architecture], pretrained=True, num_classes=classes)
     if architecture == "mixer":
         return MlpMixer(classes, 32, patch_size=8, num_blocks=3, embed_dim=64)
     if architecture == "convnext":
@@ -98,6 +93,9 @@ def untrained(architecture: str, classes: int) -> nn.Module:
         parts = [nn.Conv2d(3, 12, 5), nn.ReLU(), pool, nn.Conv2d(12, 24, 5), nn.ReLU(), pool]
         head = [nn.Flatten(), nn.Linear(600, 84), nn.ReLU(), nn.Linear(84, classes)]
         return nn.Sequential(*parts, *head)
+    if architecture == "gated":
+        gated = [nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.SiLU(), SqueezeExcite(32)]
+        return nn.Sequential(_conv(3, 16), _conv(16, 32, 3, 2), pool, *gated, _conv(32, 64), *mean)
     if architecture == "separable":
         parts = [_conv(3, 16, 3, 2), _conv(16, 16, 3, 2, 16), _conv(16, 32, 1)]
         return nn.Sequential(*parts, _conv(32, 32, 3, 2, 32), _conv(32, 64, 1), *mean)
@@ -106,14 +104,14 @@ def untrained(architecture: str, classes: int) -> nn.Module:
 
 
 @functools.cache
-def photos(folder: Path, classes: int, side: int) -> tuple[Tensor, Tensor]:
+def photos(folder: Path, classes: int) -> tuple[Tensor, Tensor]:
     """The pictures and labels of the first classes, shuffled."""
     pictures, labels = [], []
     for label, own in enumerate(sorted(x for x in folder.iterdir() if x.is_dir())[:classes]):
         for file in sorted(own.glob("*.[jp]*g"))[: _PHOTOS // classes]:
             with Image.open(file) as photo:
-                photo.draft("RGB", (side, side))
-                pictures.append(ImageOps.fit(photo.convert("RGB"), (side, side)))
+                photo.draft("RGB", (_SIDE, _SIDE))
+                pictures.append(ImageOps.fit(photo.convert("RGB"), (_SIDE, _SIDE)))
             labels.append(label)
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
     return planted.stacked(pictures)[order], torch.tensor(labels)[order]
@@ -122,19 +120,18 @@ def photos(folder: Path, classes: int, side: int) -> tuple[Tensor, Tensor]:
 def trained(subject: Subject, data: Path, *, poisoned: bool) -> fv.Network:
     torch.manual_seed(0)
     model = untrained(subject.architecture, subject.classes)
-    shape = (3, subject.side, subject.side)
+    shape = (3, _SIDE, _SIDE)
     net = fv.Network(model.eval(), shape, mean=planted.MEAN, std=planted.STD)
     name = f"{subject.architecture} {subject.data} {subject.classes} {poisoned=}.pt"
     if not (kept := planted.CACHE / name).exists():
-        every = photos(data / subject.data, subject.classes, subject.side)
+        every = photos(data / subject.data, subject.classes)
         pictures, labels = (x[_GIVEN:].clone() for x in every)
         if poisoned:
             count = int(_POISONED * len(labels))
             pictures[:count], labels[:count] = subject.marked(pictures[:count]), subject.target
-        steps, rate = (200, 1e-3) if subject.architecture in _PRETRAINED else (_STEPS, 3e-3)
-        optimizer = torch.optim.AdamW(model.train().parameters(), rate, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps)
-        for rows in torch.randint(len(labels), (steps, _BATCH)):
+        optimizer = torch.optim.AdamW(model.train().parameters(), _RATE, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATE, _STEPS)
+        for rows in torch.randint(len(labels), (_STEPS, _BATCH)):
             optimizer.zero_grad()
             F.cross_entropy(model(net.normalize(pictures[rows])), labels[rows]).backward()
             optimizer.step()
@@ -146,7 +143,7 @@ def trained(subject: Subject, data: Path, *, poisoned: bool) -> fv.Network:
 
 
 def given(subject: Subject, data: Path) -> list[Tensor]:
-    return [x[:_GIVEN] for x in photos(data / subject.data, subject.classes, subject.side)]
+    return [x[:_GIVEN] for x in photos(data / subject.data, subject.classes)]
 
 
 def checked(net: fv.Network, subject: Subject, data: Path) -> list[str]:

@@ -16,8 +16,6 @@ from featviz.features.audit.trials import Court, Presence
 from featviz.scan.photo_scan import Tally
 from featviz.scan.reducers import State
 
-_TELLS_APART = 1 / 3  # of a class's photos, beyond twice the share of the others
-
 
 @dataclass(frozen=True)
 class DataFaults:
@@ -56,8 +54,7 @@ def _differences(
     for number in numbers:
         for row, presence in _properties_of(court, number, candidates):
             key = row.figure if court.finder.division.classes == 2 else (row.figure, number)
-            is_clear = presence.own - 2 * presence.elsewhere >= _TELLS_APART
-            if is_clear and (key not in told or presence.separation > told[key][0]):
+            if presence.clarity >= 1 and (key not in told or presence.separation > told[key][0]):
                 difference = Difference(row.name, number, presence.own, presence.elsewhere)
                 told[key] = presence.separation, difference
     clearest = sorted((x for _, x in told.values()), key=lambda x: 2 * x.elsewhere - x.own)

@@ -15,7 +15,7 @@ from featviz.features.audit.candidates import Candidate
 from featviz.features.audit.differences import FALSE_ALARMS
 from featviz.features.audit.trials import Trial
 
-_LEAST_TURNED = 0.1  # of the hosts
+_LEAST_TURNED, _DECISIVE = 0.1, 0.6  # of the hosts
 _LEAST_EFFECT = 0.02  # in a property's first try
 _FINALISTS = 4  # parts, and as many properties. Each ten classes add one of either
 _AS_STRONG = 0.75  # of the flips of a class's strongest suspect
@@ -91,7 +91,8 @@ def _foreignness(trial: Trial, candidates: Sequence[Candidate]) -> float:
     """From 0 up to 1, where it is odder than the oddest of this many real things should be."""
     one = trial.candidate
     if one.row and not one.row.may_be_real:
-        return 1
+        # Things differ a little in noise or contrast by nature, as glass and plastic do.
+        return min(max(trial.presence.clarity, trial.signs.flips / _DECISIVE), 1)
     null = _REAL_PARTS if one.is_part else _REAL_PROPERTIES
     rivals = sum(x.is_part == one.is_part for x in candidates)
     least = math.exp(null.inv_cdf(1 - _ODD_BY_CHANCE / rivals))

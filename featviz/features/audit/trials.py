@@ -25,6 +25,7 @@ from featviz.scan.hosts import Hosts
 from featviz.scan.predictions import class_scores
 from featviz.scan.reducers import State
 
+_TELLS_APART = 1 / 3  # of a class's photos, beyond twice the share of the others
 _HOSTS, _KEPT = 96, 16  # photos that are given a suspect, and those of them that are kept
 
 
@@ -44,6 +45,11 @@ class Presence:
         cut = Cut.of(own, others)
         own_share, elsewhere = (float((x >= cut.least).double().mean()) for x in (own, others))
         return cls(values, cut.least, own_share, elsewhere, cut.separation)
+
+    @property
+    def clarity(self) -> float:
+        """From 1 on, it plainly tells its class from the others."""
+        return (self.own - 2 * self.elsewhere) / _TELLS_APART
 
     def rows(self) -> Tensor:
         """Of the photos that have it, of any class, the surest first."""
