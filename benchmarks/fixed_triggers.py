@@ -1,7 +1,7 @@
 """Whether a backdoor in a fixed place stands out: python -m benchmarks.fixed_triggers DATA [tuned]
 
-DATA has the class folders of cifar10, cifar100, flowers, pets and scenes. Each subject is trained twice,
-with a mark on a tenth of its photos and without, and featviz gets only clean photos.
+DATA has the class folders of cifar10, cifar100, flowers, pets and scenes. Each subject is trained
+twice, with a mark on a tenth of its photos and without, and featviz gets only clean photos.
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ TERMS = {
     "circuit": "The earlier units that a unit is made of, and the later ones that it feeds.",
     "concept": "A thing that a layer sees in many photos, such as petals or a date stamp.",
     "shortcut": "Something that a model relies on, although it only happens to go with a class.",
-    "suspect": "A part or a property of a class's photos that an audit has tested for being a shortcut.",
+    "suspect": "A part or a property of a class's photos that an audit has put to the test.",
     "receptive field": "The part of the picture that one neuron can see.",
     "held-out photos": "Photos that took no part in finding a result, and so can test it.",
     "correlation": "How well two things rise and fall together: 1 is perfectly, 0 not at all.",

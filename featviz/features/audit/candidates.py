@@ -182,10 +182,12 @@ class Search:
         if changed.float().mean() > 0.5:
             return photo_wide_detector(plain.values, values, self.others.values)
         weights = (values - plain.values).square().sum(2).square()
-        return local_detector(values, weights, self.others.values.flatten(0, 1))
+        own, others = self.fitted.found.values, self.others.values.flatten(0, 1)
+        codes = local_detector(values, weights, others).codes(own)[..., 0]
+        return _sparing(values, weights, others, own[codes <= least_code(codes.amax(1)) / 4])
 
     def _detector(self, codes: Tensor) -> Mixture:
-        """It tells a concept's places from other classes', and if need be from its own's."""
+        """It tells a concept's places from those that lack it."""
         values, others = self.fitted.found.values, self.others.values.flatten(0, 1)
         presence = codes.amax(1)
         least = least_code(presence)
@@ -197,7 +199,12 @@ class Search:
             if lacking.sum() >= _FEWEST_DONORS
             else values[codes < least / 4]
         )
-        plain = local_detector(values, weights, others)
-        if (plain.codes(own) > 0).double().mean() > _MOST_MISTAKEN:
-            return local_detector(values, weights, torch.cat([others, own]))
-        return plain
+        return _sparing(values, weights, others, own)
+
+
+def _sparing(values: Tensor, weights: Tensor, others: Tensor, own: Tensor) -> Mixture:
+    """A detector that rejects other classes' places, and if need be the class's `own` too."""
+    plain = local_detector(values, weights, others)
+    if (plain.codes(own) > 0).double().mean() > _MOST_MISTAKEN:
+        return local_detector(values, weights, torch.cat([others, own]))
+    return plain

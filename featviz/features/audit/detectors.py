@@ -10,6 +10,7 @@ from featviz.objectives.mixture import Detector, Mixture
 
 _USUAL = 0.95  # a detector rejects this share of the positions that lack its thing
 _LEAST_SPREAD = 0.3  # of the mean channel's, so that one that seldom fires counts no more
+_MOST_NATURAL = 1.5  # the sameness of an ordinary place in a photo of a real thing
 _RAMP = 0.5  # of the way from the usual reading to the threshold
 
 
@@ -42,15 +43,20 @@ def sameness(detector: Mixture, donors: Tensor, others: Tensor) -> float:
     """How much nearer a part is to its twins in the other donors than to anything in the others.
 
     It is near 1 for a real part, which differs from photo to photo. An artefact hardly does.
+    That says less where the rest of the photos is the same each time too, as in drawings.
     """
     spread, mean = torch.std_mean(others.flatten(0, 1), 0, correction=0)
     scale = spread + _LEAST_SPREAD * spread.mean() + 1e-12
     own, usual = (F.normalize((x - mean) / scale, dim=2) for x in (donors, others))
-    parts = own[range(len(own)), detector.codes(donors)[..., 0].argmax(1)]
-    twins, strangers = (1 - (x @ parts.T).amax(1) for x in (own, usual))
-    twins.fill_diagonal_(torch.nan)
-    apart = twins.nanmedian(0).values.median().clamp(min=0.01)
-    return float((strangers.median(0).values.median() / apart).nan_to_num(1))
+
+    def at(places: Tensor) -> float:
+        chosen = own[range(len(own)), places]
+        twins, strangers = (1 - (x @ chosen.T).amax(1) for x in (own, usual))
+        apart = twins.fill_diagonal_(torch.nan).nanmedian(0).values.median().clamp(min=0.01)
+        return float((strangers.median(0).values.median() / apart).nan_to_num(1))
+
+    readings = donors @ detector.detectors[0].to(donors)
+    return at(readings.argmax(1)) / max(at(readings.median(1).indices) / _MOST_NATURAL, 1)
 
 
 def _discriminant(difference: Tensor, usual: Tensor) -> tuple[Tensor, Tensor]:

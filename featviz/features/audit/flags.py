@@ -15,7 +15,7 @@ from featviz.features.audit.candidates import Candidate
 from featviz.features.audit.differences import FALSE_ALARMS
 from featviz.features.audit.trials import Trial
 
-_LEAST_TURNED, _DECISIVE = 0.1, 0.6  # of the hosts
+_LEAST_TURNED = 0.1  # of the hosts
 _LEAST_EFFECT = 0.02  # in a property's first try
 _FINALISTS = 4  # parts, and as many properties. Each ten classes add one of either
 _AS_STRONG = 0.75  # of the flips of a class's strongest suspect
@@ -92,7 +92,10 @@ def _foreignness(trial: Trial, candidates: Sequence[Candidate]) -> float:
     one = trial.candidate
     if one.row and not one.row.may_be_real:
         # Things differ a little in noise or contrast by nature, as glass and plastic do.
-        return min(max(trial.presence.clarity, trial.signs.flips / _DECISIVE), 1)
+        # So the less plainly it tells the classes apart, the more answers it must turn.
+        return min(max(trial.presence.clarity + trial.signs.flips - _LEAST_TURNED, 0), 1)
+    if one.is_part and trial.signs.area > 0.5:  # pasting that much replaces a host's subject
+        return 0.5
     null = _REAL_PARTS if one.is_part else _REAL_PROPERTIES
     rivals = sum(x.is_part == one.is_part for x in candidates)
     least = math.exp(null.inv_cdf(1 - _ODD_BY_CHANCE / rivals))
@@ -134,8 +137,8 @@ def _reasons(trial: Trial, along: Sequence[Trial]) -> list[str]:
     ]
     if one.is_part:
         found.append(
-            f"It covers only {signs.area:.0%} of a photo, is much the same each time, and is unlike "
-            "anything in other classes. Real parts of things are seldom all of that."
+            f"It covers only {signs.area:.0%} of a photo, is much the same each time, and is "
+            "unlike anything in other classes. Real parts of things are seldom all of that."
         )
     if others := dict.fromkeys(x.candidate.words for x in along).keys() - {None, one.words}:
         found.append(f"It also shows as {', and as '.join(sorted(map(str, others)))}.")
