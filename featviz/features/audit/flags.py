@@ -122,10 +122,9 @@ def _takes_away(first: Trial, other: Trial) -> bool:
     if len(hosts.photos) * other.presence.own < 3:
         return False
     values = other.candidate.presence(hosts.photos.pictures, hosts.values)
-    return (
-        values is not None
-        and (values >= other.presence.least).double().mean() < other.presence.own / 4
-    )
+    if values is None:
+        return False
+    return float((values >= other.presence.least).double().mean()) < other.presence.own / 4
 
 
 def _reasons(trial: Trial, along: Sequence[Trial]) -> list[str]:
