@@ -21,8 +21,6 @@ from featviz.optimize.batches import Batches
 from featviz.optimize.plan import Plan, make_plan
 from featviz.optimize.request import Request
 
-_SAMPLED_STEPS = 16
-
 
 @dataclass(frozen=True)
 class Contest:
@@ -53,12 +51,14 @@ def enter(row: str, contest: Contest, budgets: dict[str, float]) -> Entry:
     )
     for layer, channels in contest.units.items():
         if row in ("lucent", "expert") and not contest.full:
-            entry.seconds[layer] = peers.LUCENT_STEPS * _lucent_step(on, layer, row == "expert")
+            entry.seconds[layer] = peers.LUCENT_STEPS * peers.lucent_step(
+                on, layer, row == "expert"
+            )
             continue
         if row in ("lucent", "expert", "lucent-cut"):
             steps = peers.LUCENT_STEPS
             if row == "lucent-cut":
-                steps = max(round(budgets[layer] / _lucent_step(on, layer, True)), 1)
+                steps = max(round(budgets[layer] / peers.lucent_step(on, layer, True)), 1)
             draw = functools.partial(
                 peers.lucent, on, layer, channels, steps=steps, expert=row != "lucent"
             )
@@ -88,18 +88,6 @@ def _options(row: str, net: fv.Network, layer: str) -> dict[str, Any]:
 def _featviz(net: fv.Network, layer: str, channels: list[int], options: dict[str, Any]) -> Tensor:
     results = fv.render(net, fv.channel(layer, channels), **options)
     return torch.stack([result.image for result in results])
-
-
-def _lucent_step(on: Subject, layer: str, expert: bool) -> float:
-    """Seconds a step and picture, without the set-up: the difference of two short runs."""
-    channels = list(range(peers.EXPERT_BATCH if expert else 1))
-    runs = [
-        functools.partial(peers.lucent, on, layer, channels, steps=steps, expert=expert)
-        for steps in (1, 1 + _SAMPLED_STEPS * (1 if expert else 2))
-    ]
-    runs[0]()
-    short, long = in_turns(runs, 1)
-    return (long - short) / (runs[1].keywords["steps"] - 1) / len(channels)
 
 
 def _plan(net: fv.Network, layer: str, method: str) -> Plan:

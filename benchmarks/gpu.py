@@ -26,7 +26,7 @@ from huggingface_hub import try_to_load_from_cache
 import featviz as fv
 from benchmarks.measuring import in_turns, print_table, timed
 from benchmarks.scores import contact_sheet
-from benchmarks.subjects import OUT
+from benchmarks.subjects import FAMILIES, OUT
 from featviz import methods
 from featviz.objectives.terms import channel_means
 from featviz.optimize.batches import Batches
@@ -34,7 +34,8 @@ from featviz.optimize.request import Request
 
 _PATHS = {"plain": "none", "tuned": "tuned", "tuned, graphs": "graphs"}
 _AS_STRONG = 0.9  # the least median rise over the baseline, as a share of the plain path's
-_SURVEY_SECONDS = 90
+_SURVEY_SECONDS, _TEST_WORKERS = 60, 4
+_VIT = "vit_base_patch16_224"  # timm's, which can be built without a download
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def main() -> None:
         print(f"{net.name} on {card}, PyTorch {torch.__version__}\n")
         faults = _run_cuda_tests() if on_cuda else []
         faults += _compare_paths(net, work, options.out / "paths.png")
+        _time_families(options.device, work)
         _time_survey(net, work)
         print("\n".join(f"FAILED: {fault}" for fault in faults) or "All checks passed.")
     (options.out / "report.md").write_text(report.getvalue(), encoding="utf-8")
@@ -84,8 +86,8 @@ def main() -> None:
 
 
 def _run_cuda_tests() -> list[str]:
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "--confcutdir", "tests/gpu"]
-    code = subprocess.run([*command, "tests/gpu"], cwd=Path(__file__).parents[1]).returncode
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "-n", str(_TEST_WORKERS)]
+    code = subprocess.run(command, cwd=Path(__file__).parents[1]).returncode
     return [f"the CUDA tests ended with {code}"] if code else []
 
 
@@ -136,6 +138,20 @@ def _floor(net: fv.Network, layer: str, count: int, steps: int | None) -> float:
             action = functools.partial(passes, inputs.to(plan.net.weight).requires_grad_())
             total += stage.steps * in_turns([action], 5)[0]
     return total / count
+
+
+def _time_families(device: str, work: Workload) -> None:
+    """Class pictures a second. The weights are random, so that no file is needed."""
+    rows = []
+    for name in FAMILIES if work.steps is None else ["mobilenet"]:
+        architecture = _VIT if name == "vit" else FAMILIES[name].weights
+        net = fv.load(f"timm:{architecture}", weights="none", device=device)
+        objective = fv.channel(None, range(work.units))
+        fv.render(net, objective, steps=3, progress=False)
+        draw = functools.partial(fv.render, net, objective, steps=work.steps, progress=False)
+        seconds, (first, *_) = timed(draw)
+        rows.append([name, work.units / seconds, first.precision, ", ".join(first.fast_paths)])
+    print_table(["Family", "Classes a second", "Precision", "Fast paths"], rows)
 
 
 def _time_survey(net: fv.Network, work: Workload) -> None:

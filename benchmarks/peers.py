@@ -15,11 +15,13 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from benchmarks.measuring import in_turns
 from benchmarks.subjects import OUT, SIZE, Cut, Subject
 from featviz.accelerate.convolutions import faster
 
 LUCENT_STEPS = 512
 EXPERT_BATCH = 4
+_SAMPLED_STEPS = 16
 
 
 def lucent(
@@ -60,6 +62,18 @@ def lucent(
         )
         pictures.append(torch.from_numpy(images).permute(0, 3, 1, 2))
     return (torch.cat(pictures) * 255).round() / 255
+
+
+def lucent_step(on: Subject, layer: str, expert: bool) -> float:
+    """Seconds a step and picture, without the set-up: the difference of two short runs."""
+    channels = list(range(EXPERT_BATCH if expert else 1))
+    runs = [
+        functools.partial(lucent, on, layer, channels, steps=steps, expert=expert)
+        for steps in (1, 1 + _SAMPLED_STEPS * (1 if expert else 2))
+    ]
+    runs[0]()
+    short, long = in_turns(runs, 1)
+    return (long - short) / (runs[1].keywords["steps"] - 1) / len(channels)
 
 
 def reference(subject: Subject, layer: str, channels: Sequence[int]) -> Tensor:

@@ -11,7 +11,8 @@ from benchmarks.measuring import in_turns, print_table
 
 # The model is read from the cache, as featviz reads it.
 BARE = """import os; os.environ["HF_HUB_OFFLINE"] = "1"
-import torch, timm; timm.create_model("resnet18.a1_in1k", pretrained=True)"""
+import featviz.cli.hydra_job, featviz.features.render.command, torch, timm
+timm.create_model("resnet18.a1_in1k", pretrained=True)"""
 
 
 def python(*arguments: str) -> None:
@@ -26,8 +27,6 @@ if __name__ == "__main__":
             lambda: python("-c", BARE),
             lambda: fv.render(net, fv.channel("conv2", 0)),
         ]
-        whole, bare, render = in_turns(actions, 3)
-    row = [whole, bare, render, (whole - render) / bare]
-    print_table(
-        ["command, s", "import and load, s", "render, s", "(command - render) / load"], [row]
-    )
+        whole, bare, render = in_turns(actions, 5)
+    row = [whole, bare, render, whole - render - bare]
+    print_table(["command, s", "import and load, s", "render, s", "the rest, s"], [row])

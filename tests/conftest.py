@@ -64,6 +64,16 @@ def without_waiting_for_the_disk():
         yield
 
 
+no_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU on this machine")
+
+
+@pytest.fixture(params=["pretend", pytest.param("cuda", marks=[pytest.mark.cuda, no_cuda])])
+def either_gpu(request, monkeypatch):
+    """The test runs twice: `a_gpu` is first the pretend one, and then a real one."""
+    monkeypatch.setattr("tests.pretend_gpu.RealGpu.in_use", request.param == "cuda")
+    return request.param
+
+
 @pytest.fixture
 def small():
     return nets.wrap(nets.Small())

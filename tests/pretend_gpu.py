@@ -230,6 +230,45 @@ def _caller():
     return f"{frame.f_globals['__name__']}:{frame.f_lineno}"
 
 
+class RealGpu(TorchDispatchMode):
+    """A real card, with as little memory as a test asks for. This has never run on one."""
+
+    in_use = False
+
+    def __init__(self, room, backward_room):
+        super().__init__()
+        self.rooms, self.overflows = {"convolution": room, "convolution_backward": backward_room}, 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        room = self.rooms.get(op.overloadpacket.__name__)
+        if room is not None and args[0].is_cuda and len(args[0]) > room:
+            self.overflows += 1
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return op(*args, **(kwargs or {}))
+
+
+def gpu_device():
+    return torch.device("cuda") if RealGpu.in_use else DEVICE
+
+
+def slack(tolerance):
+    """A real GPU sums in another order, and steps grow that."""
+    return 25 * tolerance if RealGpu.in_use else tolerance
+
+
+def assert_steps_never_wait(gpu):
+    if not RealGpu.in_use:
+        assert gpu.steps
+        assert [wait for step in gpu.steps for wait in step.waits] == []
+
+
+def a_gpu(*, mps=False, room=math.inf, backward_room=math.inf):
+    """The pretend GPU, or a real one in the second run of a test that uses `either_gpu`."""
+    if RealGpu.in_use:
+        return RealGpu(room, backward_room)
+    return pretending(mps=mps, room=room, backward_room=backward_room)
+
+
 @contextlib.contextmanager
 def pretending(*, mps=False, room=math.inf, backward_room=math.inf):
     """Within this, `device="cuda"` is the pretend GPU, perhaps with the limits of Apple's.

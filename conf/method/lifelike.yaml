@@ -6,3 +6,6 @@ smallest_size: 192
 lifelike: 12
 focus: 1
 lead: 0.2
+when:   # matching statistics takes more steps at the full size
+  flat: {steps: [16, 24, 44], growth: 1.3, rate: [0.05, 0.08, 0.12]}
+  pooled: {steps: [0, 30, 60], rate: 0.08}

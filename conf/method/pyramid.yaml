@@ -61,8 +61,8 @@ when:
     tv: 0.09
     spike_cap: 3
   flat:     # whole objects gain from close-ups and smooth shapes, which would weaken a texture
-    steps: [16, 24, 44]
-    growth: 1.3
+    steps: [20, 24, 24]
+    rate: [0.055, 0.09, 0.125]
     soft_gates: [0.4, 0.26]
     branches: [0.55, 0.64]
     soft_pools: true
@@ -97,7 +97,8 @@ when:
     tv: 0.1
     spike_cap: 3
   pooled:   # whole objects gain from a quieter recipe, which would weaken a token's textures
-    steps: [0, 30, 60]
+    steps: [0, 22, 38]
+    rate: 0.11
     branches: [0.61, 0.73]
     spread: 0.7
     chroma: 1.2

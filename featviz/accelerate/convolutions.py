@@ -25,11 +25,14 @@ _INPUT = (
 _KERNEL = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 24))  # over 24
 _OUTPUT = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
 _REACHES_EVERY_OUTPUT = 7  # the point (1, 1) of the 6×6, where the bias is added
+# With 512-bit vectors a plain convolution is twice as fast, while the transforms wait for memory.
+_IS_WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_WIDE_FEWEST_CHANNELS, _WIDE_FEWEST_POSITIONS, _WIDE_MOST_PADDING = 256, 512, 1.35
 _WINOGRAD_CHANNELS = range(128, 1025)  # below, the transforms cost more than they save
 _WINOGRAD_MOST_PADDING = 1.6
 _VECTOR_CHANNELS = 16
-# Smaller matrices gain nothing, and two more copies of larger ones would take too much memory.
-_PACKED_WEIGHTS = range(64 * 64, 3 << 20)
+# Two more copies of larger matrices would take too much memory.
+_PACKED_WEIGHTS = range(64, 3 << 20)
 
 
 def faster(conv: nn.Conv2d | nn.Linear) -> nn.Module:
@@ -76,6 +79,15 @@ def _can_pack() -> bool:
     names = "_reorder_linear_weight", "_linear_pointwise"
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return x86 and all(hasattr(torch.ops.mkldnn, name) for name in names)
+
+
+def _times(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`. On AMD's processors, only oneDNN's product uses 512-bit vectors."""
+    if not (_IS_WIDE and _can_pack()):
+        return left @ right
+    if left.ndim == 3:
+        return torch.stack([_times(*pair) for pair in zip(left, right, strict=True)])
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
 
 
 class _Packed(nn.Module):
@@ -139,6 +151,10 @@ class _Winograd(nn.Module):
         padded = -(-height // 4) * -(-width // 4) * 16
         # With one tile an image, reading the four times larger kernels is all the cost.
         pays = inputs.ndim == 4 and 16 < padded <= _WINOGRAD_MOST_PADDING * height * width
+        if pays and _IS_WIDE:
+            is_large = len(inputs) * padded >= _WIDE_FEWEST_POSITIONS
+            is_large = is_large and min(self.conv.weight.shape[:2]) >= _WIDE_FEWEST_CHANNELS
+            pays = is_large and padded <= _WIDE_MOST_PADDING * height * width
         return _Frozen.apply(inputs, self) if pays else self.conv(inputs)
 
     def convolve(self, inputs: Tensor) -> Tensor:
@@ -146,10 +162,11 @@ class _Winograd(nn.Module):
         padded = F.pad(inputs.permute(0, 2, 3, 1), (0, 0, 1, 1 + -width % 4, 1, 1 + -height % 4))
         tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)
         rows, columns = tiles.shape[3:5]
-        products = (self.into @ tiles.reshape(36, -1)).view(36, -1, channels) @ self.kernels
+        points = _times(self.into, tiles.reshape(36, -1)).view(36, -1, channels)
+        products = _times(points, self.kernels)
         if self.conv.bias is not None:
             products[_REACHES_EVERY_OUTPUT] += self.conv.bias
-        blocks = (self.back @ products.view(36, -1)).view(4, 4, count, rows, columns, -1)
+        blocks = _times(self.back, products.view(36, -1)).view(4, 4, count, rows, columns, -1)
         grid = blocks.permute(2, 3, 0, 4, 1, 5).reshape(count, 4 * rows, 4 * columns, -1)
         return _channels_last(grid[:, :height, :width])
 
@@ -160,8 +177,8 @@ class _Winograd(nn.Module):
         if height % 4 or width % 4:
             grid = F.pad(grid, (0, 0, 0, -width % 4, 0, -height % 4))
         blocks = grid.reshape(count, rows, 4, columns, 4, -1).permute(2, 4, 0, 1, 3, 5)
-        products = (self.back.T @ blocks.reshape(16, -1)).view(36, count * rows * columns, -1)
-        tiles = self.into.T @ (products @ self.kernels.mT).view(36, -1)
+        products = _times(self.back.T, blocks.reshape(16, -1)).view(36, count * rows * columns, -1)
+        tiles = _times(self.into.T, _times(products, self.kernels.mT).view(36, -1))
         tiles = tiles.view(6, 6, count, rows, columns, channels).permute(2, 3, 0, 4, 1, 5)
         # Each 6×6 tile overlaps the next ones by two.
         total = gradient.new_zeros(count, rows + 1, 4, columns + 1, 4, channels)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,36 +30,6 @@ def frozen_copy(
 def is_plain(module: nn.Module) -> bool:
     """Whether the module does what its class says, with no hook or patch of the user's."""
     return not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
-
-
-def fold_norms(model: nn.Module, pairs: dict[str, str], watched: Collection[str]) -> int:
-    """Fold batch norms into their convolutions, except where that would change a watched output.
-
-    Returns how many were folded.
-    """
-    folded = 0
-    for conv_name, norm_name in pairs.items():
-        conv: Any = model.get_submodule(conv_name)
-        norm: Any = model.get_submodule(norm_name)
-        # A watched wrapper around the convolution alone also reads it before its norm.
-        exposed = any(
-            f"{conv_name}.".startswith(f"{name}.") and not f"{norm_name}.".startswith(f"{name}.")
-            for name in watched
-        )
-        if exposed or norm.running_mean is None or not (is_plain(conv) and is_plain(norm)):
-            continue
-        conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(
-            conv.weight,
-            conv.bias,
-            norm.running_mean,
-            norm.running_var,
-            norm.eps,
-            norm.weight,
-            norm.bias,
-        )
-        model.set_submodule(norm_name, nn.Identity())
-        folded += 1
-    return folded
 
 
 class Narrowed(nn.Module):

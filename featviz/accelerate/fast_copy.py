@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from featviz.accelerate.convolutions import faster
-from featviz.accelerate.copies import Narrowed, fold_norms, frozen_copy, is_plain
+from featviz.accelerate.copies import Narrowed, frozen_copy, is_plain
+from featviz.accelerate.folding import fold_norms
 from featviz.accelerate.response import Response, measure_response
 from featviz.errors import brief, log
 from featviz.network import Layer, Network

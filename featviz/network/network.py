@@ -29,13 +29,14 @@ from featviz.network.edits import Edit, Restart, install
 from featviz.network.input_check import check_input
 from featviz.network.input_shape import find_shape
 from featviz.network.inputs import Normalization, PerInput, check_shape
+from featviz.network.layer import Layer
 from featviz.network.learned import Learned, check_probe, structure_of
 from featviz.network.measuring import Measurements
 from featviz.network.naming.catalog import Catalog
 from featviz.network.naming.names import LayerTable, Names
 from featviz.network.pedigree import Pedigree
 from featviz.network.probing.probe import Probe, probe, probe_pictures
-from featviz.network.reader import Reader, Tap
+from featviz.network.reader import Reader, Tap, tap_on
 from featviz.records import facts
 from featviz.records.facts import ASSUMED, GIVEN, STATED, Fact
 from featviz.records.privacy import publishable
@@ -324,6 +325,13 @@ class Network:
         found, twin = self.probe, copy.copy(self)
         twin.module, twin._borrowed, twin._taps = module, True, []
         twin._learned = dataclasses.replace(self._learned, structure=[], probe=found)
+        return twin
+
+    def tapped(self, layer: Layer, change: Callable[[Layer, Tensor], Tensor]) -> Network:
+        """A twin in which `change` replaces a layer's output. It may take other sizes for that."""
+        twin = self.twin(self.module)
+        twin._taps = [tap_on(layer, change)]
+        twin._learned.accepted = {k: x for k, x in self._learned.accepted.items() if x}
         return twin
 
     def edited(self, edits: Sequence[Edit], *, lasting: bool) -> Network:

@@ -145,19 +145,11 @@ class Reader:
 
         It is for watching values and shaping gradients. `remove` is for changing the values.
         """
-        name, wanted, path = layer.place
-
-        def listen(_name: str, call: int, _args: Any, output: Any) -> Any:
-            if call != wanted:
-                return output
-            tensor = floats_in(output)[path]
-            return with_tensor(output, tensor, tap(layer, tensor))
-
-        self.taps.append((name, listen))
+        self.taps.append(own := tap_on(layer, tap))
         try:
             yield
         finally:
-            self.taps.remove((name, listen))
+            self.taps.remove(own)
 
     def filled(self, inputs: Tensor) -> Tensor:
         """One image twice, for a model that can't take it alone."""
@@ -208,6 +200,18 @@ class Reader:
             if rows != len(inputs) and layer.windows == 1 and not layout.rows:
                 return False
         return True
+
+
+def tap_on(layer: Layer, change: Callable[[Layer, Tensor], Tensor]) -> Tap:
+    name, wanted, path = layer.place
+
+    def listen(_name: str, call: int, _args: Any, output: Any) -> Any:
+        if call != wanted:
+            return output
+        tensor = floats_in(output)[path]
+        return with_tensor(output, tensor, change(layer, tensor))
+
+    return name, listen
 
 
 def _joined(images: list[Tensor]) -> Tensor:

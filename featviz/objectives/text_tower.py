@@ -14,6 +14,7 @@ from torch import Tensor
 
 from featviz.errors import FeatvizError, brief
 from featviz.network.batching import Batching
+from featviz.progress import Advance
 
 HF_EXTRA = "In featviz's folder, run: pip install '.[hf]'"
 _CLIPS_WORDS = 49408
@@ -21,7 +22,7 @@ _places: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDiction
 
 
 @torch.no_grad()
-def embed_texts(model: Any, texts: Sequence[str]) -> Tensor:
+def embed_texts(model: Any, texts: Sequence[str], advance: Advance = lambda _: None) -> Tensor:
     """`(texts, width)`, each of length 1."""
     if hasattr(model, "encode_text"):
         return _encoded(model, texts)
@@ -45,7 +46,9 @@ def embed_texts(model: Any, texts: Sequence[str]) -> Tensor:
             return_attention_mask=not padded,
             return_tensors="pt",
         )
-        return pooled(model.get_text_features(**tokens.to(model.device)))
+        vectors = pooled(model.get_text_features(**tokens.to(model.device)))
+        advance(len(some))
+        return vectors
 
     return torch.cat(Batching.on(model.device).map(embed, prompts))
 

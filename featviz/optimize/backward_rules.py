@@ -33,7 +33,12 @@ class StageRules:
             "norm": recipe.hold_norm,
             "attention": recipe.hold_attention,
         }
-        ramps = {kind: 1 - _ramp(ends, progress) for kind, ends in holds.items() if any(ends)}
+        self._stopped = dict.fromkeys(kind for kind, ends in holds.items() if set(ends) == {1})
+        ramps = {
+            kind: 1 - _ramp(ends, progress)
+            for kind, ends in holds.items()
+            if any(ends) and kind not in self._stopped
+        }
         if any(recipe.soft_gates):
             ramps["softness"] = _ramp(recipe.soft_gates, progress).clamp(min=_HARDEST)
         if set(recipe.branches) != {1}:
@@ -41,9 +46,10 @@ class StageRules:
             ramps["branch"] = _ramp(recipe.branches, progress) ** power
         self._names = list(ramps)
         self._table = torch.stack([*ramps.values()], 1).to(plan.device) if ramps else None
-        self._anatomy = plan.anatomy if ramps or recipe.soft_bends else Anatomy()
+        is_soft = ramps or self._stopped or recipe.soft_bends
+        self._anatomy = plan.anatomy if is_soft else Anatomy()
         self._spreads = torch.tensor(self._anatomy.spreads).to(plan.device)
-        self._centred = _last_map(plan) if recipe.centre and not plan.net.members else None
+        self._centred = plan.last_map if recipe.centre and not plan.net.members else None
         self._learning = [x for x in plan.net.module.parameters() if x.requires_grad]
         self._bells: dict[torch.Size, Tensor] = {}
 
@@ -72,7 +78,7 @@ class StageRules:
         if recipe.soft_bends and anatomy.bends:
             yield SoftBends(anatomy.bends, recipe.soft_bends)
         if any(anatomy.factors):
-            yield HeldFactors(anatomy.factors, now, recipe.soft_bends)
+            yield HeldFactors(anatomy.factors, {**now, **self._stopped}, recipe.soft_bends)
         if recipe.soft_pools:
             yield SoftPooling()
         if recipe.no_grid:
@@ -97,14 +103,3 @@ class StageRules:
 
 def _ramp(ends: Sequence[float], progress: Tensor) -> Tensor:
     return ends[0] + (ends[-1] - ends[0]) * progress
-
-
-def _last_map(plan: Plan) -> Layer | None:
-    """The last layer on the way to the unit that has positions, if they are the picture's axes."""
-    layers = list(plan.net.probe.layers.values())
-    names = [layer.name for layer in layers]
-    on_the_way = layers[: names.index(plan.target.base) + 1]
-    maps = [x for x in on_the_way if x.spatial and x.place[0] and x.mark and x.main]
-    if not maps or maps[-1].layout is None or maps[-1].windows > 1:
-        return None
-    return maps[-1] if len(maps[-1].layout.positions) == len(plan.net.shape) - 1 else None

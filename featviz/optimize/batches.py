@@ -18,6 +18,7 @@ from featviz.optimize.loop import optimize
 from featviz.optimize.outcome import Outcome
 from featviz.optimize.plan import Plan, make_plan
 from featviz.optimize.request import Group, Request
+from featviz.optimize.small_stages import with_small_stages
 from featviz.optimize.tied_to_places import tied_to_places
 from featviz.optimize.verdict import failure, judge
 from featviz.progress import Advance
@@ -74,7 +75,7 @@ class Batches:
             precision=precision,
             plain_strides=plan.recipe.no_grid,
         )
-        self.request, self.plan = request, replace(plan, net=self.fast.net)
+        self.request, self.plan = request, with_small_stages(replace(plan, net=self.fast.net))
         replays = allowed_paths() == "graphs" and has_graphs(self.plan.device)
         self.graphs = Graphs(request.net) if replays else None
         self._feeding: Batches | None = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from featviz.accelerate.response import Response, response_under
@@ -42,7 +41,7 @@ def _without_gates(net: Network, response: Response, anatomy_of: AnatomyOf) -> T
     factors = anatomy_of((response.layer.name,)).factors
     if not any(isinstance(x, Factor) and x.kind == "gate" for x in factors):
         return response.gradient
-    held = HeldFactors(factors, {"gate": torch.zeros((), device=net.weight.device)})
+    held = HeldFactors(factors, {"gate": None})
     with frozen(list(net.module.parameters())):
         return response_under(net, response.layer, held).gradient
 

@@ -60,6 +60,17 @@ class Plan:
         return [response.layer for response in self.responses]
 
     @property
+    def last_map(self) -> Layer | None:
+        """The last layer up to the unit that has positions, if they are the picture's axes."""
+        layers = list(self.net.probe.layers.values())
+        names = [layer.name for layer in layers]
+        on_the_way = layers[: names.index(self.target.base) + 1]
+        maps = [x for x in on_the_way if x.spatial and x.place[0] and x.mark and x.main]
+        if not maps or maps[-1].layout is None or maps[-1].windows > 1:
+            return None
+        return maps[-1] if len(maps[-1].layout.positions) == len(self.net.shape) - 1 else None
+
+    @property
     def device(self) -> torch.device:
         return self.net.weight.device
 

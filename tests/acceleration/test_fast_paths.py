@@ -1,11 +1,13 @@
 """Each fast path equals the plain one, is really taken, and is dropped when it would differ."""
 
 import pytest
+import timm
 import torch
+import torchvision
 from torch import nn
 
 import featviz as fv
-from featviz.accelerate import machine
+from featviz.accelerate import convolutions, machine
 from featviz.accelerate.convolutions import faster
 from featviz.accelerate.fast_copy import fastest_copy
 from featviz.accelerate.response import measure_response
@@ -21,11 +23,13 @@ def tuned(net, layer):
 @pytest.mark.parametrize("size", [(8, 8), (7, 14), (13, 10), (3, 3)])
 @pytest.mark.parametrize(
     "shape",
-    [(128, 130, 3, 1, 1), (3, 8, 7, 2, 3), (3, 8, 3, 2, 1), (1, 8, 2, 2, 0), (3, 8, 3, 2, 0)],
+    [(256, 258, 3, 1, 1), (3, 8, 7, 2, 3), (3, 8, 3, 2, 1), (1, 8, 2, 2, 0), (3, 8, 3, 2, 0)],
 )
-def test_faster_convolutions_equal_torchs(shape, size):
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_faster_convolutions_equal_torchs(shape, size, is_wide, monkeypatch):
+    monkeypatch.setattr(convolutions, "_IS_WIDE", is_wide)
     conv = nn.Conv2d(*shape).requires_grad_(False)
-    fast, inputs = faster(conv), torch.randn(2, shape[0], *size, requires_grad=True)
+    fast, inputs = faster(conv), torch.randn(8, shape[0], *size, requires_grad=True)
     assert fast is not conv
     wanted, got = conv(inputs), fast(inputs)
     assert torch.allclose(got, wanted, atol=1e-4)
@@ -66,6 +70,45 @@ def test_the_tuned_copy_is_folded_frozen_and_narrowed(small):
     assert not any(p.requires_grad for p in copy.net.module.parameters())
     assert copy.net.module.conv1.weight.is_contiguous(memory_format=torch.channels_last)
     assert isinstance(tuned(small, "block.conv").net.module.block.norm, nn.BatchNorm2d)
+
+
+def learned(norm):
+    norm.running_mean.normal_(), norm.running_var.uniform_(0.5, 2), norm.bias.data.normal_()
+    return norm
+
+
+@pytest.mark.parametrize(
+    ("conv", "norm", "is_folded"),
+    [
+        (nn.Conv2d, timm.layers.BatchNormAct2d, True),
+        (timm.layers.Conv2dSame, nn.BatchNorm2d, True),
+        (nn.Conv2d, torchvision.ops.FrozenBatchNorm2d, True),
+        (nn.Conv2d, nn.SyncBatchNorm, True),
+        (timm.layers.StdConv2d, nn.BatchNorm2d, False),  # which would undo the scaling
+    ],
+)
+def test_a_norm_is_folded_however_it_is_wrapped(conv, norm, is_folded):
+    model = nn.Sequential(conv(3, 8, 3), learned(norm(8)), nn.Conv2d(8, 4, 3)).eval()
+    copy, inputs = tuned(wrap(model), "2"), torch.rand(2, 3, 16, 16)
+    assert "channels_last" in copy.paths and ("folded" in copy.paths) == is_folded
+    with torch.profiler.profile(acc_events=True) as profile:
+        got = copy.net.module(inputs)
+    assert torch.allclose(got, model(inputs), atol=1e-4)
+    assert any(x.name == "aten::batch_norm" for x in profile.events()) != is_folded
+
+
+def test_early_stages_run_small_before_a_head_of_one_size():
+    sizes = []
+
+    def run(self, x):
+        sizes.append(x.shape[-1])
+        return self.fc(self.pool(self.conv(x).relu()).reshape(len(x), -1))
+
+    parts = {"conv": nn.Conv2d(3, 4, 3, 2), "pool": nn.AvgPool2d(8), "fc": nn.Linear(4 * 49, 3)}
+    model = Made(run, **parts)
+    result = draw(wrap(model, (3, 128, 128)), "fc", steps=17)
+    assert sum(x < 128 for x in sizes) >= 10 and result.status == "ok"
+    assert result.activation == pytest.approx(model(result.input[None])[0, 0].item(), rel=1e-4)
 
 
 def test_a_conv_with_a_second_reader_is_not_folded():

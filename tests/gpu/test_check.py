@@ -21,6 +21,7 @@ def test_the_quick_check_passes_and_reports_every_path(monkeypatch, tmp_path):
     code, report = check(monkeypatch, tmp_path)
     assert not code, report
     assert all(f"| {row} |" in report for row in ("plain", "tuned", "tuned, graphs", "floor"))
+    assert "| mobilenet |" in report
     assert "A survey drew and stored" in report
     assert Image.open(tmp_path / "paths.png").height > 1000
 

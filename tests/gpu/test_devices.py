@@ -151,11 +151,11 @@ def with_a_plain_tensor():
     return model
 
 
-def test_a_loaded_model_with_a_plain_tensor_moves_whole(pretend):
+def test_a_loaded_model_with_a_plain_tensor_moves_whole(gpu):
     net = fv.load(f"{__name__}:with_a_plain_tensor", weights="none", shape=(3, 8, 8), device="cuda")
     assert net.module.mean.device == net.module.conv.weight.device == net.device
     assert draw(net, "conv").status == "ok"
-    assert pretend.steps
+    assert gpu is None or gpu.steps
 
 
 def test_analyses_and_the_models_own_pools_run_under_the_limits_of_mps():

@@ -1,5 +1,7 @@
 """Every method, objective and task gives the CPU's numbers, and never waits within a step."""
 
+import io
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,8 +12,10 @@ import featviz as fv
 from featviz import methods
 from featviz.cli.job import run
 from featviz.cli.settings import Settings
+from featviz.network.exporting import exported
 from featviz.store import runs_in
 from tests.nets import Made, Small, colours, wrap
+from tests.pretend_gpu import a_gpu
 
 PHOTOS = torch.rand(6, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 HELD = torch.linspace(-1, 1, 8)
@@ -63,6 +67,23 @@ def test_every_method(gpu, method):
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_every_objective(gpu, name):
     assert_as_on_cpu(gpu, Small(), OBJECTIVES[name])
+
+
+def test_an_ensemble(gpu):
+    models, unit = [Small(), Small()], fv.channel(None, 1)
+    wanted, got = (
+        fv.render(fv.ensemble([wrap(x, device=device) for x in models]), unit, steps=6)[0]
+        for device in ("cpu", "cuda")
+    )
+    assert got.members == pytest.approx(wanted.members, abs=1e-3 if gpu else 0.1)
+
+
+def test_an_edited_model_is_exported_for_the_cpu(either_gpu):
+    model, unit = Small().eval(), fv.channel("conv1", 0)
+    with a_gpu():
+        data = exported(fv.remove(wrap(model, device="cuda"), unit))
+    got = torch.export.load(io.BytesIO(data)).module()(PHOTOS)
+    assert torch.allclose(got, fv.remove(wrap(model), unit).module(PHOTOS), atol=1e-5)
 
 
 def test_an_animation(gpu):

@@ -6,7 +6,7 @@ import torch
 import featviz as fv
 from featviz.network.batching import Batching
 from tests.nets import Small, wrap
-from tests.pretend_gpu import pretending
+from tests.pretend_gpu import a_gpu, slack
 
 INPUTS = torch.rand(7, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 CLASSES = [0, 1, 2, 3, 4, 0, 1]
@@ -26,15 +26,15 @@ def test_a_batch_is_halved_until_it_fits_and_stays_so():
     assert tried == [8, 4, 2, 2, 2, 2, 1, 2, 2]
 
 
-def test_patches_that_do_not_fit_together_are_drawn_alike_one_by_one():
+def test_patches_that_do_not_fit_together_are_drawn_alike_one_by_one(either_gpu):
     model, photos = Small().eval(), torch.rand(12, 3, 16, 16)
     rare = fv.channel(None, int(model(photos[:1]).argmin()))
     wanted = fv.triggers(wrap(model, mean=0.0), rare, photos, steps=2)
-    with pretending(backward_room=2):  # the two views of one patch
+    with a_gpu(backward_room=2):  # the two views of one patch
         found = fv.triggers(wrap(model, mean=0.0, device="cuda"), rare, photos, steps=2)
     for ours, theirs in zip(found, wanted, strict=True):
-        assert ours.curve == pytest.approx(theirs.curve, abs=1e-5)
-        assert (ours.image - theirs.image).abs().max() <= 1.01 / 255
+        assert ours.curve == pytest.approx(theirs.curve, abs=slack(1e-5))
+        assert (ours.image - theirs.image).abs().max() <= slack(1.01 / 255)
 
 
 def test_any_other_error_halves_nothing():
@@ -54,10 +54,10 @@ CALLS = {
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_little_memory_gives_the_same_numbers_and_none_an_error(call):
+def test_little_memory_gives_the_same_numbers_and_none_an_error(call, either_gpu):
     model = Small()
     wanted = CALLS[call](wrap(model))
-    with pretending(room=3, backward_room=2) as gpu:
+    with a_gpu(room=3, backward_room=2) as gpu:
         net = wrap(model, device="cuda")
         torch.testing.assert_close(CALLS[call](net).cpu(), wanted)
         assert gpu.overflows

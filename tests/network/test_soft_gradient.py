@@ -21,7 +21,7 @@ from featviz.optimize.batches import Batches
 from featviz.optimize.layer_kind import kind_of, reach
 from featviz.optimize.request import Request
 from tests.nets import Made, wrap
-from tests.pretend_gpu import pretending
+from tests.pretend_gpu import a_gpu, assert_steps_never_wait, slack
 
 SHAPE = (3, 8, 8)
 PLAIN = {"canvas": "pixels", "steps": 4, "rate": 0.02}
@@ -74,10 +74,10 @@ def assert_follows(part, wanted, inputs, arriving, atol=1e-4, **settings):
     assert not torch.allclose(followed(part, inputs, arriving), wanted, atol=2 * atol)
     objective = fv.neuron("out", 1)
     (on_cpu,) = fv.render(net_of(part), objective, PLAIN | settings)
-    with pretending() as gpu:
+    with a_gpu() as gpu:
         (on_gpu,) = fv.render(net_of(part, device="cuda"), objective, PLAIN | settings)
-    assert gpu.steps and not any(step.waits for step in gpu.steps)
-    assert (on_gpu.image - on_cpu.image).abs().mean() < 1e-3
+    assert_steps_never_wait(gpu)
+    assert (on_gpu.image - on_cpu.image).abs().mean() < slack(1e-3)
 
 
 def pooled(x):
@@ -96,7 +96,7 @@ GATES = {
 
 
 @pytest.mark.parametrize("form", GATES)
-def test_a_held_gate_only_scales_the_gradient(form, inputs, arriving):
+def test_a_held_gate_only_scales_the_gradient(form, inputs, arriving, either_gpu):
     wanted = arriving * pooled(inputs).sigmoid()
     assert_follows(GATES[form], wanted, inputs, arriving, hold_gates=1)
     halfway = (wanted + true(GATES[form], inputs, arriving)) / 2
@@ -149,7 +149,7 @@ NORMS = {
 
 
 @pytest.mark.parametrize("form", NORMS)
-def test_a_held_norm_divides_by_a_constant(form, inputs, arriving):
+def test_a_held_norm_divides_by_a_constant(form, inputs, arriving, either_gpu):
     part, axes = NORMS[form]
     deviation = (inputs.var(axes, correction=0, keepdim=True) + 1e-5).sqrt()
     wanted = 2 * (arriving - arriving.mean(axes, keepdim=True)) / deviation
@@ -157,7 +157,7 @@ def test_a_held_norm_divides_by_a_constant(form, inputs, arriving):
 
 
 @pytest.mark.parametrize("part", [nn.RMSNorm(8), lambda x: x * x.square().mean(3, True).rsqrt()])
-def test_a_held_norm_without_a_mean(part, inputs, arriving):
+def test_a_held_norm_without_a_mean(part, inputs, arriving, either_gpu):
     wanted = arriving / inputs.square().mean(3, keepdim=True).sqrt()
     assert_follows(part, wanted, inputs, arriving, hold_norm=1)
 
@@ -200,7 +200,7 @@ ATTENTIONS = {
 
 
 @pytest.mark.parametrize("form", ATTENTIONS)
-def test_held_attention_passes_the_gradient_to_the_values_alone(form, inputs, arriving):
+def test_held_attention_passes_the_gradient_to_the_values_alone(form, inputs, arriving, either_gpu):
     inputs = inputs / 3
     wanted = weights_of(inputs).mT @ arriving
     assert_follows(ATTENTIONS[form], wanted, inputs, arriving, hold_attention=1)
@@ -218,7 +218,7 @@ BENDS = {  # each with the function that it is, and how far it may be from that 
 
 
 @pytest.mark.parametrize("form", BENDS)
-def test_a_wide_bend_has_the_slope_of_a_point_nearer_to_zero(form, inputs):
+def test_a_wide_bend_has_the_slope_of_a_point_nearer_to_zero(form, inputs, either_gpu):
     part, function, tolerance = BENDS[form]
     ones = torch.ones_like(inputs)
     wanted = true(function, inputs / 2.5, ones)
@@ -237,7 +237,7 @@ def test_a_bend_is_widened_by_as_much_as_it_lacks(part, inputs):
 
 
 @pytest.mark.parametrize("part", [nn.MaxPool2d(2), lambda x: F.max_pool2d(x, kernel_size=(2, 2))])
-def test_a_soft_pool_shares_its_gradient_by_the_squares(part):
+def test_a_soft_pool_shares_its_gradient_by_the_squares(part, either_gpu):
     window, shares = torch.tensor([[1.0, -5], [3, 0]]), torch.tensor([[0.1, 0], [0.9, 0]])
     inputs, wanted = window.repeat(2, 3, 4, 4), shares.repeat(2, 3, 4, 4)
     inputs[1], wanted[1] = -1, 0.25
@@ -269,7 +269,7 @@ def corner_picker():
         Made(lambda m, x: F.conv2d(x, m.own.weight, stride=2), own=corner_picker()),
     ],
 )
-def test_a_strided_convolution_leaves_no_grid_but_keeps_the_rest(part, inputs):
+def test_a_strided_convolution_leaves_no_grid_but_keeps_the_rest(part, inputs, either_gpu):
     arriving, wanted = torch.ones(2, 3, 4, 4), torch.ones_like(inputs)
     arriving[..., 0, :2] += torch.tensor([1.0, -1])
     wanted[..., 0, [0, 2]] += torch.tensor([4.0, -4])

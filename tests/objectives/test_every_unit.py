@@ -20,7 +20,7 @@ from featviz.objectives.mixture import Mixture
 from featviz.objectives.terms import Match, Term
 from tests.conftest import SMALL, records
 from tests.nets import Made, Small, output_of, save_describer, three_heads, wrap
-from tests.pretend_gpu import DEVICE, pretending
+from tests.pretend_gpu import a_gpu, assert_steps_never_wait, gpu_device, slack
 
 PHOTOS = torch.rand(5, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 WAY = torch.linspace(-1, 2, 8)
@@ -209,7 +209,7 @@ def test_its_reading_equals_a_plain_hooks(case):
 
 @pytest.mark.filterwarnings("ignore:the dictionary's error")
 @pytest.mark.lengthy
-def test_a_gpu_reads_draws_and_removes_it_alike(case):
+def test_a_gpu_reads_draws_and_removes_it_alike(case, either_gpu):
     def figures(device):
         net = wrap(case.net.module, case.net.shape, device=device, forward=case.net._forward)
         net.normalize = case.net.normalize
@@ -219,10 +219,9 @@ def test_a_gpu_reads_draws_and_removes_it_alike(case):
 
     wanted = figures("cpu")
     for mps in (False, True):
-        with pretending(mps=mps) as gpu:
-            assert figures("cuda") == pytest.approx(wanted, rel=1e-2, abs=1e-4)
-        assert gpu.steps
-        assert [wait for step in gpu.steps for wait in step.waits] == []
+        with a_gpu(mps=mps) as gpu:
+            assert figures("cuda") == pytest.approx(wanted, rel=1e-2, abs=slack(1e-4))
+        assert_steps_never_wait(gpu)
 
 
 def test_once_removed_it_reads_zero_and_the_rest_stays(case):
@@ -258,7 +257,7 @@ def tensors_pickled(module):
 
 @pytest.mark.parametrize("case", [x for x in TABLE if x != "custom"], indirect=True)
 @torch.no_grad()
-def test_without_it_a_module_is_an_ordinary_one(case):
+def test_without_it_a_module_is_an_ordinary_one(case, either_gpu):
     module = fv.remove(case.net, case.objective).module.eval()
     wanted = case.tensor_and_output(case.net.module, case.removed)[1]
     assert repr(module) == repr(case.net.module)
@@ -268,8 +267,9 @@ def test_without_it_a_module_is_an_ordinary_one(case):
     for dtype, error in ((torch.float64, 1e-4), (torch.bfloat16, 0.1)):
         got = case.call(copy.deepcopy(module).to(dtype), dtype)
         assert got.dtype == dtype and torch.allclose(got.float(), wanted, atol=error)
-    with pretending():
-        assert torch.allclose(case.call(module.to(DEVICE), DEVICE).cpu(), wanted, atol=1e-4)
+    with a_gpu():
+        moved = case.call(module.to(gpu_device()), gpu_device())
+        assert torch.allclose(moved.cpu(), wanted, atol=slack(1e-4))
         # No tensor lies where `to`, `map_location` and `DataParallel` wouldn't find it.
         assert tensors_pickled(module) == set(map(id, [*module.parameters(), *module.buffers()]))
 
@@ -323,15 +323,15 @@ def test_removals_add_up_and_survive_copying_and_training(small):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_an_edited_network_draws_as_one_with_those_weights_zeroed(device):
+def test_an_edited_network_draws_as_one_with_those_weights_zeroed(device, either_gpu):
     model, unit = Small(), fv.channel("fc", 0)
-    with pretending():
+    with a_gpu():
         edited = fv.remove(wrap(model, device=device), fv.channel("conv1", [0, 2]))
         (got,) = fv.render(edited, unit, "fourier", steps=8)
     model.conv1.weight.data[[0, 2]], model.conv1.bias.data[[0, 2]] = 0, 0
     (wanted,) = fv.render(wrap(model), unit, "fourier", steps=8)
-    assert got.activation == pytest.approx(wanted.activation, abs=1e-4)
-    assert (got.image - wanted.image).abs().max() < 0.02
+    assert got.activation == pytest.approx(wanted.activation, abs=slack(1e-4))
+    assert (got.image - wanted.image).abs().max() < slack(0.02)
 
 
 def test_an_edit_is_another_model_in_the_store_and_is_named_on_its_pages(cli, photos, tmp_path):

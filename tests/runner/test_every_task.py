@@ -21,7 +21,7 @@ from featviz.store import runs_in
 from tests.conftest import finish, records
 from tests.forks import Fork
 from tests.nets import Tweaked, save_describer
-from tests.pretend_gpu import pretending
+from tests.pretend_gpu import a_gpu, slack
 
 MODEL = "model=tests.nets:Tweaked weights=own.pt input.shape=[3,16,16] precision=fp32"
 CLASSIFIER = f"{MODEL} input.mean=0 labels=[a,b,c,d,e]"
@@ -159,13 +159,13 @@ def assert_as_wanted():
     got, wanted = records("outputs"), records("wanted")
     assert [x["path"].parts[1:] for x in got] == [x["path"].parts[1:] for x in wanted]
     for ours, theirs in zip(got, wanted, strict=True):
-        assert figures(ours) == pytest.approx(figures(theirs), abs=2e-3)
+        assert figures(ours) == pytest.approx(figures(theirs), abs=slack(2e-3))
         assert ours["files"].keys() == theirs["files"].keys()
         if ours["files"]:
             pair = [
                 np.array(Image.open(x["path"].with_suffix(".png")), int) for x in (ours, theirs)
             ]
-            assert np.abs(pair[0] - pair[1]).max() <= 2
+            assert np.abs(pair[0] - pair[1]).max() <= slack(2)
 
 
 def test_every_task_has_a_row():
@@ -278,8 +278,8 @@ def test_a_single_photo_gives_no_verdict(row, cli):
     assert flags and flags <= {None, "fragile", *["silent"] * (row.task == "render")}
 
 
-def test_a_gpu_with_little_memory_gives_the_same_and_resumes_the_same_runs(row, cli):
-    with pretending(room=3, backward_room=2) as gpu:
+def test_a_gpu_with_little_memory_gives_the_same_and_resumes_the_same_runs(row, cli, either_gpu):
+    with a_gpu(room=3, backward_room=2) as gpu:
         row.run(cli, "device=cuda")
     # These three never pass more than two pictures.
     assert gpu.overflows or row in (TABLE["gradients"], TABLE["graphs"], TABLE["describe"])
@@ -289,7 +289,7 @@ def test_a_gpu_with_little_memory_gives_the_same_and_resumes_the_same_runs(row, 
     assert stamps() == before
 
 
-def test_a_describer_with_little_memory_finds_the_same_words(inputs, cli, monkeypatch):
+def test_a_describer_with_little_memory_finds_the_same_words(inputs, cli, monkeypatch, either_gpu):
     """Its row has too few photos to embed any."""
     shutil.copytree(inputs, ".", dirs_exist_ok=True)
     scan, keys = SCAN.replace("=photos", "=more").split(), TABLE["describe"].keys.split()
@@ -298,7 +298,7 @@ def test_a_describer_with_little_memory_finds_the_same_words(inputs, cli, monkey
     shutil.move("outputs", "wanted")
     monkeypatch.setenv("FEATVIZ_CACHE", str(Path("cache").resolve()))  # without the embeddings
     cli(*scan)
-    with pretending(room=3) as gpu:
+    with a_gpu(room=3) as gpu:
         cli(*keys, "device=cuda")
     assert gpu.overflows
     assert_as_wanted()

@@ -75,7 +75,8 @@ class Describer:
         file = cache_folder("words") / f"{digest(self.identity, prompts)}.safetensors"
         if (kept := read_tensors(file)) is None:
             log.info(f"embedding {plural(len(prompts), 'word')}, once for this describer")
-            kept = {"words": embed_texts(model, prompts)}
+            with progress_bar(len(prompts), "words") as advance:
+                kept = {"words": embed_texts(model, prompts, advance)}
             keep(file, encode_tensors(kept))
         return kept["words"]
 

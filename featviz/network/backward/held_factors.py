@@ -72,7 +72,8 @@ def factor_in(call: Call) -> Factor | Bend | None:
 class HeldFactors(Rule):
     """For one pass. `factors` has an entry for each call that `scales_a_signal`, in their order.
 
-    `passed` has the share of the gradient that still enters each kind of factor.
+    `passed` has the share of the gradient that still enters each kind of factor. With None, none
+    does, and the way back through a gate isn't even computed.
     """
 
     calls = SCALING_CALLS
@@ -80,7 +81,7 @@ class HeldFactors(Rule):
     def __init__(
         self,
         factors: Sequence[Factor | Bend | None],
-        passed: Mapping[str, Tensor],
+        passed: Mapping[str, Tensor | None],
         bend_width: float = 0,
     ) -> None:
         self._factors, self._passed, self._bend_width = itertools.cycle(factors), passed, bend_width
@@ -92,6 +93,12 @@ class HeldFactors(Rule):
         if not isinstance(factor, Factor) or factor.kind not in self._passed:
             return call.run()
         share = self._passed[factor.kind]
+        if share is None and call.name in PRODUCTS and len(call.args) == 2:
+            signal, held = call.args[1 - factor.side], call.args[factor.side].detach()
+            if factor.side or not call.is_in_place:
+                return call.function(signal, held)
+        if share is None:
+            share = torch.zeros(())
         if call.name in _NORMS:
             return _with_held_deviation(call, share)
         if call.name in _ATTENTIONS:

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from featviz.network.backward.rules import Call, Rule, hooked
+from featviz.network.backward.rules import Call, Rule, hooked, with_gradient
 
-_FAINT = 1e-12  # so that a window in which nothing fires shares its gradient evenly
+_FAINT = 1e-6  # so that a window in which nothing fires shares its gradient evenly
 
 
 class SoftPooling(Rule):
@@ -36,12 +36,20 @@ class SoftPooling(Rule):
             padding=call.argument(3, "padding", 0),
             ceil_mode=call.argument(5, "ceil_mode", False),
         )
-        result = call.function(inputs.detach(), *call.args[1:], **call.kwargs)
-        if inputs.dtype == torch.float16 or axes == 3:  # the squares don't fit, or no kernel does
-            inputs = inputs.float()
-        weights = inputs.detach().relu().square_().add_(_FAINT)
-        zeros = average((inputs - inputs.detach()) * weights) / average(weights)
-        return result + zeros.nan_to_num(0, 0, 0).to(result.dtype)
+        # The squares don't fit float16, and no kernel for three axes takes 16 bits.
+        is_wider = inputs.dtype == torch.float16 or axes == 3
+        weights = inputs.detach().to(torch.float32 if is_wider else inputs.dtype)
+        weights = weights.clamp(min=_FAINT).square_().requires_grad_()
+        means = average(weights)
+
+        def gradient(arrived: Tensor) -> Tensor:
+            shares = (arrived / means.detach()).nan_to_num(0, 0, 0)
+            (spread,) = torch.autograd.grad(means, weights, shares, retain_graph=True)
+            return spread.mul_(weights.detach()).to(arrived.dtype)
+
+        return with_gradient(
+            inputs, lambda own: call.function(own, *call.args[1:], **call.kwargs), gradient
+        )
 
 
 class NoGrid(Rule):

@@ -240,7 +240,7 @@ def _conv_norms(run: Pass, parts: dict[str, nn.Module]) -> dict[str, str]:
     convs = {
         mark.values: name
         for name in once
-        if type(parts[name]) in (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+        if isinstance(parts[name], nn.Conv1d | nn.Conv2d | nn.Conv3d)
         and (seen := run.seen.get((name, 0, "")))
         and (mark := seen.mark)
         and run.tracer.uses[mark.values] == 1
@@ -248,8 +248,7 @@ def _conv_norms(run: Pass, parts: dict[str, nn.Module]) -> dict[str, str]:
     return {
         convs[run.fed[name]]: name
         for name in once
-        if type(parts[name]) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-        and run.fed.get(name) in convs
+        if parts[name]._buffers.get("running_var") is not None and run.fed.get(name) in convs
     }
 
 
