@@ -1,6 +1,7 @@
 """What the pages above a run know of it."""
 
 import itertools
+import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,23 +10,33 @@ from typing import Any
 from urllib.parse import quote
 
 from featviz import methods
-from featviz.digest import digest
 from featviz.formats import shell
 from featviz.gallery.layer_data import LayerSummary
+from featviz.gallery.own_page import finished_record
 from featviz.records.kinds import KINDS
 from featviz.records.record import Record
 from featviz.store import Run
 
 _SAMPLES, _SAMPLED_LAYERS = 4, 8
-_FROM_THE_RUN = ("model", "method", "subject", "task", "title", "name", "command", "aliases")
+_FROM_THE_RUN = (
+    "model",
+    "method",
+    "subject",
+    "task",
+    "title",
+    "name",
+    "command",
+    "aliases",
+    "started",
+)
 _FOR_SCRIPTS = ["folder", "folders", "method", "task", "subject", "count", "command", "whose"]
-_FOR_SCRIPTS += ["reproducible", "line", "aliases"]
+_FOR_SCRIPTS += ["reproducible", "aliases", "linked"]
 
 
 @dataclass
 class Card:
     stamp: list[object]  # the time and size of its run.json, and the version of its pages
-    started: int  # when it was first run
+    started: int  # its place among the model's runs
     folder: str
     model: str
     method: str
@@ -38,7 +49,9 @@ class Card:
     title: str
     name: str | None  # the user's, for the model
     whose: str  # what pages call the model with these weights
-    line: str | None  # the same for pictures that were drawn alike, whatever the weights
+    about: str  # the settings that aren't the usual ones
+    page: str  # that its card opens
+    linked: list[str]  # the keys of the units that its own page shows
     command: str | None
     folders: dict[str, str]  # of the layers that have results
     aliases: dict[str, str]
@@ -68,19 +81,22 @@ class Card:
 
 
 def card_of(run: Run, layers: Sequence[LayerSummary], stamp: list[object]) -> Card:
-    info, kind, made = run.info, run.record_type, run.path / "_input.safetensors"
-    sampled = (x.shown for x in layers[:: max(len(layers) // _SAMPLED_LAYERS, 1)])
-    alike = {**info.settings, "model": None, "revision": None}
+    info, kind = run.info, run.record_type
+    ordered = layers[::-1] if kind.starts_at_the_end else layers
+    sampled = (x.shown for x in ordered[:: max(len(layers) // _SAMPLED_LAYERS, 1)])
+    has_one_map = kind.grid != Record.grid and len(layers) == 1
+    whole = finished_record(run) if kind.has_own_page else None
     return Card(
         stamp=stamp,
-        started=made.stat().st_mtime_ns if made.is_file() else 0,
         folder=run.path.name,
         settings=_plain_settings(info.settings | ({"images": info.photos} if info.photos else {})),
         count=sum(layer.count for layer in layers),
         samples=[x for row in itertools.zip_longest(*sampled) for x in row if x][:_SAMPLES],
         headline="".join(x.headline for x in layers) if kind.has_own_page else "",
         whose=info.model_title,
-        line=digest(alike) if kind.role == "picture" else None,
+        about=info.about or "",
+        page=layers[0].page if has_one_map else "index.html",
+        linked=[key for _, key in whole.linked_units()] if whole else [],
         folders={} if kind.has_own_page else {x.name: x.folder for x in layers},
         flags=dict(sum((Counter(layer.statuses) for layer in layers), Counter())),
         reproducible=info.recipe == methods.edition(),
@@ -100,6 +116,11 @@ def _plain_settings(settings: Mapping[str, object]) -> dict[str, str]:
         if "revision" not in k or str(v) != "0"
     }
     return {k: str(v) for k, v in every.items() if v is not None and not isinstance(v, dict)}
+
+
+def naturally(text: str) -> list[str | float]:
+    """A key that sorts "epoch 2" before "epoch 10"."""
+    return [float(x) if n % 2 else x for n, x in enumerate(re.split(r"(\d+(?:\.\d+)?)", text))]
 
 
 def command_without_model(start: str | None, *words: str) -> str:

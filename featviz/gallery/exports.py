@@ -3,18 +3,22 @@
 import fnmatch
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from featviz.digest import digest
 from featviz.errors import FeatvizError, closest, log, warn
-from featviz.gallery.layer_data import page_file
-from featviz.gallery.sheets import contact_sheet, score_table
+from featviz.gallery.cards import card_of
+from featviz.gallery.layer_data import page_file, summaries
+from featviz.gallery.sheets import contact_sheet, score_table, table_sheet
+from featviz.gallery.tables import tables_of
 from featviz.gallery.templating import SIGNATURE
+from featviz.gallery.versions import versions_of
 from featviz.records.record import Record
 from featviz.store import Run, is_own, latest, runs_in
 from featviz.store.files import write_all
-from featviz.store.run import REPORT
+from featviz.store.run import PAGES, REPORT
 
 _SEAL = re.compile(rb"(.*)\n<!-- featviz report (\w+) -->\n", re.DOTALL)
 Chooser = Callable[[Run, str, list[Record]], list[Record]]  # some of one layer's records
@@ -35,15 +39,33 @@ def save_table(path: Path, out: Path, patterns: Sequence[str], choose: Chooser |
 
 
 def export_sheets(out: Path, patterns: Sequence[str], choose: Chooser | None) -> list[Path]:
-    """A contact sheet of the chosen units of each layer, in every run."""
-    chosen, sheets = chosen_records(out, runs_in(out), patterns, choose), []
+    """A contact sheet of the chosen units of each layer, in every run, and their tables."""
+    chosen, sheets = list(chosen_records(out, runs_in(out), patterns, choose)), []
     for _, pairs in itertools.groupby(chosen, lambda pair: (pair[0].path, pair[1].layer)):
         (run, *_), records = zip(*pairs, strict=True)
         # Only the sheet of a whole layer is kept current, so one of some units has another name.
         some = f"-{digest([x.key for x in records], length=6)}" if choose else ""
         sheets.append(page_file(run, records[0].layer, f".sheet{some}.png"))
         write_all({sheets[-1]: contact_sheet(run, records[0].layer, records)}, run.scratch)
-    return sheets
+    return sheets + list(_export_tables(chosen))
+
+
+def _export_tables(chosen: Sequence[tuple[Run, Record]]) -> Iterator[Path]:
+    """One figure for each layer that several runs of a model drew."""
+    runs, records = {run.path: run for run, _ in chosen}, defaultdict(list)
+    for run, record in chosen:
+        records[run.path, record.layer] += [record] if run.intact(record) else []
+    for folder in dict.fromkeys(path.parent for path in runs):
+        cards = [card_of(x, summaries(x), []) for x in runs.values() if x.path.parent == folder]
+        placed = [(card.folder, card) for version in versions_of(cards) for card in version.cards]
+        for layer, columns in tables_of(placed).items():
+            each = [
+                (runs[folder / x.place], x.heads, records[folder / x.place, layer]) for x in columns
+            ]
+            if any(own for *_, own in each):
+                file = folder / PAGES / f"table-{columns[0].folder}.png"
+                write_all({file: table_sheet(f"{cards[0].model}  /  {layer}", each)}, file.parent)
+                yield file
 
 
 def chosen_records(
@@ -94,6 +116,8 @@ def _not_own(path: Path) -> FeatvizError:
 
 def discard_reports(out: Path, run: Run) -> None:
     """A report in a gallery is published with it, so it must not outlast a photo of this run."""
+    for figure in (run.path.parent / PAGES).glob("table-*.png"):
+        figure.unlink(missing_ok=True)
     for path in (folder / REPORT for folder in {out, run.path.parent, run.path}):
         if _is_untouched_report(path):
             path.unlink(missing_ok=True)

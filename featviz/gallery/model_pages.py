@@ -6,11 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from featviz.gallery.cards import Card
+from featviz.gallery.cards import Card, command_without_model
 from featviz.gallery.diagram import stages_of
 from featviz.gallery.layer_data import LayerSummary, summaries
+from featviz.gallery.tables import Column, tables_of
 from featviz.gallery.templating import render
-from featviz.gallery.versions import Version, has_timeline, versions_of
+from featviz.gallery.versions import Version, versions_of
 from featviz.gallery.writing import check_free, put, write_index
 from featviz.store.run import PAGES, Run
 
@@ -25,10 +26,29 @@ def write_model_pages(out: Path, cards: dict[str, Card], changed: Collection[str
     versions = {name: versions_of(own) for name, own in models.items()}
     for name in models.keys() & {place.rpartition("/")[0] for place in changed}:
         _write_model_page(out / name, versions[name], levels=2 if name else 1)
-    shown = {name: _most_studied_first(own) for name, own in versions.items() if name}
-    if whole := [(name, own, has_timeline(models[name])) for name, own in shown.items()]:
+    if names := [name for name in versions if name]:
+        shown = [(x, _most_studied_first(versions[x]), _tables(versions[x])) for x in names]
         pictured = {(name, x) for name, own in models.items() for x in _pictured(own)}
-        write_index(out, render("front_page.html", models=whole, pictured=pictured))
+        every = tables_of([(f"{x}/{y.folder}", y) for x in names for y in _in_order(versions[x])])
+        across = {k: x for k, x in every.items() if len({y.place.split("/")[0] for y in x}) > 1}
+        page = render("front_page.html", models=shown, pictured=pictured, across=across)
+        write_index(out, page)
+        _write_tables(out, across, model=None, levels=2, command=None)
+
+
+def _in_order(versions: list[Version]) -> list[Card]:
+    return [card for version in versions for card in version.cards]
+
+
+def _tables(versions: list[Version]) -> dict[str, list[Column]]:
+    return tables_of([(card.folder, card) for card in _in_order(versions)])
+
+
+def _write_tables(folder: Path, tables: dict[str, list[Column]], **shown: object) -> None:
+    data = json.dumps(tables, default=vars)
+    put(folder / PAGES / "tables.js", f"featviz.tables = {data};\n".encode())
+    if tables:
+        put(folder / PAGES / "table.html", render("table_page.html", **shown).encode())
 
 
 def _most_studied_first(versions: list[Version]) -> list[Version]:
@@ -44,13 +64,12 @@ def _pictured(cards: list[Card]) -> set[str]:
 
 def _write_model_page(folder: Path, versions: list[Version], levels: int) -> None:
     check_free(folder)
-    cards = [card for version in versions for card in version.cards]
+    cards, tables = _in_order(versions), _tables(versions)
     pictured, shared = _pictured(cards), {"model": cards[0].model, "levels": levels}
     sections = [_section(folder, version, pictured) for version in _most_studied_first(versions)]
-    timeline = has_timeline(cards)
-    write_index(folder, render("model_page.html", sections=sections, timeline=timeline, **shared))
-    if timeline:
-        put(folder / PAGES / "timeline.html", render("timeline_page.html", **shared).encode())
+    write_index(folder, render("model_page.html", sections=sections, tables=tables, **shared))
+    command = command_without_model(cards[0].command, "task=gallery", "sheet=true")
+    _write_tables(folder, tables, command=command, **shared)
     # Other pages read this to find the same unit in the model's other runs.
     data = json.dumps([card.for_scripts() for card in cards])
     put(folder / PAGES / "runs.js", f"featviz.runs = {data};\n".encode())

@@ -12,7 +12,7 @@ from featviz.images.figures import captioned
 from featviz.records.record import Record
 from featviz.store import Run
 
-_TILE, _SMALLEST_TILE, _WIDEST_SHEET = 224, 32, 8000
+_TILE, _SMALLEST_TILE, _WIDEST_SHEET, _TALLEST_SHEET = 224, 32, 8000, 50_000
 _COLUMNS = ("layer", "channel", "key", "title", "label", "status", "activation", "baseline")
 _SCORES = ("robustness", "selectivity", "fragile", "reason", "image", "fires")
 
@@ -25,6 +25,22 @@ def contact_sheet(run: Run, layer: str, records: Sequence[Record]) -> bytes:
     pictures = (Image.open(run.file(x, ".png")) if ".png" in x.files else blank for x in records)
     title = f"{run.info.model_title}  /  {layer}  /  {run.info.title}"
     return encode(captioned(pictures, [_caption(x) for x in records], columns, side, title))
+
+
+def table_sheet(title: str, columns: Sequence[tuple[Run, list[str], list[Record]]]) -> bytes:
+    """Units down and runs across. Each column is a run, its heads, and its records of one layer."""
+    own = [{x.key: x for x in records} for *_, records in columns]
+    drawn = [{x.key: run.file(x, ".png") for x in y if ".png" in x.files} for run, _, y in columns]
+    rows = sorted({x.key: x for *_, y in columns for x in y}.values(), key=lambda x: x.order)
+    side = max(min(_TILE, _TALLEST_SHEET // len(rows), _WIDEST_SHEET // len(drawn)), _SMALLEST_TILE)
+    blank = Image.new("RGB", (1, 1), "white")
+    pictures = (Image.open(x[row.key]) if row.key in x else blank for row in rows for x in drawn)
+    captions = [
+        "\n".join([_caption(own[n].get(row.key, row)), *heads])
+        for row in rows
+        for n, (_, heads, _) in enumerate(columns)
+    ]
+    return encode(captioned(pictures, captions, len(columns), side, title))
 
 
 def _caption(record: Record) -> str:

@@ -57,9 +57,10 @@ def rebuild(out: Path) -> Path:
 
 
 def _shows(card: Card, run: Run) -> bool:
-    """Whether the card's run has a page that may show this run's pictures."""
+    """Whether the card's run has a page that may show this run's pictures, or its findings."""
     draws_its_model = run.record_type.role == "picture" and run.info.subject == card.subject
-    return card.kind.has_own_page and draws_its_model
+    may_be_related = run.record_type.has_own_page and run.info.model == card.model
+    return card.kind.has_own_page and (draws_its_model or may_be_related)
 
 
 def _place(out: Path, folder: Path) -> str:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from featviz.formats import shell
-from featviz.gallery.cards import Card, command_without_model
+from featviz.gallery.cards import Card, command_without_model, naturally
 from featviz.records.privacy import SOME_FOLDER
 from featviz.records.record import Record
 
 _MOST_DIFFERENCES = 4
-_UNTRAINED = ("(pretrained)", "(random weights)")  # a timeline starts with these
+_UNTRAINED = ("(pretrained)", "(random weights)")  # a table starts with these
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Version:
 
 
 def versions_of(cards: Sequence[Card]) -> list[Version]:
-    """In the order of the numbers in their names, or else of when each was first run."""
+    """In the order of their first runs. Names that differ only in a number go by that."""
     groups: dict[str, list[Card]] = defaultdict(list)
     for card in cards:
         groups[card.subject].append(card)
@@ -49,12 +49,13 @@ def versions_of(cards: Sequence[Card]) -> list[Version]:
         subject: max(own, key=lambda x: (x.name is not None, x.whose != x.model, x.started)).whose
         for subject, own in groups.items()
     }
-    trained = [x for x in titles.values() if not x.endswith(_UNTRAINED)]
-    is_numbered = len({re.sub(r"\d+", "", x) for x in trained}) == 1
+    first: dict[str, int] = {}  # when each series of names was begun
+    for card in sorted(cards, key=lambda x: x.started):
+        first.setdefault(_series(titles[card.subject]), card.started)
 
     def order(subject: str) -> tuple[object, ...]:
-        numbers = [int(x) for x in re.findall(r"\d+", titles[subject])] if is_numbered else []
-        return titles[subject] in trained, numbers, min(x.started for x in groups[subject])
+        title, started = titles[subject], min(x.started for x in groups[subject])
+        return not title.endswith(_UNTRAINED), first[_series(title)], naturally(title), started
 
     found, alike = [], Counter(titles.values())
     for subject in sorted(groups, key=order):
@@ -68,10 +69,8 @@ def versions_of(cards: Sequence[Card]) -> list[Version]:
     return found
 
 
-def has_timeline(cards: Sequence[Card]) -> bool:
-    """Whether the same layer was drawn alike for several sets of weights."""
-    drawn = {(x.line, layer, x.subject) for x in cards if x.line for layer in x.folders}
-    return len({(line, layer) for line, layer, _ in drawn}) < len(drawn)
+def _series(title: str) -> str:
+    return re.sub(r"\d+", "", title)
 
 
 def _note_differences(cards: list[Card]) -> None:

@@ -62,6 +62,8 @@ class Record(Stored):
     role: ClassVar[str] = ""  # "picture", "photos" or "words", if all pages show a unit by it
     has_own_picture: ClassVar[bool] = True  # its picture is no photo, and no other run's
     is_paired: ClassVar[bool] = False  # its picture is two, side by side
+    starts_at_the_end: ClassVar[bool] = False  # its last layers have the units that were asked for
+    without_photos: ClassVar[str] = ""  # what pages say of a run that was given none
     is_searched: ClassVar[bool] = True  # from the model's page
     needs_model: ClassVar[bool] = True  # its command names one
 
@@ -174,6 +176,10 @@ class Record(Stored):
     def linked_units(self) -> list[tuple[str, str]]:
         """The layer and key of each unit whose drawn picture its own page shows."""
         return []
+
+    def is_related(self, other: Record) -> bool:
+        """Whether its own page tells of the record that another run of the model has."""
+        return False
 
     @classmethod
     def run_heading(cls, model: str, about: str) -> str:

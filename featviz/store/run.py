@@ -28,6 +28,7 @@ PAGES, ASSETS, READINGS = "_pages", "_assets", "_readings"
 LOCK, LEASE, REPORT = ".gallery.lock", ".gallery.lease", "report.html"
 _BESIDE_RUNS = {PAGES, ASSETS, READINGS, LOCK, LEASE, REPORT, ".nojekyll", "index.html"}
 _KEPT = ("name", "command")  # by a later job that gives none
+_STARTED, _END = re.compile(rb'"started": (\d+)\n}'), 32
 _RUN_NAME = re.compile(r".*-[0-9a-f]{10}")
 
 
@@ -93,6 +94,7 @@ class Run:
         kept = (
             {x: getattr(self.info, x) or getattr(stored.info, x) for x in _KEPT} if stored else {}
         )
+        kept["started"] = stored.info.started if stored else self._next_number()
         known = (stored.info.facts if stored else {}) | self.info.facts
         kept["facts"] = {name: x for name, x in known.items() if x.value}  # an empty one is undone
         whole = self.info.model_copy(update={"layers": self.info.layers + others, **kept})
@@ -100,6 +102,15 @@ class Run:
             missing[self.path / "run.json"] = _encode(whole.model_dump())
         if missing:
             write_all(missing, self.scratch)
+
+    def _next_number(self) -> int:
+        """Only the end of each other run.json is read, since a model may have thousands."""
+        numbers = [0]
+        for file in self.path.parent.glob("*/run.json"):
+            with contextlib.suppress(OSError), file.open("rb") as opened:
+                opened.seek(-_END, os.SEEK_END)
+                numbers += map(int, _STARTED.findall(opened.read()))
+        return max(numbers) + 1
 
     def write(self, record: Record, files: Mapping[str, bytes] | None = None) -> None:
         """Store a result. `files` maps suffixes such as `.png` to contents; None keeps its own."""

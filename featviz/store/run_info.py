@@ -38,6 +38,7 @@ class RunInfo(Stored):
     labels: dict[str, list[str]] = {}  # the classes' names, by the layer that has their scores
     facts: dict[str, Fact] = {}
     photos: str | None = None  # what pages call the photos that it was made from
+    started: int = 0  # 1 for its model's first run, and so on. It must stay the last field
 
     @property
     def model_title(self) -> str:

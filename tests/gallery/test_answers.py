@@ -252,45 +252,113 @@ def test_a_phone_gets_whole_numbers_and_an_atlas_that_pinches(browser, cli):
         assert zoom() == pytest.approx(2, rel=0.05)
 
 
-@pytest.mark.parametrize("how", ["loop", "sweep"])
-def test_training_is_a_timeline_in_order(page, cli, how):
-    net, epochs = wrap(model := Small()), (2, 10, 1)
-    for epoch in epochs:
-        model.conv2.weight.data += torch.randn_like(model.conv2.weight) / 9
-        torch.save(model.state_dict(), f"epoch{epoch}.pt")
-        if how == "loop":
-            fv.survey(net, fv.channel("conv2", [4, 6]), steps=2, name=f"epoch {epoch}")
-    if how == "sweep":
-        cli(
-            "-m",
-            *MODEL,
-            "weights=epoch2.pt,epoch10.pt,epoch1.pt",
-            "layer=conv2",
-            "channel=4,6",
-            "steps=2",
-        )
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [("striped dog", 1), ("face stripes", 1), ("striped puppy", 0), ("conv2 face dog", 1)],
+)
+def test_a_search_finds_words_that_lie_in_several_texts(page, site, query, found):
+    page.goto(site("*/index.html", f"?q={query}"))
+    expect(page.locator("#found-count")).to_contain_text(f"{found} found")
+    page.goto(site("*/exemplars-*/_pages/conv2.html", f"?search={query}"))
+    expect(page.locator("#count")).to_contain_text(f"{found} of 8")
+
+
+def test_both_search_boxes_take_the_same_forms(page, site, cli):
+    for query in ("channel 3", "#3", "0003", "conv2 3", "conv2, unit 3"):
+        page.goto(site("*/exemplars-*/_pages/conv2.html"))
+        page.fill("#search", query)
+        expect(page.locator("#grid .tile")).to_have_attribute("href", "#0003")
+    Path("photos/a004.png").rename("photos/daisy 0007.png")
+    cli(*BEST, "task=exemplars", "images=photos", "layer=conv2")
+    page.goto(site("*/index.html"))
+    page.evaluate("featviz.runs[0].aliases.conv5 = 'conv2'")
+    page.fill("#query", "conv5 daisy 0007")
+    expect(page.locator("#found .tile").first).to_contain_text("daisy 0007")
+
+
+def test_words_are_not_advised_once_they_have_been_sought(page, site):
+    page.goto(site("*/index.html", "?q=dog"))
+    expect(page.locator("#found-count")).to_contain_text("task=describe")
+    (run,) = (x for x in runs_in(Path("outputs")) if x.info.task == "describe")
+    none = Suggestion([], 0.5, 0.7, False, "photos", tested=33, correlation=0.0)
+    for other in runs_in(Path("outputs")):
+        for x in (x for layer in other.filled_layers() for x in other.records(layer)):
+            unit = {"layer": x.layer, "channel": x.channel, "key": x.key, "title": x.title}
+            if other.info.task != "describe" and not run.record(x.layer, x.key):
+                cover = other.file(x, ".png").read_bytes()
+                run.write(WordsRecord(**unit, value=none, activation=None), {".png": cover})
+    gallery.rebuild(Path("outputs"))
+    page.reload()
+    expect(page.locator("#found-count")).to_contain_text("words to search by")
+    expect(page.locator("#found-count")).not_to_contain_text("task=describe")
+
+
+def test_a_circuits_card_shows_its_class_and_its_lines_reach_their_units(page, site):
+    page.goto(site("index.html"))
+    card = page.locator(".card", has_text="Circuits")
+    expect(card.locator(".tile").first).to_contain_text("dog")
+    page.set_viewport_size({"width": 360, "height": 700})
+    card.locator(".tile").first.click()
+    expect(page.locator("#graph .wires").first).to_be_visible()
+    gaps = page.evaluate("""[...document.querySelectorAll('.wires')].flatMap((wires) =>
+        [...wires.querySelectorAll('path')].flatMap((line) => [0, 1].map((end) => {
+            const at = line.getPointAtLength(end * line.getTotalLength())
+                .matrixTransform(line.getScreenCTM());
+            const row = end ? wires.nextSibling : wires.previousSibling;
+            return Math.min(...[...row.querySelectorAll('.node > *')].map((tile) => {
+                const box = tile.getBoundingClientRect();
+                return Math.max(box.left - at.x, at.x - box.right,
+                    box.top - at.y, at.y - box.bottom);
+            }));
+        })))""")
+    assert gaps and max(gaps) <= 4
+    assert all(x.bounding_box()["height"] < 120 for x in page.locator(".node .both").all())
+
+
+def test_an_atlas_opens_on_its_map_and_calls_a_cosine_so(page, cli):
+    make_photos()
+    cli(*ATLAS)
     page.goto(address("index.html"))
-    page.get_by_text("See its units change").click()
-    names = [f"epoch {x}" if how == "loop" else f"Small (epoch{x}.pt)" for x in sorted(epochs)]
-    expect(page.locator("th[scope=col]")).to_have_text(names)
-    expect(page.locator("th[scope=row]")).to_have_text(["channel 4", "channel 6"])
-    page.locator("#unit-0006 a").last.click()
-    expect(page.locator("#whose")).to_contain_text(names[-1])
-    page.get_by_text("See how it changes").click()
-    expect(page.locator("#unit-0006 img")).to_have_count(3)
+    page.get_by_role("link", name="Atlas →").click()
+    page.locator("#map .tile").first.click()
+    page.locator("#cell a").first.click()
+    expect(page.locator("#photo-title")).to_contain_text("cosine")
+
+
+def test_a_comparison_says_that_its_pictures_are_synthetic(page, site, cli):
+    torch.save(Small().state_dict(), "other.pt")
+    cli(*BEST, "task=compare", "against=other.pt", "top=1", "steps=2")
+    page.goto(site("*/compare-*/index.html"))
+    expect(page.locator("main")).to_contain_text("measured on synthetic pictures")
+    expect(page.locator(".layer .grid:not(:has(.tile))")).to_have_count(0)
+    page.locator(".layer .tile").first.click()
+    expect(page.locator("#change")).to_contain_text("256 synthetic pictures")
+
+
+def test_no_offer_of_a_command_stands_above_a_classs_concepts(page, site, cli):
+    cli(
+        *BEST, "input.mean=0", "task=concepts", "channel=cat", "images=photos", "count=2", "steps=2"
+    )
+    page.goto(site("*/concepts-*/_pages/fc.html", "#0000"))
+    expect(page.locator(".concept-row")).to_have_count(2)
+    last = page.locator(".concept-row").last.bounding_box()["y"]
+    assert all(x.bounding_box()["y"] > last for x in page.locator(".missing:visible").all())
 
 
 def test_tuning_and_triggers_are_panels_of_their_unit(page, site, cli):
     cli(*BEST, "task=tuning", "layer=conv2", "channel=0-3", "steps=2")
     page.goto(site("*/tuning-*/_pages/conv2.html", "?sort=orientation"))
     angles = [
-        x.split(" · ")[0] for x in page.locator("#grid .caption:not(.figure)").all_text_contents()
+        x.removeprefix("orientation ") for x in page.locator("#grid .sorted").all_text_contents()
     ]
     known = [float(x) for x in angles if x != "–"]
     assert known[1:] and known == sorted(known)
     page.goto(site("*/exemplars-*/_pages/conv2.html", "#0002"))
     expect(page.locator("#tuning .chart")).to_have_count(9)
     expect(page.locator("#tuning")).to_contain_text("sees 7×7 pixels")
+    assert "/tuning-" in page.locator("#tuning img").get_attribute("src")
+    tops = page.eval_on_selector_all("#tuning polyline", "x => x.map((y) => y.getBBox().y)")
+    assert sum(top < 12 for top in tops) >= 7
     cli(
         *BEST,
         "input.mean=0",

@@ -65,6 +65,14 @@ def test_from_a_mistake_to_its_concept_to_its_fix_and_a_report(cli, page, tmp_pa
     assert len(list(Path().glob("*.pt2"))) == 1
     page.goto(next(Path().glob("outputs/*/evaluate-*/index.html")).absolute().as_uri())
     expect(page.locator("tr", has_text="before the removal: 50% 10/20")).to_contain_text("20/20")
+    expect(page.locator("main")).to_contain_text("not those of its audit")
+    expect(page.locator("#removed img").first).to_be_visible()
+    all_pictures_show(page)
+    page.get_by_text("See it in the audit").click()
+    expect(page.locator(":target")).to_contain_text("Suspect 1")
+    page.get_by_text("Its page →").first.click()
+    page.locator("#found-by a").click()
+    expect(page.locator(":target")).to_contain_text("Concept")
 
     cli("task=report")
     alone = shutil.move("outputs/report.html", tmp_path_factory.mktemp("sent"))
@@ -72,7 +80,26 @@ def test_from_a_mistake_to_its_concept_to_its_fix_and_a_report(cli, page, tmp_pa
     page.goto(Path(alone).as_uri())
     all_pictures_show(page)
     expect(page.locator("#suspect-1 .drawn")).to_be_visible()
+    expect(page.locator("#fixed")).to_contain_text("100% of 40 photos right, against 75%")
     assert page.locator("a:not([href^='#'], [href^='data:'])").count() == 0
+
+
+def test_long_names_fit_a_phone_and_a_cells_photo_opens(cli, page):
+    names = [f"Tomato___Tomato_Yellow_Leaf_Curl_Virus{x}" for x in (1, 2)]
+    for old, new in zip(LABELS, names, strict=True):
+        Path("val", old).rename(Path("val", new))
+    cli(*MODEL[:-1], "labels=val", "task=evaluate", "images=val", "count=1")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(next(Path().glob("outputs/*/evaluate-*/index.html")).absolute().as_uri())
+    boxes = [x.bounding_box() for x in page.locator(".figures td, .matrix th span").all()]
+    assert max(x["x"] + x["width"] for x in boxes) <= 360
+    first, second = (x.bounding_box() for x in page.locator(".matrix th span").all())
+    assert first["x"] + first["width"] <= second["x"]
+    page.locator(".matrix a").first.click()
+    photo = page.locator(".cell:visible img").first
+    before = photo.bounding_box()["width"]
+    photo.click()
+    assert photo.bounding_box()["width"] > 2.5 * before
 
 
 def test_the_first_screen_shows_a_property_and_what_its_removal_costs(cli, page):

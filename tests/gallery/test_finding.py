@@ -100,7 +100,7 @@ def test_a_start_that_took_no_step_is_not_shown_as_the_units_picture(page, cli, 
     page.goto(address("*/exemplars-*/_pages/conv2.html"))
     page.locator("#grid .tile").first.click()
     expect(page.locator("#picture")).to_have_attribute("src", re.compile("exemplars|_photos"))
-    expect(page.locator("#undrawn")).to_contain_text("Nothing is stored yet")
+    expect(page.locator("#undrawn")).to_contain_text("To add this")
     expect(page.locator("#switch-off")).to_contain_text("remove=channel(conv2,0)")
 
 

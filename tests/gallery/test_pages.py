@@ -64,7 +64,7 @@ def test_search_sort_and_filter(page, site):
     stored = [r for r in records(site, "pyramid-*") if r["layer"] == "fc"]
     for score, sign in (("activation", -1), ("robustness", -1), ("selectivity", 1)):
         page.select_option("#sort", score)
-        order = [int(text.split(" · ")[1][0]) for text in captions(page)]
+        order = [int(x[0]) for x in page.locator(".caption:not(.figure)").all_text_contents()]
         assert order == [r["channel"] for r in sorted(stored, key=lambda r: sign * r[score])]
     page.goto(layer_page(site, "1", "Sequential/*"))
     page.select_option("#status", "dead")
@@ -84,7 +84,7 @@ def test_a_unit_has_its_own_link_and_the_keys_move_on(page, site):
     expect(page.locator("#curve")).to_be_visible()
     expect(page.locator("#photos img")).to_have_count(3)
     expect(page.locator("#spread")).to_contain_text("The drawn picture reaches")
-    page.click("#others a")
+    page.click("#others .tile:not([aria-current])")
     page.wait_for_url("**/fourier-*/**")
     expect(page.locator("#unit")).to_be_visible()
     page.keyboard.press("Escape")

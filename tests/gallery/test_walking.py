@@ -128,8 +128,8 @@ def test_the_view_is_in_the_url_and_closing_is_as_in_a_photo_viewer(page, tmp_pa
     page.goto(grid)
     page.select_option("#sort", "mean")
     page.check("#crops")
-    order = page.locator("#grid .caption").all_text_contents()
-    means = [float(text.split(" · ")[0]) for text in order]
+    order = page.locator("#grid .sorted").all_text_contents()
+    means = [float(text.removeprefix("mean ")) for text in order]
     assert means == sorted(means, reverse=True)
     expect(page.locator("#grid .tile").first.locator(".crop")).to_have_count(4)
     page.click(".trail a")

@@ -5,6 +5,7 @@ function cellPanel(twin) {
   return [
     element("h3", {}, `Real photos: the most typical of its ${unit.count} places`),
     note(!unit.faithful && "This cell's picture responds more like a distant cell than like this one, so go by the crops."),
+    note("Under each is its cosine with the cell's mean response. At 1, they are the same."),
     strip(unit.strongest.map((photo) => photoTile(twin, photo))),
     unit.classes.length > 0 && [element("h3", {}, "Its classes"), chips(unit.classes, percent)],
     element("h3", {}, "Its main units"), note("By how many deviations each is above its usual value."),
@@ -14,6 +15,7 @@ function cellPanel(twin) {
 
 featviz.kinds.cell = {
   shows: "A drawn picture. It gives the layer the mean response of this cell's places in the photos.",
+  photoFigure: "cosine with its cell",
   tile: (unit) => ({ style: `grid-area: ${unit.row + 1} / ${unit.column + 1}` }),
   panels: [{ id: "cell", order: 10, show: cellPanel }],
 };

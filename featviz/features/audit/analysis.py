@@ -76,7 +76,8 @@ def _page_of(evaluation: Evaluation, study: Study | None) -> str:
         name: data_url(name, x) for name, x in (maker.album.pictures | maker.album.tables).items()
     }
     about = {"model": net.name, "facts": net.all_facts(), "about": None, "command": None}
-    return render("audit/findings.html", found=findings, url=urls.get, levels=None, **about)
+    links = {"url": urls.get, "link": {}.get, "related": [], "levels": None}
+    return render("audit/findings.html", found=findings, **links, **about)
 
 
 def evaluate(

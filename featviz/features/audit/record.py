@@ -276,6 +276,15 @@ class EvaluationRecord(Record):
         keys += [x.key for x in found.suspects]
         return [(found.source, key) for key in keys if found.source]
 
+    def removed_in(self, other: Record) -> list[ShownSuspect]:
+        """Those of its suspects without which the other evaluates the model."""
+        is_edited = isinstance(other, EvaluationRecord) and other.value.unedited
+        return [x for x in self.value.suspects if is_edited and x.text in (other.command or "")]
+
+    def is_related(self, other: Record) -> bool:
+        is_its_audit = isinstance(other, EvaluationRecord) and other.removed_in(self)
+        return bool(is_its_audit or self.removed_in(other))
+
     def mark_outdated(self) -> None:
         super().mark_outdated()
         note = "Some photos have been deleted or replaced since these figures were measured."

@@ -59,7 +59,7 @@ class Wiring:
 
 
 class CircuitRecord(Record):
-    task, has_own_picture = "circuits", False
+    task, has_own_picture, starts_at_the_end = "circuits", False, True
     sortable = ("activation", "ablated")
     columns = ("source_layer", "measured_on", "ablated", "released", "top_inputs")
     heading, question = "Circuits", "Which earlier units is a unit made of?"

@@ -12,7 +12,7 @@ function changePanel(twin) {
       unit.match == null ? "It responds to none of the pictures, so it has no match there. " :
         unit.similarity <= unit.chance ? "No channel there matches it better than chance. " :
         `Its closest match there is channel ${unit.match}, with a correlation of ${unit.similarity.toFixed(2)}. `,
-      unit.count && `This rests on ${counted(unit.count, "picture")}, on which chance alone may give a correlation of ${unit.chance.toFixed(2)}.`),
+      unit.count && `This rests on ${counted(unit.count, run.images ? "photo" : "synthetic picture")}, on which chance alone may give a correlation of ${unit.chance.toFixed(2)}.`),
     element("div", { className: "halves" },
       unit.files.length > 0 && element("figure", { className: "before-after" },
         element("img", { src: fileUrl(twin, ".png"), alt: `${layer}, ${nameOf(unit)}, drawn before and after` }),

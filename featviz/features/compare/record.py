@@ -34,6 +34,7 @@ class ChangeRecord(Record):
     heading, question = "Changes", "What did training change?"
     example = "against=OTHER.pt images=PHOTOS"
     note = "The most changed units come first. Each tile has two drawn pictures: before, and after."
+    without_photos = "This was measured on synthetic pictures. Add images= to measure on photos."
 
     kind: str = "change"
     value: Change

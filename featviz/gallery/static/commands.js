@@ -2,9 +2,6 @@
 "use strict";
 
 const FILL_IN = "/PATH/TO";
-// As in formats/shell.py: double quotes where every shell reads them alike.
-const quoted = (word) => /^[\w@+=:./-]+$/.test(word) ? word :
-  /["$`!]|\\\\|\\$/.test(word) ? `'${word.replaceAll("'", `'"'"'`)}'` : `"${word}"`;
 
 // A command, in which all that the reader must fill in is marked.
 function commandBox(command) {

@@ -6,6 +6,7 @@ const $ = (id) => document.getElementById(id);
 window.featviz = {
   own: null, // a layer's page: its run, from _run.js
   runs: [], // all of this model's, in the order of their weights, from runs.js
+  tables: {}, // for each layer that several runs drew, their columns, from tables.js
   kinds: {}, // what each kind of record adds to a unit's page, as unit_page.js describes
 };
 
@@ -19,6 +20,9 @@ function element(tag, properties = {}, ...children) {
 const fill = (id, children) => $(id).replaceChildren(...[children].flat(4).filter(Boolean));
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const pathOf = (...parts) => parts.map(encodeURIComponent).join("/");
+// As in formats/shell.py: double quotes where every shell reads them alike.
+const quoted = (word) => /^[\w@+=:./-]+$/.test(word) ? word :
+  /["$`!]|\\\\|\\$/.test(word) ? `'${word.replaceAll("'", `'"'"'`)}'` : `"${word}"`;
 
 // Resolves to whether the script could be loaded.
 const loadScript = (src) => new Promise((done) =>

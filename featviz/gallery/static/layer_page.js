@@ -38,12 +38,21 @@ function closeness(entry, query) {
   const names = [String(number ?? ""), ...(unit.label || "").split(",").map((name) => name.trim())];
   if (!query || names.some((name) => name.toLowerCase() === query)) return 0;
   const text = [unit.label, !isChannel(unit.key) && unit.title, ...wordsIn(entry)].filter(Boolean).join(" ").toLowerCase();
-  if ((stemsOf(query).length && ` ${stemsOf(text).join(" ")} `.includes(` ${stemsOf(query).join(" ")} `) && !/^\d+$/.test(query)) || unit.title.toLowerCase() === query) return 1;
+  const [asked, stems] = [query, text].map(stemsOf);
+  if ((asked.length && asked.every((one) => stems.includes(one)) && !/^\d+$/.test(query)) || unit.title.toLowerCase() === query) return 1;
   return !/^\d+$/.test(query) && text.includes(query) ? 2 : -1;
 }
 
+// Without this layer's name, and with "channel 7", "#7" and "0007" as "7".
+function plainQuery(typed) {
+  const names = [page.layer, ...Object.keys(featviz.own.aliases).filter((name) => featviz.own.aliases[name] === page.layer)];
+  const [first, ...rest] = typed.trim().toLowerCase().split(/\s+/);
+  const isLayer = rest.length > 0 && names.some((name) => name.toLowerCase() === first.replace(/,$/, ""));
+  return (isLayer ? rest : [first, ...rest]).join(" ").replace(/^(?:channel |unit )?#?0*(\d+)$/, "$1");
+}
+
 function arrange() {
-  const query = $("search").value.trim().toLowerCase(), score = $("sort").value, status = $("status").value;
+  const query = plainQuery($("search").value), score = $("sort").value, status = $("status").value;
   const ranks = new Map(entries.map((entry) => [entry, closeness(entry, query)]));
   shown = entries.filter((entry) => ranks.get(entry) >= 0 && (!status || flagsOf(entry).includes(status)));
   if (score) {
@@ -73,7 +82,8 @@ function tile(entry) {
   return element("a", { className: "tile", href: linkTo(page.layer, unit.key), title: nameOf(unit), style }, picture,
     crops && element("span", { className: "pair" }, crops.map((photo) => crop(scanned, photo))),
     flag !== "ok" && badge(flag),
-    element("span", { className: "caption" }, score ? `${figure(scoreOf(entry, score))} · ${name}` : name),
+    element("span", { className: "caption" }, name),
+    score && element("span", { className: "caption figure sorted" }, `${score.replace("_", " ")} ${figure(scoreOf(entry, score))}`),
     words.length > 0 && element("span", { className: "caption figure" }, words.join(", "), !entry.described.unit.tested && " (guessed)"));
 }
 

@@ -34,13 +34,23 @@ function runsWith(layer) {
 function load(layer, most, isWanted = () => true) {
   const every = runsWith(layer).filter(isWanted), tasks = [...new Set(every.map((run) => run.task))];
   const runs = tasks.flatMap((task) => every.filter((run) => run.task === task).slice(0, most));
-  return Promise.all(runs.map((run) => {
-    const place = `${run.folder}/${layer}`;
-    if (!stored.has(place) && !requested.has(place)) {
-      requested.set(place, loadScript(pageUrl(run, layer, ".js")).then(() => stored.has(place) || unloaded.add(layer)));
-    }
-    return requested.get(place);
-  }));
+  return Promise.all(runs.map((run) => loadRun(run, layer)));
+}
+
+function loadRun(run, layer) {
+  const place = `${run.folder}/${layer}`;
+  if (!stored.has(place) && !requested.has(place)) {
+    requested.set(place, loadScript(pageUrl(run, layer, ".js")).then(() => stored.has(place) || unloaded.add(layer)));
+  }
+  return requested.get(place);
+}
+
+// Up to `most` runs of the layer's table, around this page's own, each with the heads of its column.
+function columnsOf(layer, most) {
+  const columns = Object.hasOwn(featviz.tables, layer) ? featviz.tables[layer] : [];
+  const start = Math.max(Math.min(columns.findIndex((x) => x.place === featviz.own.folder) - most / 2, columns.length - most), 0);
+  return columns.slice(start, start + most).map(({ place, heads }) =>
+    ({ heads, run: [featviz.own, ...featviz.runs].find((run) => run.folder === place) })).filter(({ run }) => run);
 }
 
 const twinsOf = (layer, key, runs = runsWith(layer)) =>

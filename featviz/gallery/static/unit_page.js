@@ -23,6 +23,7 @@ const commonScores = (unit) => [
 //     With `atInput`, an empty one has that text instead, in a layer that reads the picture itself.
 //   scores: if its records add to a picture, the rows that they show among the figures.
 //   shows: what its own picture is.
+//   photoFigure: what the figure of each of its photos is, if no activation.
 //   linked: the layers whose pictures its panels show.
 //   tile: what a unit's tile in the grid gets: a `remark` after its name, and a `style`.
 //   rising: its figures that the grid sorts from the lowest.
@@ -65,7 +66,7 @@ function drawCurve(unit) {
 
 // Load all that the view of a unit needs, the pictures of the units it links to included.
 async function loadUnit(layer, key) {
-  await load(layer, MOST_TWINS);
+  await Promise.all([load(layer, MOST_TWINS), ...columnsOf(layer, MOST_TWINS).map(({ run }) => loadRun(run, layer))]);
   await Promise.all(Object.values(featviz.kinds).map(({ prepare }) => prepare?.(layer, key)));
   const linked = Object.entries(featviz.kinds).flatMap(([kind, { linked: layersOf }]) => {
     const twin = layersOf && bestOf(twinsOf(layer, key), kind);
@@ -123,17 +124,18 @@ function showPanels(layer, key, twins, missing) {
   return every.map(({ twin }) => twin);
 }
 
-function showOthers(layer, key, others, title) {
-  const line = maximized(twinsOf(layer, key))?.run.line;
-  const steps = featviz.runs.filter((run) => line && run.line === line && Object.hasOwn(run.folders, layer));
-  fill("others", [
-    others.length > 0 && [element("h3", {}, "The same unit in other runs"), strip(others.map((twin) =>
-      element("a", { className: "tile", title: twin.run.title, href: `${pageUrl(twin.run, layer, ".html")}#${encodeURIComponent(key)}` },
-        element("img", { src: pictureUrl(twin), alt: `${title}, by ${twin.run.title}` }),
-        element("span", { className: "caption" }, twin.run.title))))],
-    new Set(steps.map((run) => run.subject)).size > 1 && element("p", {}, element("a",
-      { href: `../../_pages/timeline.html?${new URLSearchParams({ layer, line })}#unit-${encodeURIComponent(key)}` }, "See how it changes with the weights →")),
-  ]);
+// The unit's row of the layer's table, and then what else was drawn of it and isn't shown.
+function showRow(layer, key, main, rest, title) {
+  const row = columnsOf(layer, MOST_TWINS).flatMap(({ run, heads }) => twinsOf(layer, key, [run]).map((twin) => ({ ...twin, heads })))
+    .filter(({ unit }) => unit.files.includes(".png"));
+  const others = rest.filter((twin) => !row.some(({ unit }) => unit === twin.unit)).map((twin) => ({ ...twin, heads: [twin.run.title] }));
+  const tile = (twin) => element("a",
+    { className: "tile", ariaCurrent: twin.unit === main?.unit ? "true" : null, href: `${pageUrl(twin.run, layer, ".html")}#${encodeURIComponent(key)}` },
+    element("img", { src: pictureUrl(twin), alt: [title, ...twin.heads].join(", ") }), twin.heads.map((head) => element("span", { className: "head" }, head)));
+  const table = `../../_pages/table.html?${new URLSearchParams({ layer })}#unit-${encodeURIComponent(key)}`;
+  fill("others", [...row, ...others].some(({ unit }) => unit !== main?.unit) && [
+    element("h3", {}, "The same unit in each run ", row.length > 1 && element("a", { href: table }, "See all units side by side →")),
+    strip([...row, ...others].map(tile))]);
 }
 
 function showUnit(layer, key) {
@@ -146,10 +148,12 @@ function showUnit(layer, key) {
   const text = Object.values(featviz.kinds).map((kind) => kind.text?.(layer, key)).find(Boolean);
   const selection = text ? [`objective=${text}`] : isChannel(key) && [`layer=${layer}`, `channel=${Number(key)}`];
   const missing = (heading, words) => selection && element("div", { className: "missing" },
-    element("h3", {}, heading), note("Nothing is stored yet. Run this in a terminal, and reload the page:"), commandBox(commandFor(...words, ...selection)));
+    element("h3", {}, heading), note("To add this, run the command in a terminal, and reload the page:"), commandBox(commandFor(...words, ...selection)));
 
   $("unit-title").textContent = title;
   $("whose").textContent = `A unit of ${(featviz.runs.find((run) => run.folder === featviz.own.folder) ?? featviz.own).whose}`;
+  fill("found-by", featviz.runs.filter((run) => run.subject === featviz.own.subject && run.linked.includes(key)).map((run) =>
+    element("a", { href: `${runUrl(run)}index.html#${encodeURIComponent(key)}` }, `See it in the ${run.heading.toLowerCase()} → `)));
   const unguided = main?.unit.percentile != null && maximized(twins.filter((twin) => twin.unit.percentile == null));
   fill("unguided", unguided && [element("img", { src: pictureUrl(unguided), alt: `${title}, without photos` }),
     element("figcaption", { className: "muted" }, `Drawn without photos (method ${unguided.run.method})`)]);
@@ -163,7 +167,7 @@ function showUnit(layer, key) {
     note("Add this to any command:"), element("code", {}, quoted(`remove=${text || `channel(${layer},${Number(key)})`}`))));
   fill("undrawn", !twins.some((twin) => twin.run.role === "picture" && twin.unit.steps) && missing("Its drawn picture", []));
   const shown = [main, own, ...showPanels(layer, key, twins, missing)].map((twin) => twin?.unit);
-  showOthers(layer, key, twins.filter((twin) => !shown.includes(twin.unit) && shownFirst(twin)), title);
+  showRow(layer, key, main, twins.filter((twin) => !shown.includes(twin.unit) && shownFirst(twin)), title);
 }
 
 // Returns false if the unit has no such photo.
@@ -171,7 +175,7 @@ function showPhoto(layer, key, index) {
   const twins = twinsOf(layer, key), twin = inRole(twins, "photos") || twins.find(({ unit }) => unit.strongest && unit.status !== "failed");
   const photo = twin && photosOf(twin.unit).find((x) => x.index === index);
   if (!photo) return false;
-  $("photo-title").textContent = `${photo.name}: activation ${figure(photo.activation)}`;
+  $("photo-title").textContent = `${photo.name}: ${featviz.kinds[twin.unit.kind]?.photoFigure ?? "activation"} ${figure(photo.activation)}`;
   fill("photo-view", [heated(thumbnailUrl(twin, photo), photo.name, photo),
     note("A real photo, as the model sees it.", photo.heat && " It is bright where the unit fires.", photo.box && " The box is the crop.")]);
   return true;
