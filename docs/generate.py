@@ -8,11 +8,16 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import get_args
 
 from pydantic.fields import FieldInfo
 
 import featviz as fv
+from featviz import limits
+from featviz.cli.arguments import _MOST_JOBS
 from featviz.cli.settings import KEYS, TASKS, Input, tasks_reading
+from featviz.features.compare.analysis import _MOST_PAIRS
+from featviz.features.gradients.analysis import _MOST_JACOBIAN_NUMBERS
 from featviz.gallery.terms import FLAGS, TERMS
 from featviz.methods.recipe import Recipe
 
@@ -21,6 +26,44 @@ HELP, REFERENCE = ROOT / "featviz/cli/help.txt", ROOT / "docs/reference.md"
 _WITHOUT_ARGUMENTS = ("FeatvizError", "FeatvizWarning", "Result")
 CALLS = {name: getattr(fv, name) for name in fv.__all__ if name not in _WITHOUT_ARGUMENTS}
 CALLS |= {"Network.layers": fv.Network.layers, "Result.save": fv.Result.save}
+
+
+def _greatest(kind: object) -> int:
+    """The upper bound of a type in `limits`, which its last `Field` states."""
+    return next(int(x.le) for x in get_args(kind)[-1].metadata if hasattr(x, "le"))
+
+
+_LIMITS = {
+    "Positions in a picture": limits.MAX_POSITIONS,
+    "Numbers in the model's input, an array, a deep TIFF or a scan": limits.MAX_INPUT_NUMBERS,
+    "Terms in an objective": limits.MAX_TERMS,
+    "Units in a selection": limits.MAX_UNITS,
+    "`steps`": limits.MAX_STEPS,
+    "`seed`": _greatest(limits.Seed),
+    "`batch_size`": _greatest(limits.BatchSize),
+    "`workers`": _greatest(limits.Workers),
+    "`shards`": _greatest(limits.Shards),
+    "`smooth`": _greatest(limits.Samples),
+    "`variants` and `frames`": _greatest(limits.SeriesLength),
+    "`top`": _greatest(limits.Top),
+    "`grid`": _greatest(limits.Grid),
+    "`count`": _greatest(limits.ConceptCount),
+    "Jobs in a sweep": _MOST_JOBS,
+    "Pixels in a photo; a larger one is skipped": limits.MAX_PHOTO_PIXELS,
+    "Photos to draw from; scans have no limit": limits.MAX_PHOTOS_TO_DRAW_FROM,
+    "Words in a vocabulary": limits.MAX_WORDS,
+    "Classes": limits.MAX_CLASSES,
+    "Letters in a label": limits.MAX_LABEL_LENGTH,
+    "MB in a file of labels or words, or a dictionary's config": limits.MAX_TEXT_BYTES >> 20,
+    "MB in a table of photos, or labels in JSON": limits.MAX_TABLE_BYTES >> 20,
+    "MB in a YAML file": limits.MAX_YAML_BYTES >> 20,
+    "Values in a YAML file, with its aliases written out": limits.MAX_YAML_VALUES,
+    "Levels of lists and mappings within each other": limits.MAX_DEPTH,
+    "Channels of a layer that is mapped or split": limits.MAX_SAMPLED_CHANNELS,
+    "Units in a report": limits.MAX_REPORTED,
+    "Pairs of channels that two models are compared on": _MOST_PAIRS,
+    "Numbers in a Jacobian": _MOST_JACOBIAN_NUMBERS,
+}
 
 
 def _keys() -> Iterator[tuple[str, FieldInfo, str]]:
@@ -84,6 +127,10 @@ def reference() -> str:
         "hold at 224 px, and scale with the picture.\n",
         "| Key | If left out | Meaning |\n|---|---|---|",
         *settings,
+        "\n## Limits\n",
+        "Anything past these is refused before any work.\n",
+        "| | Limit |\n|---|---|",
+        *(f"| {what} | {most:,} |" for what, most in _LIMITS.items()),
         "\n## Python\n",
         "All names are in `featviz`. A mistake raises `FeatvizError`, and a doubt is a\n"
         "`FeatvizWarning`. [Results](results.md#a-units-record) lists the fields of a `Result`.\n",

@@ -1,4 +1,4 @@
-"""The stated limits, each far above real use. docs/results.md lists them."""
+"""The stated limits, each far above real use. docs/reference.md lists them."""
 
 from __future__ import annotations
 

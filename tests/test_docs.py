@@ -39,6 +39,14 @@ def test_links_lead_somewhere():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_find_their_heading(page):
+    for link, anchor in re.findall(r"\]\(([\w./-]*)#([^)]+)", page.read_text(encoding="utf-8")):
+        text = (page.parent / link if link else page).read_text(encoding="utf-8")
+        headings = re.findall(r"^#+ (.+)", text.lower(), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], link
+
+
 @pytest.mark.parametrize("path", generate.FILES, ids=lambda path: path.name)
 def test_the_help_and_the_reference_are_up_to_date(path):
     assert path.read_text(encoding="utf-8") == generate.FILES[path](), (

@@ -4,6 +4,9 @@ This has never run on a GPU, so it is off unless FEATVIZ_FAST_PATHS=graphs is se
 
 A graph is bound to the memory that it was captured on. A later batch's step reuses it if it is
 seen to run the same operations: its tensors are copied into that memory, and its state back out.
+
+A graph must match plain steps as closely as those match each other. A capture that fails is
+reported once, and not tried again.
 """
 
 from __future__ import annotations

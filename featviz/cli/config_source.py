@@ -1,4 +1,7 @@
-"""Have Hydra read config files with featviz's own YAML reader."""
+"""Have Hydra read config files with featviz's own YAML reader.
+
+This leans on Hydra's internals. Hydra is pinned to 1.3, which doesn't run on Python 3.14.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What PyTorch's users hold their photos in: datasets, loaders, lists, arrays and single images."""
+"""What PyTorch's users hold their photos in: datasets, loaders, lists, arrays and single images.
+
+A loader's order and a transform's random numbers make no difference: the photos that are shown are
+the ones that were ranked. To store results, a dataset is known by all of its items, which takes one
+more pass over it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""One scale for all the deep images that a command reads, so that they keep their order."""
+"""One scale for all the deep images that a command reads, so that they keep their order.
+
+Floats in 0..1 are pictures already. A given `input.range` sets the ends if the values lie in it, or
+if it is wider than 255. A DICOM file that states its bits, and isn't rescaled, gets their full
+range. Whole numbers up to 65,535 get the first of 8, 10, 12 and 16 bits that holds all but lone hot
+pixels. Anything else runs from its least value, or 0, to its greatest.
+"""
 
 from __future__ import annotations
 

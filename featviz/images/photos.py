@@ -1,4 +1,8 @@
-"""The one reader of people's photos: as a viewer shows them, then as the model expects them."""
+"""The one reader of people's photos: as a viewer shows them, then as the model expects them.
+
+A JPEG is always decoded at full size, since a quicker, smaller decoding would change the model's
+answer.
+"""
 
 from __future__ import annotations
 

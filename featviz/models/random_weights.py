@@ -1,4 +1,8 @@
-"""Find the weights that nobody loaded, and ask about those that the model really uses."""
+"""Find the weights that nobody loaded, and ask about those that the model really uses.
+
+The model is built twice, under different seeds. A weight that comes out differently is still
+random.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""A model with its edits, as a file that PyTorch alone can run."""
+"""A model with its edits, as a file that PyTorch alone can run.
+
+It holds none of the user's paths or source code.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The files of ViT-Prisma, SAELens, saev and overcomplete, as one kind of `Dictionary`."""
+"""The files of ViT-Prisma, SAELens, saev and overcomplete, as one kind of `Dictionary`.
+
+ViT-Prisma's may be ReLU, TopK or gated, and SAELens's also JumpReLU. saev's may be ReLU, TopK or
+BatchTopK, and their input is centred up to schema 1, as saev did when it wrote those.
+overcomplete's may be ReLU, TopK or JumpReLU, with a linear encoder. No code in a file runs.
+"""
 
 from __future__ import annotations
 

@@ -106,6 +106,9 @@ def feature(
 ) -> Objective:
     """The mean code of a sparse autoencoder's feature, over a layer's positions.
 
+    A feature that is off has no gradient, so the steps raise the value before its ReLU or TopK, and
+    the curve shows that value. The recorded activation is always the true code.
+
     Args:
         layer: The layer that the dictionary was trained on.
         sae: A file or folder of ViT-Prisma, SAELens, saev or overcomplete, a module with an

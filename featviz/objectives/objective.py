@@ -170,6 +170,9 @@ def direction(
 ) -> Objective:
     """A weighted sum of a layer's channels, such as a probe: the mean of `dot * cosine ** power`.
 
+    The vectors aren't normalized. The cosine is taken at each position and floored at 0.1, as in
+    lucid.
+
     Args:
         layer: A name, a glob, a list of them or `"all"`.
         vectors: An array `(units, channels)`, or a `.npy`, `.pt` or `.safetensors` file of one.
@@ -213,6 +216,9 @@ def custom(layer: Layers, function: Callable[[Tensor], Tensor]) -> Objective:
 
 def diverse(objective: Objective, count: int = 4, *, weight: float = 1.0) -> Objective:
     """Several pictures of each unit, pushed apart by their Gram matrices (Olah et al. 2017).
+
+    Each loses a share of its score, which is `weight` times the cosine between its Gram matrix and
+    those of the others. A class's are compared in the last layer that has positions.
 
     Args:
         objective: The units.

@@ -1,4 +1,9 @@
-"""`remove`: a network in which some units are switched off."""
+"""`remove`: a network in which some units are switched off.
+
+The edit is made at the output of the named layer, and for `relu@1` only in that call. On an input
+of another size, a neuron keeps its share of the way across. Some of the removed units are then made
+to fire and read again, and must read zero.
+"""
 
 from __future__ import annotations
 

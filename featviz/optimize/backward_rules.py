@@ -1,4 +1,11 @@
-"""The backward rules that a recipe asks for, step by step through one stage."""
+"""The backward rules that a recipe asks for, step by step through one stage.
+
+The default method gives early layers the true gradient. Middle ones get only the rules for ReLUs
+and branches, since the rest would weaken their textures. A model that starts from large patches
+gets only the rule for branches: with the others, its pictures lose their detail. Only `classic`
+needs `no_grid`, since the default's warps leave no grid. What a custom `autograd.Function` does
+inside keeps its own gradient.
+"""
 
 from __future__ import annotations
 

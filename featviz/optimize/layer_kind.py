@@ -1,4 +1,14 @@
-"""What kind of layer this is, measured on the model, so that a method can suit its recipe."""
+"""What kind of layer this is, measured on the model, so that a method can suit its recipe.
+
+A layer is `linear` if its gradient is the same on two fixed pictures, and `patches` if the model
+starts by cutting the picture into patches. Any other is `shallow`, `middle` or `deep` by its reach,
+and `deep` if it has no positions. In ResNet-18, conv1 is linear, layer1 shallow, layer2 and layer3
+middle, and the rest deep.
+
+More of a method's sections may lie on top: `flat` (or `pooled`, with patches) for a layer without
+positions, `small` for a small input, `neuron` for an objective with one, `fixed` for a unit that is
+tied to places, and `retry` for one that moved but didn't rise.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The photos that guide lifelike pictures, and each unit's score on every one of them."""
+"""The photos that guide lifelike pictures, and each unit's score on every one of them.
+
+A picture's pull towards its photos is kept weak until it scores higher than the best of them.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """Between two stages: a cubic upsample, and a box blur of the width `method.stage_blur`.
 
 `method.blur` is something else, a penalty at every step, and is in objectives/picture_priors.py.
+
+A picture is never tiled or mirrored. That would score higher, but show a period that isn't the
+unit's.
 """
 
 from __future__ import annotations

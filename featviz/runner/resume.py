@@ -1,4 +1,9 @@
-"""Which folder a task fills, and which of its items are done there already."""
+"""Which folder a task fills, and which of its items are done there already.
+
+Before anything is skipped, the live model must give the readings that were stored at first, and a
+few stored results are scored again. Small differences count as another device's rounding
+(network/fingerprint.py). Past that, the run fills a new folder and the old results stay.
+"""
 
 from __future__ import annotations
 

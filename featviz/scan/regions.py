@@ -1,4 +1,9 @@
-"""Where on a photo a unit fires: its peak, a coarse heat map, and the region that drives it."""
+"""Where on a photo a unit fires: its peak, a coarse heat map, and the region that drives it.
+
+The region is the window of the unit's map that holds the most activation. A neuron's is its
+receptive field. Class tokens, prompts, sums, custom functions and a detector's queries have no map
+on the picture, so they get whole photos.
+"""
 
 from __future__ import annotations
 

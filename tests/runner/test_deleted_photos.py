@@ -13,7 +13,7 @@ from featviz.store import runs_in
 from tests.conftest import records
 from tests.runner.test_every_task import CHANGES, TABLE, Row, inputs, pytestmark  # noqa: F401
 
-# These results are made from one photo or a few, and docs/start.md says that they stay.
+# These results are made from one photo or a few, and docs/results.md says that they stay.
 STAYING = {"gradients", "circuits"}
 ROWS = {(name, "images"): row for name, row in TABLE.items() if "images=" in row.keys + row.before}
 ROWS |= {

@@ -1,4 +1,8 @@
-"""One target's concepts as units, as figures, and as a map of one photo."""
+"""One target's concepts as units, as figures, and as a map of one photo.
+
+A concept's code says how much of it there is at one place. As a unit, it scores its strongest code.
+It is seen in a photo if that is at least half of what the best photos reach.
+"""
 
 from __future__ import annotations
 

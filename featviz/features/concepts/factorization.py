@@ -1,4 +1,7 @@
-"""Split a sample of a layer's vectors into a few parts."""
+"""Split a sample of a layer's vectors into a few parts.
+
+The sparse mixture of a signed layer can't recover parts that are all present at every position.
+"""
 
 from __future__ import annotations
 

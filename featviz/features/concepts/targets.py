@@ -1,4 +1,8 @@
-"""What is explained by concepts, in which layer, and on which photos."""
+"""What is explained by concepts, in which layer, and on which photos.
+
+A class is explained on its own photos, and any other unit on its strongest quarter. Those that are
+fitted are chosen by a checksum of their pixels, so their order doesn't matter.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The record of a unit's real photos."""
+"""The record of a unit's real photos.
+
+Its `activation` is the best photo's. `.sample.npy` has the indices of up to 2,048 photos, and the
+unit's score on each.
+"""
 
 from __future__ import annotations
 

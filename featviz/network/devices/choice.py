@@ -1,4 +1,8 @@
-"""The one place where a device and a precision are chosen."""
+"""The one place where a device and a precision are chosen.
+
+`auto` tries one kernel on each device, so a full card gives way to the next. A unit that overflows
+float16 is drawn again in float32.
+"""
 
 from __future__ import annotations
 
