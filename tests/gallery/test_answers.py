@@ -326,6 +326,7 @@ def test_an_atlas_opens_on_its_map_and_calls_a_cosine_so(page, cli):
 
 
 def test_a_comparison_says_that_its_pictures_are_synthetic(page, site, cli):
+    torch.manual_seed(1)
     torch.save(Small().state_dict(), "other.pt")
     cli(*BEST, "task=compare", "against=other.pt", "top=1", "steps=2")
     page.goto(site("*/compare-*/index.html"))

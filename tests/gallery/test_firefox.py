@@ -49,7 +49,7 @@ def test_from_the_front_page_through_a_table_and_a_circuit_and_back(firefox, sit
     until(firefox, lambda: "seed=1" in text(firefox, "thead"))
     click(firefox, "#unit-0001 a")
     until(firefox, lambda: "dog" in text(firefox, "#unit-title"))
-    assert firefox.execute_script("return $('picture').decode().then(() => true)")
+    until(firefox, lambda: firefox.find_element("id", "picture").get_property("naturalWidth"))
     click(firefox, "#graph a")
     until(firefox, lambda: text(firefox, "#unit-title").startswith("conv2"))
     click(firefox, "#photos a")

@@ -18,7 +18,7 @@ function tuningChart({ caption, x, y, preferred, is_logarithmic: isLog }) {
 const tuningPanel = (twin) => [
   element("h3", {}, "What it is tuned to"),
   note(`Where it was tested, the unit sees ${twin.unit.field.join("×")} pixels. It was shown bars, colours and arcs there, and the picture below, turned, scaled and shifted. `,
-    "0 is its response to plain gray, and 1 to that picture. Each chart has its own scale, and a small top figure means a weak preference. Angles run counter-clockwise from the right."),
+    "0 is its response to plain gray, and 1 its strongest response to any of these. Each chart has its own scale, and a small top figure means a weak preference. Angles run counter-clockwise from the right."),
   element("div", { className: "charts" },
     element("figure", { className: "tested" }, element("img", { src: fileUrl(twin, ".png"), alt: "The picture that was tested" }),
       element("figcaption", {}, "Its picture, drawn for one position")),

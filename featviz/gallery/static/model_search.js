@@ -69,7 +69,8 @@ function matchOf(unit, asked) {
   if (asked.layer != null && unit.layer !== asked.layer && !unit.layer.startsWith(`${asked.layer}.`)) return null;
   if (!asked.rest.length && (asked.number == null || asked.number === unit.number)) return { unit, score: 9 - (unit.number ?? 0) / 1e7, best: null };
   // The words may also lie in several of its texts, which counts for less.
-  const hasAll = asked.words > 0 && unit.texts.reduce((bits, entry) => bits | entry.phrase.has, 0) === asked.words;
+  const hasAll = asked.words > 0 && !unit.texts.some((entry) => entry.phrase.fit) &&
+    unit.texts.reduce((bits, entry) => bits | entry.phrase.has, 0) === asked.words;
   let score = 0, best = null, most = 0;
   for (const entry of unit.texts) {
     const own = entry.weight * (entry.phrase.fit || (hasAll && entry.phrase.has ? 0.3 : 0));

@@ -31,7 +31,7 @@ async function show() {
   $("table").style.setProperty("--columns", columns.length);
   fill("table", [
     element("thead", {}, element("tr", {}, element("td"), columns.map((column) =>
-      element("th", { scope: "col" }, column.heads.map((head) => element("span", {}, head)))))),
+      element("th", { scope: "col" }, column.heads.map((head) => headOf(head)))))),
     element("tbody", {}, units.map((unit) => element("tr", { id: `unit-${unit.key}` },
       element("th", { scope: "row" }, rowName(unit)), columns.map((column) => cell(column, unit.key))))),
   ]);

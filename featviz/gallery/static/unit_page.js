@@ -131,7 +131,7 @@ function showRow(layer, key, main, rest, title) {
   const others = rest.filter((twin) => !row.some(({ unit }) => unit === twin.unit)).map((twin) => ({ ...twin, heads: [twin.run.title] }));
   const tile = (twin) => element("a",
     { className: "tile", ariaCurrent: twin.unit === main?.unit ? "true" : null, href: `${pageUrl(twin.run, layer, ".html")}#${encodeURIComponent(key)}` },
-    element("img", { src: pictureUrl(twin), alt: [title, ...twin.heads].join(", ") }), twin.heads.map((head) => element("span", { className: "head" }, head)));
+    element("img", { src: pictureUrl(twin), alt: [title, ...twin.heads].join(", ") }), twin.heads.map(headOf));
   const table = `../../_pages/table.html?${new URLSearchParams({ layer })}#unit-${encodeURIComponent(key)}`;
   fill("others", [...row, ...others].some(({ unit }) => unit !== main?.unit) && [
     element("h3", {}, "The same unit in each run ", row.length > 1 && element("a", { href: table }, "See all units side by side →")),
