@@ -23,9 +23,10 @@ unexport PYTHONDONTWRITEBYTECODE
 	touch $@
 
 demo: .venv/has-base
-	@$(BIN)/python -m featviz task=circuits channel=goldfish || { \
+	@$(BIN)/python -m featviz layer=conv2,conv3,conv4 channel=0-1 && \
+	  $(BIN)/python -m featviz channel=goldfish,toucan,monarch,strawberry,mushroom,daisy || { \
 	  echo "ResNet-18 could not be drawn, so the demo falls back to the embedded model, glyphs."; \
-	  $(BIN)/python -m featviz model=glyphs task=circuits channel=A; }
+	  $(BIN)/python -m featviz model=glyphs layer=all channel=0-7; }
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

@@ -109,3 +109,13 @@ def test_the_commands_run(page, workplace, cli, monkeypatch):
         stored = (x.read_text(encoding="utf-8") for x in Path().glob("outputs/*/*/fc/*.json"))
         names = re.findall(r'"text": "concept\((\w+)', "".join(stored))
         found = names[0] if names and found == "none" else found
+
+
+@pytest.mark.lengthy
+@pytest.mark.filterwarnings("ignore::featviz.errors.FeatvizWarning")
+def test_the_demo_draws_channels_and_classes_and_so_does_its_fallback(workplace, cli):
+    recipe = (ROOT / "Makefile").read_text(encoding="utf-8").partition("\ndemo:")[2]
+    for command in re.findall(r"-m featviz ([^;&|]+)", recipe.partition("\n\n")[0]):
+        cli(*tiny(shlex.split(command)))
+    drawn = {x.parent.name for x in Path().glob("outputs/*/pyramid-*/*/0001.png")}
+    assert drawn >= {"layer1", "layer3", "fc", "conv1", "fc2"}
