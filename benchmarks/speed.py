@@ -1,7 +1,7 @@
 """Each family's speed beside lucent's, in one run: python -m benchmarks.speed --help
 
-It runs in float32 on one thread. Each row is measured in a process of its own, and its time
-includes probing the model and judging the pictures.
+It runs in float32 on one thread. Each row is measured in a process of its own, and its
+processor time includes probing the model and judging the pictures.
 """
 
 from __future__ import annotations
@@ -11,10 +11,11 @@ import json
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measuring import peak_megabytes, print_table, timed
+from benchmarks.measuring import peak_megabytes, print_table
 from benchmarks.subjects import FAMILIES, SIZE, subject
 
 _ROOT = Path(__file__).parents[1]
@@ -26,11 +27,10 @@ def _featviz(family: str, layer: str, count: int) -> float:
     on = subject(family)
     objective = fv.channel(layer, on.channels(layer, count, 1))
 
-    def draw() -> None:
-        net = fv.Network(on.model, (3, SIZE, SIZE), mean=on.mean, std=on.std, precision="fp32")
-        fv.render(net, objective, progress=False)
-
-    return timed(draw)[0] / count
+    start = time.process_time()
+    net = fv.Network(on.model, (3, SIZE, SIZE), mean=on.mean, std=on.std, precision="fp32")
+    fv.render(net, objective, progress=False)
+    return (time.process_time() - start) / count
 
 
 def _lucent(family: str, layer: str) -> float:

@@ -18,17 +18,8 @@ from featviz.records.record import Record
 from featviz.store import Run
 
 _SAMPLES, _SAMPLED_LAYERS = 4, 8
-_FROM_THE_RUN = (
-    "model",
-    "method",
-    "subject",
-    "task",
-    "title",
-    "name",
-    "command",
-    "aliases",
-    "started",
-)
+_FROM_THE_RUN = ["model", "method", "subject", "task", "title", "name", "command", "aliases"]
+_FROM_THE_RUN += ["started"]
 _FOR_SCRIPTS = ["folder", "folders", "method", "task", "subject", "count", "command", "whose"]
 _FOR_SCRIPTS += ["reproducible", "aliases", "linked"]
 

@@ -49,6 +49,8 @@ def _write_tables(folder: Path, tables: dict[str, list[Column]], **shown: object
     put(folder / PAGES / "tables.js", f"featviz.tables = {data};\n".encode())
     if tables:
         put(folder / PAGES / "table.html", render("table_page.html", **shown).encode())
+    else:
+        (folder / PAGES / "table.html").unlink(missing_ok=True)
 
 
 def _most_studied_first(versions: list[Version]) -> list[Version]:

@@ -39,13 +39,9 @@ def own_page(run: Run, record: Record, levels: int | None) -> str:
         urls = {name: quote("/".join(x.parts[-2:])) for name, x in files.items()}
         urls |= {key: quote("/".join(["..", *x.parts[-3:]])) for key, x in drawn.items()}
     about = {"model": run.info.model_title, "about": run.info.about, "facts": run.info.facts}
-    own = {
-        "record": record,
-        "found": record.figure("value"),
-        "command": record.command,
-        "related": related,
-    }
-    return render(record.page_template, url=urls.get, link=links.get, levels=levels, **about, **own)
+    own = {"record": record, "found": record.figure("value"), "related": related}
+    own |= {"command": record.command, "url": urls.get, "link": links.get, "levels": levels}
+    return render(record.page_template, **about, **own)
 
 
 def _others(run: Run) -> list[Run]:
