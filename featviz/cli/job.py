@@ -20,6 +20,7 @@ from featviz.runner.destination import Commands, Destination, Shard
 from featviz.runner.running import run_task
 from featviz.runner.task import Task
 from featviz.scan.photo_scan import PhotoScan
+from featviz.store.run import PAGES
 
 
 class Job:
@@ -86,6 +87,8 @@ def run(settings: Settings) -> None:
     if not settings.dry_run:
         for task in own:
             task.tell_last()
+        if (table := summaries[-1].folder.parent / PAGES / "table.html").is_file():
+            log.info(f"its runs side by side: {table.absolute()}")
         log.info(f"gallery: {(summaries[-1].folder / 'index.html').absolute()}")
     if failed := sum(summary.failed for summary in summaries):
         raise FeatvizError(

@@ -194,9 +194,9 @@ class _FirstNorm:
         if is_blind or self._least_deviation() ** 2 <= most_variance:
             return []
         return [
-            f"{self.model}'s '{self.layer.name}' was trained on values that no pictures give, if "
-            f"{reader.normalize.summary()}.",
-            "Give the normalization that it was trained with. The usual ones are:",
+            f"{self.model}'s layer '{self.layer.name}' was trained on values that no pictures "
+            f"give, if {reader.normalize.summary()}.",
+            "Copy input.mean and input.std from your training's Normalize. The usual ones are:",
             *(f"  {text}" for text, _ in _scales(reader, None)),
         ]
 

@@ -65,7 +65,8 @@ def test_the_table_is_saved_as_one_figure(swept, cli):
 
 
 def test_a_swept_setting_shows_its_default_and_models_meet_too(page, cli):
-    cli("-m", *SMALL, "layer=conv2", "channel=0", "steps=2,10", "+method.views=1,2")
+    ran = cli("-m", *SMALL, "layer=conv2", "channel=0", "steps=2,10", "+method.views=1,2")
+    assert f"side by side: {next(Path.cwd().glob('outputs/*/_pages/table.html'))}" in ran.text
     page.goto(address("*/_pages/table.html"))
     heads = page.locator("th[scope=col]")
     expect(heads).to_have_count(4)

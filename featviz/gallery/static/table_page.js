@@ -40,7 +40,7 @@ async function show() {
 
 const layers = Object.keys(featviz.tables), asked = new URLSearchParams(location.search).get("layer");
 const widest = layers.reduce((a, b) => (featviz.tables[b].length > featviz.tables[a].length ? b : a));
-fill("layer", layers.map((name) => element("option", { value: name }, `${name}, in ${featviz.tables[name].length} runs`)));
+fill("layer", layers.map((name) => element("option", { value: name }, `Layer ${name}, in ${featviz.tables[name].length} runs`)));
 $("layer").value = layers.includes(asked) ? asked : widest;
 $("layer").addEventListener("input", show);
 show();
