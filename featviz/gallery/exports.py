@@ -52,7 +52,8 @@ def export_sheets(out: Path, patterns: Sequence[str], choose: Chooser | None) ->
 
 def _export_tables(chosen: Sequence[tuple[Run, Record]]) -> Iterator[Path]:
     """One figure for each layer that several runs of a model drew."""
-    runs, records = {run.path: run for run, _ in chosen}, defaultdict(list)
+    runs = {run.path: run for run, _ in chosen}
+    records: dict[tuple[Path, str], list[Record]] = defaultdict(list)
     for run, record in chosen:
         records[run.path, record.layer] += [record] if run.intact(record) else []
     for folder in dict.fromkeys(path.parent for path in runs):
