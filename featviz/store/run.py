@@ -94,7 +94,7 @@ class Run:
         kept = (
             {x: getattr(self.info, x) or getattr(stored.info, x) for x in _KEPT} if stored else {}
         )
-        kept["started"] = stored.info.started if stored else self._next_number()
+        kept["started"] = stored.info.started if stored else self._new_number()
         known = (stored.info.facts if stored else {}) | self.info.facts
         kept["facts"] = {name: x for name, x in known.items() if x.value}  # an empty one is undone
         whole = self.info.model_copy(update={"layers": self.info.layers + others, **kept})
@@ -103,14 +103,10 @@ class Run:
         if missing:
             write_all(missing, self.scratch)
 
-    def _next_number(self) -> int:
-        """Only the end of each other run.json is read, since a model may have thousands."""
-        numbers = [0]
-        for file in self.path.parent.glob("*/run.json"):
-            with contextlib.suppress(OSError), file.open("rb") as opened:
-                opened.seek(-_END, os.SEEK_END)
-                numbers += map(int, _STARTED.findall(opened.read()))
-        return max(numbers) + 1
+    def _new_number(self) -> int:
+        """The one after its model's last run, unless its own damaged run.json still has one."""
+        own = _number_in(self.path / "run.json")
+        return own or 1 + max(map(_number_in, self.path.parent.glob("*/run.json")), default=0)
 
     def write(self, record: Record, files: Mapping[str, bytes] | None = None) -> None:
         """Store a result. `files` maps suffixes such as `.png` to contents; None keeps its own."""
@@ -211,6 +207,15 @@ def is_own(path: Path) -> bool:
     if not os.path.isfile(path / "run.json"):
         return False
     return bool(_RUN_NAME.fullmatch(path.name)) or "subject" in _read_json(path / "run.json")
+
+
+def _number_in(file: Path) -> int:
+    """A run's `started`, or 0. Only the file's end is read, since a model may have thousands."""
+    with contextlib.suppress(OSError), file.open("rb") as opened:
+        opened.seek(-_END, os.SEEK_END)
+        if found := _STARTED.search(opened.read()):
+            return int(found[1])
+    return 0
 
 
 def _holds(path: Path, content: bytes) -> bool:

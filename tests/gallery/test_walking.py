@@ -132,11 +132,12 @@ def test_the_view_is_in_the_url_and_closing_is_as_in_a_photo_viewer(page, tmp_pa
     means = [float(text.removeprefix("mean ")) for text in order]
     assert means == sorted(means, reverse=True)
     expect(page.locator("#grid .tile").first.locator(".crop")).to_have_count(4)
+    first = page.locator("#grid .caption").first.text_content()
     page.click(".trail a")
     for come_back in (page.go_back, page.reload):
         come_back()
         expect(page.locator("#sort")).to_have_value("mean")
-        expect(page.locator("#grid .caption").first).to_have_text(order[0])
+        expect(page.locator("#grid .caption").first).to_have_text(first)
 
     closings = (
         lambda: page.click("#close"),

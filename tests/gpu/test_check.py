@@ -30,7 +30,7 @@ def test_the_quick_check_passes_and_reports_every_path(monkeypatch, tmp_path):
 def test_a_weak_fast_path_fails_the_check(monkeypatch, tmp_path):
     def crippled(net, *args, tune=batches.fastest_copy, **options):
         tuned = tune(net, *args, **options)
-        if tuned.paths:
+        if tuned.paths and net.name == "glyphs":
             tuned.net.module.conv1.register_forward_hook(lambda _, __, output: -output)
         return tuned
 
