@@ -24,10 +24,11 @@ def write_model_pages(out: Path, cards: dict[str, Card], changed: Collection[str
     for place in filter(None, cards):
         models[place.rpartition("/")[0]].append(cards[place])
     versions = {name: versions_of(own) for name, own in models.items()}
+    tables = {name: _tables(own) for name, own in versions.items()}
     for name in models.keys() & {place.rpartition("/")[0] for place in changed}:
-        _write_model_page(out / name, versions[name], levels=2 if name else 1)
+        _write_model_page(out / name, versions[name], tables[name], levels=2 if name else 1)
     if names := [name for name in versions if name]:
-        shown = [(x, _most_studied_first(versions[x]), _tables(versions[x])) for x in names]
+        shown = [(x, _most_studied_first(versions[x]), tables[x]) for x in names]
         pictured = {(name, x) for name, own in models.items() for x in _pictured(own)}
         every = tables_of([(f"{x}/{y.folder}", y) for x in names for y in _in_order(versions[x])])
         across = {k: x for k, x in every.items() if len({y.place.split("/")[0] for y in x}) > 1}
@@ -64,9 +65,11 @@ def _pictured(cards: list[Card]) -> set[str]:
     return {x.folder for x in ranked[:_MOST_PICTURED]}
 
 
-def _write_model_page(folder: Path, versions: list[Version], levels: int) -> None:
+def _write_model_page(
+    folder: Path, versions: list[Version], tables: dict[str, list[Column]], levels: int
+) -> None:
     check_free(folder)
-    cards, tables = _in_order(versions), _tables(versions)
+    cards = _in_order(versions)
     pictured, shared = _pictured(cards), {"model": cards[0].model, "levels": levels}
     sections = [_section(folder, version, pictured) for version in _most_studied_first(versions)]
     write_index(folder, render("model_page.html", sections=sections, tables=tables, **shared))

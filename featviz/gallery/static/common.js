@@ -19,6 +19,8 @@ function element(tag, properties = {}, ...children) {
 
 const fill = (id, children) => $(id).replaceChildren(...[children].flat(4).filter(Boolean));
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const nameOf = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.title);
+const isChannel = (key) => /^\d+$/.test(key);
 // One setting of a run. In a narrow column it breaks after its "=".
 const headOf = (text) => element("span", { className: "head" }, text.split(/(?<==)/).map((part) => [part, element("wbr")]));
 const pathOf = (...parts) => parts.map(encodeURIComponent).join("/");

@@ -8,9 +8,7 @@ const unloaded = new Set(); // the layers of which a script is missing or damage
 
 featviz.add = (data) => stored.set(`${data.run}/${data.layer}`, new Map(data.units.map((unit) => [unit.key, unit])));
 
-const nameOf = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.title);
 const keyOf = (channel) => String(channel).padStart(4, "0");
-const isChannel = (key) => /^\d+$/.test(key);
 const labelOf = (layer, channel) => Object.hasOwn(featviz.own.labels, layer) ? featviz.own.labels[layer][channel] : null;
 
 const runUrl = (run) => (run === featviz.own ? "../" : `../../${encodeURIComponent(run.folder)}/`);

@@ -7,13 +7,12 @@ featviz.add = ({ units }) => drawn.set(document.currentScript.getAttribute("src"
 const runUrl = (column) => `../${pathOf(...column.place.split("/"))}`;
 const layerUrl = (column, suffix) => `${runUrl(column)}/${pathOf("_pages", column.folder + suffix)}`;
 const unitsOf = (column) => drawn.get(layerUrl(column, ".js")) ?? new Map();
-const rowName = (unit) => (unit.label ? `${unit.title}: ${unit.label}` : unit.title);
 
 function cell(column, key) {
   const unit = unitsOf(column).get(key);
   if (!unit?.files.includes(".png")) return element("td", {}, element("span", { className: "blank" }, unit?.flag ?? "not drawn"));
   const picture = element("img", { loading: "lazy", decoding: "async", src: `${runUrl(column)}/${pathOf(column.folder, `${key}.png`)}`,
-    alt: [rowName(unit), ...column.heads].join(", ") });
+    alt: [nameOf(unit), ...column.heads].join(", ") });
   return element("td", {}, element("a", { className: "tile", href: `${layerUrl(column, ".html")}#${encodeURIComponent(key)}` },
     picture, unit.flag && element("span", { className: `badge ${unit.flag}` }, unit.flag)));
 }
@@ -26,14 +25,14 @@ async function show() {
   if (layer !== $("layer").value) return;
   fill("trouble", columns.some((column) => !unitsOf(column).size) && UNLOADED);
   const units = [...new Map(columns.flatMap((column) => [...unitsOf(column)])).values()];
-  const number = (unit) => (/^\d+$/.test(unit.key) ? Number(unit.key) : Infinity);
+  const number = (unit) => (isChannel(unit.key) ? Number(unit.key) : Infinity);
   units.sort((a, b) => number(a) - number(b) || 0);
   $("table").style.setProperty("--columns", columns.length);
   fill("table", [
     element("thead", {}, element("tr", {}, element("td"), columns.map((column) =>
-      element("th", { scope: "col" }, column.heads.map((head) => headOf(head)))))),
+      element("th", { scope: "col" }, column.heads.map(headOf))))),
     element("tbody", {}, units.map((unit) => element("tr", { id: `unit-${unit.key}` },
-      element("th", { scope: "row" }, rowName(unit)), columns.map((column) => cell(column, unit.key))))),
+      element("th", { scope: "row" }, nameOf(unit)), columns.map((column) => cell(column, unit.key))))),
   ]);
   $(decodeURIComponent(location.hash.slice(1)))?.scrollIntoView({ block: "center" });
 }
